@@ -1,0 +1,1 @@
+"""Octavo: smaller, faster vision models, and the evidence of what that cost."""

@@ -1,0 +1,1 @@
+"""The validated spec and parameters, and the errors."""

@@ -1,0 +1,36 @@
+"""Writing that leaves a whole file or none, and hashing."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from octavo.config.errors import OctavoError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a draft beside `path`, with the same suffix, that replaces it once the block ends well."""
+    draft = path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OctavoError(
+            f"could not write {path}: {error.strerror or error}. Free some space or choose another place, and rerun."
+        ) from error
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

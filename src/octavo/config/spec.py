@@ -1,0 +1,85 @@
+"""A model's spec: one file, or one `models.<name>` entry of params.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+TaskName = Literal["classify", "detect", "landmarks", "generic"]
+
+
+class Frozen(BaseModel):
+    """Immutable, and refuses keys that it doesn't know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Preprocess(Frozen):
+    """Resizing, then `(pixel / divide - mean) / std` in the order of `channels`."""
+
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    resize: Literal["center_crop", "stretch", "letterbox"] = "center_crop"
+    crop_fraction: Annotated[float, Field(gt=0, le=1)] = 0.875
+    pad: Annotated[int, Field(ge=0, le=255)] = 114
+    align: Literal["center", "top_left"] = "center"
+    interpolation: Literal["bilinear", "bicubic", "area", "nearest"] = "bilinear"
+    channels: Literal["rgb", "bgr", "gray"] = "rgb"
+    divide: PositiveFloat = 255
+    mean: float | tuple[float, ...] = 0
+    std: PositiveFloat | tuple[PositiveFloat, ...] = 1
+
+
+class Quant(Frozen):
+    """The recipe."""
+
+    engine: Literal["octavo", "onnxruntime"] = "octavo"
+    mode: Literal["static", "dynamic", "weights", "fp16"] = "static"
+    per_channel: bool = True
+    activations: Literal["uint8", "int8"] = "uint8"
+    weights: Literal["int8", "uint8"] = "int8"
+    calibration: Literal["auto", "mse", "minmax", "percentile", "entropy"] = "auto"
+    samples: PositiveInt | Literal["all"] = 256
+    input: Literal["float", "uint8"] = "float"
+    layout: Literal["nhwc", "nchw"] = "nhwc"
+    target: Literal["portable", "x86-vnni", "accelerator"] = "portable"
+    max_error: NonNegativeFloat | None = None
+    exclude: tuple[str, ...] = ()
+
+
+class Gate(Frozen):
+    """The limits that a quantized file must keep. `min_float` left out depends on the task."""
+
+    max_drop: float = 1.0
+    max_flips: NonNegativeFloat = 15.0
+    min_agreement: NonNegativeFloat = 80.0
+    max_drift: NonNegativeFloat = 1.5
+    min_sqnr: float = 25.0
+    min_speedup: NonNegativeFloat = 1.0
+    max_size: PositiveFloat = 0.55
+    min_float: NonNegativeFloat | None = None
+
+
+class Train(Frozen):
+    epochs: PositiveInt = 5
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 0.003
+    seed: int = 0
+
+
+class Spec(Frozen):
+    version: int = 1
+    source: str
+    sha256: str | None = None
+    args: dict[str, Any] = {}
+    weights: str | None = None
+    train: Train | None = None
+    task: TaskName | None = None
+    decode: str | None = None
+    preprocess: Preprocess = Preprocess()
+    outputs: tuple[str, ...] = ()
+    shapes: dict[str, tuple[PositiveInt, ...]] = {}
+    opset: PositiveInt | None = None
+    classes: tuple[str, ...] | str | None = None
+    anchors: tuple[tuple[float, ...], ...] | None = None
+    data: str | None = None
+    quant: Quant = Quant()
+    gate: Gate = Gate()

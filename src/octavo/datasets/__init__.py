@@ -1,0 +1,1 @@
+"""Data set layouts, images and preprocessing."""

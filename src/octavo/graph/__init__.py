@@ -1,0 +1,1 @@
+"""ONNX passes, one a module, and model metadata."""

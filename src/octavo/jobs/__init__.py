@@ -1,0 +1,1 @@
+"""Each step as one function, for the commands and the pipeline alike."""

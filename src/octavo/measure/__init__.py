@@ -1,0 +1,1 @@
+"""Evaluation, timing, profile, intervals, the gate and its verdict."""

@@ -1,0 +1,1 @@
+"""DVC stages, the project template and sweeps."""

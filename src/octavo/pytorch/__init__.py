@@ -1,0 +1,1 @@
+"""The CIFAR model, training, and export of any PyTorch source."""

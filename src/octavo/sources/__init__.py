@@ -1,0 +1,1 @@
+"""Paths, URLs, hubs and archives, turned into local files."""

@@ -1,0 +1,1 @@
+"""Decoding, scoring and drawing, one module a task."""

@@ -1,0 +1,29 @@
+"""What every test shares: no outside host but the model hub, seeded properties, and the real files."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    DVC_NO_ANALYTICS="1",
+    RAY_USAGE_STATS_ENABLED="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    NNCF_CI="1",
+    OCTAVO_MIRROR="http://127.0.0.1:9",
+)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "specs").is_dir():
+        pytest.skip("needs the real models and data in ../shared")
+    return folder
