@@ -1,0 +1,12 @@
+"""What the quantizer tells of each layer."""
+
+from octavo.config.spec import Frozen
+
+
+class Layer(Frozen):
+    """A layer with weights. `loss` is its estimated share, from 0 to 1, of the error at the model's outputs."""
+
+    name: str
+    op: str
+    quantized: bool
+    loss: float
