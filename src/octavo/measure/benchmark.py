@@ -1,0 +1,21 @@
+"""What the benchmark stage hands on."""
+
+from octavo.config.spec import Frozen
+from octavo.measure.profile import Profile
+from octavo.measure.timing import Timing
+from octavo.runtimes.machine import Machine
+
+
+class Benchmark(Frozen):
+    """The float and the quantized file, timed together on one runtime.
+
+    Where the runtime can't run a file, its timing is None and `error` says why. Only ONNX Runtime gives profiles.
+    """
+
+    runtime: str
+    machine: Machine
+    reference: Timing | None = None
+    quantized: Timing | None = None
+    reference_profile: Profile | None = None
+    quantized_profile: Profile | None = None
+    error: str | None = None

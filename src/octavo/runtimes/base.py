@@ -1,0 +1,93 @@
+"""What every runtime offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.config.errors import OctavoError
+
+Feed = Mapping[str, NDArray[Any]]
+
+
+class CannotRun(OctavoError):
+    """This runtime can't run this model: it lacks an operator, crashed, hung or gave wrong answers."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A size is a number, the name of a free size, or None where it is unknown."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str | None = None
+    threads: int | None = None
+    beam: int = 0
+    time_limit_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Lap:
+    """One timed run. `enqueue_ms` is the part before the wait for the device, where a runtime tells them apart."""
+
+    total_ms: float
+    enqueue_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """What a compiling runtime made of a model. `cached` means that it was compiled by an earlier run."""
+
+    kernels: int
+    flops: int
+    warmup_s: float
+    cached: bool
+    file: Path
+
+
+class Runner(ABC):
+    """A loaded model. Outputs are the caller's own: a later run never changes them."""
+
+    path: Path
+    runtime: str
+    device: str
+    threads: int
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @abstractmethod
+    def run(self, feed: Feed) -> list[NDArray[Any]]:
+        """The outputs, in the order of `self.outputs`."""
+
+    def time(self, feed: Feed, runs: int) -> list[Lap]:
+        """Times consecutive runs on one input."""
+        laps = []
+        for _ in range(runs):
+            start = perf_counter()
+            self.run(feed)
+            laps.append(Lap((perf_counter() - start) * 1e3))
+        return laps
+
+    def compile(self, feed: Feed) -> Program | None:
+        """Gets ready for inputs of these shapes. None where the runtime compiles nothing."""
+        return None
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees the model's memory and processes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

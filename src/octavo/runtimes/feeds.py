@@ -1,0 +1,66 @@
+"""Random inputs for a model that comes with no data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from octavo.config.errors import OctavoError, did_you_mean
+from octavo.runtimes.base import Feed, Port
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def describe(shape: Sequence[int | str | None]) -> str:
+    return "×".join("?" if size is None else str(size) for size in shape) or "a scalar"
+
+
+def fix_shapes(
+    inputs: Sequence[Port], batch: int | None = None, shapes: Shapes | None = None
+) -> dict[str, tuple[int, ...]]:
+    """Each input's shape. A free size is the one given, here or under the same name in another input, or else 1."""
+    shapes, ports = shapes or {}, {port.name: port for port in inputs}
+    named: dict[int | str | None, int] = {}
+    for name, shape in shapes.items():
+        if name not in ports:
+            raise OctavoError(f'--shape: no input "{name}"{did_you_mean(name, ports)} Inputs: {", ".join(ports)}.')
+        own = ports[name].shape
+        if own and (
+            len(own) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(own, shape, strict=True))
+        ):
+            raise OctavoError(
+                f'--shape: "{name}" takes {describe(own)}, received {describe(shape)}. Only free sizes can be chosen.'
+            )
+        named |= {size: given for size, given in zip(own, shape, strict=False) if isinstance(size, str)}
+
+    def fix(axis: int, size: int | str | None) -> int:
+        return size if isinstance(size, int) else named.get(size, (batch or 1) if axis == 0 else 1)
+
+    fixed = {
+        name: tuple(shapes[name]) if name in shapes else tuple(fix(*item) for item in enumerate(port.shape))
+        for name, port in ports.items()
+    }
+    if batch is not None and fixed and not any(shape[:1] == (batch,) for shape in fixed.values()):
+        name, shape = next(iter(fixed.items()))
+        raise OctavoError(
+            f'--batch {batch}: the input "{name}" is fixed at {describe(shape)}. '
+            "Leave --batch out, or export the model with a free batch size."
+        )
+    return fixed
+
+
+def random_feed(inputs: Sequence[Port], batch: int | None = None, shapes: Shapes | None = None, seed: int = 0) -> Feed:
+    """Seeded random values of each input's type."""
+    generator, fixed = np.random.default_rng(seed), fix_shapes(inputs, batch, shapes)
+    return {port.name: _random(generator, port.dtype, fixed[port.name]) for port in inputs}
+
+
+def _random(generator: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if dtype.kind in "iu" and dtype.itemsize == 1:
+        return np.asarray(generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
+    if dtype.kind in "iub":
+        # Wider integers are tokens, masks or indices, and 0 and 1 are valid as any of them.
+        return np.asarray(generator.integers(0, 2, shape)).astype(dtype)
+    values = np.asarray(generator.random(shape))
+    return values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
