@@ -6,17 +6,24 @@ from pathlib import Path
 from octavo.config.errors import OctavoError
 
 
+# Where `octavo init` puts the project in a folder that has a pipeline of its own.
+SUBFOLDER = "quantization"
+
+
+def is_project(folder: Path) -> bool:
+    pipeline = folder / "dvc.yaml"
+    return pipeline.is_file() and b"octavo stage" in pipeline.read_bytes()
+
+
 def nearest_root() -> Path | None:
-    """The folder with params.yaml and dvc.yaml that holds the current one, if any.
+    """The project that holds the current folder, if any.
 
     Queued and `--temp` experiments run in a copy that lacks the store and every ignored file. DVC then names the
-    real project in DVC_ROOT, and the answer is the same subfolder of that.
+    real project in DVC_ROOT, and the answer lies there.
     """
     here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
-            return _original(folder)
-    return None
+    candidates = (folder for parent in (here, *here.parents) for folder in (parent, parent / SUBFOLDER))
+    return next((_original(folder) for folder in candidates if is_project(folder)), None)
 
 
 def find_root() -> Path:
@@ -24,7 +31,7 @@ def find_root() -> Path:
     root = nearest_root()
     if root is None:
         raise OctavoError(
-            f"expected params.yaml and dvc.yaml in {Path.cwd()} or a folder above it, and found neither together. "
+            f"expected Octavo's dvc.yaml in {Path.cwd()} or a folder above it, and found none. "
             'Change to your project, or make one with "octavo init".'
         )
     return root

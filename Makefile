@@ -1,0 +1,50 @@
+# Needs only Python 3.11 or newer, git and make.
+#
+#   make repro    set up, run the pipeline, and save the result as the experiment "baseline"
+#   make test     set up, and run every check
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: repro test lint setup repository constraints
+
+repro: $(VENV)/.run repository
+	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
+	@$(VENV)/bin/dvc exp save --quiet --force --name baseline --include-untracked metrics.json
+
+test: lint
+	$(VENV)/bin/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports
+	$(VENV)/bin/mypy
+
+setup: $(VENV)/.dev
+
+# The pipeline alone needs neither the test tools nor the clients of the shared services.
+$(VENV)/.run: EXTRAS := torch
+$(VENV)/.dev: EXTRAS := torch,s3,postgres,ray,dev
+$(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	@touch $@ $(VENV)/.run
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		f"Octavo needs Python 3.11 or newer, and $(PYTHON) is {sys.version.split()[0]}. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+# DVC's experiments are git commits, so they need a repository, an identity and a first commit.
+# A downloaded zip has none of these, and a new user has no identity.
+repository:
+	@test -e .git || git init --quiet
+	@git config user.name > /dev/null || git config user.name Octavo
+	@git config user.email > /dev/null || { git config user.email octavo@localhost && \
+		echo "git has no identity here, so this folder uses octavo@localhost. Set yours with: git config user.email ADDRESS"; }
+	@git rev-parse --quiet --verify HEAD > /dev/null || { git add --all && git commit --quiet --message "Start from Octavo"; }
+
+# After changing pyproject.toml: pin what the tests have just passed on.
+constraints:
+	{ echo "# The versions that the tests ran on. Written by: make constraints"; \
+		$(VENV)/bin/pip list --format freeze --exclude octavo --exclude pip | sed 's/+.*//'; } > constraints.txt
