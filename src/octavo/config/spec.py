@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from octavo.config import spelling
 
 TaskName = Literal["classify", "detect", "landmarks", "generic"]
 
@@ -13,10 +15,21 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Preprocess(Frozen):
+class Settings(Frozen):
+    """What people type: a number may stand for a name, a choice takes any letter case, and a blank is the default."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, typed: Any) -> Any:
+        return spelling.settings(typed, cls.model_fields) if isinstance(typed, dict) else typed
+
+
+class Preprocess(Settings):
     """Resizing, then `(pixel / divide - mean) / std` in the order of `channels`."""
 
-    size: tuple[PositiveInt, PositiveInt] | None = None
+    size: Annotated[tuple[PositiveInt, PositiveInt] | None, spelling.SIZE] = None
     resize: Literal["center_crop", "stretch", "letterbox"] = "center_crop"
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 0.875
     pad: Annotated[int, Field(ge=0, le=255)] = 114
@@ -24,11 +37,11 @@ class Preprocess(Frozen):
     interpolation: Literal["bilinear", "bicubic", "area", "nearest"] = "bilinear"
     channels: Literal["rgb", "bgr", "gray"] = "rgb"
     divide: PositiveFloat = 255
-    mean: float | tuple[float, ...] = 0
-    std: PositiveFloat | tuple[PositiveFloat, ...] = 1
+    mean: Annotated[float | tuple[float, ...], spelling.CHANNELS] = 0
+    std: Annotated[PositiveFloat | tuple[PositiveFloat, ...], spelling.CHANNELS] = 1
 
 
-class Quant(Frozen):
+class Quant(Settings):
     """The recipe."""
 
     engine: Literal["octavo", "onnxruntime"] = "octavo"
@@ -42,10 +55,10 @@ class Quant(Frozen):
     layout: Literal["nhwc", "nchw"] = "nhwc"
     target: Literal["portable", "x86-vnni", "accelerator"] = "portable"
     max_error: NonNegativeFloat | None = None
-    exclude: tuple[str, ...] = ()
+    exclude: Annotated[tuple[str, ...], spelling.NAMES] = ()
 
 
-class Gate(Frozen):
+class Gate(Settings):
     """The limits that a quantized file must keep. `min_float` left out depends on the task."""
 
     max_drop: float = 1.0
@@ -58,14 +71,14 @@ class Gate(Frozen):
     min_float: NonNegativeFloat | None = None
 
 
-class Train(Frozen):
+class Train(Settings):
     epochs: PositiveInt = 5
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 0.003
     seed: int = 0
 
 
-class Spec(Frozen):
+class Spec(Settings):
     version: int = 1
     source: str
     sha256: str | None = None
@@ -75,11 +88,11 @@ class Spec(Frozen):
     task: TaskName | None = None
     decode: str | None = None
     preprocess: Preprocess = Preprocess()
-    outputs: tuple[str, ...] = ()
-    shapes: dict[str, tuple[PositiveInt, ...]] = {}
+    outputs: Annotated[tuple[str, ...], spelling.NAMES] = ()
+    shapes: dict[str, Annotated[tuple[PositiveInt, ...], spelling.SHAPE]] = {}
     opset: PositiveInt | None = None
-    classes: tuple[str, ...] | str | None = None
-    anchors: tuple[tuple[float, ...], ...] | None = None
+    classes: Annotated[tuple[str, ...] | str | None, spelling.CLASSES] = None
+    anchors: Annotated[tuple[tuple[float, ...], ...] | None, spelling.ANCHORS] = None
     data: str | None = None
     quant: Quant = Quant()
     gate: Gate = Gate()

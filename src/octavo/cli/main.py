@@ -1,0 +1,82 @@
+"""The `octavo` command: its subcommands, and how every fault ends."""
+
+import errno
+import logging
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from octavo.cli.options import BAD_INPUT, INTERRUPTED
+from octavo.config.errors import OctavoError
+
+# Each name is a module of this package that holds a function of the same name.
+COMMANDS = {
+    "One model, no project": ("export", "quantize", "evaluate", "bench", "predict", "inspect"),
+    "A project": ("init", "add", "sweep", "doctor", "stage"),
+    "Runs and the registry": ("compare", "pull", "promote", "ui"),
+}
+
+app = typer.Typer(name="octavo", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"octavo {version('octavo')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
+) -> None:
+    """Make a vision model smaller and faster, and learn what that cost.
+
+    Exit status: 0 done, 2 bad input, 3 the file was written but fails the quality gate.
+    """
+
+
+for _panel, _names in COMMANDS.items():
+    for _name in _names:
+        if (__import__("pathlib").Path(__file__).parent / f"{_name}.py").exists():
+            app.command(_name)(getattr(import_module(f"octavo.cli.{_name}"), _name))
+
+
+class _Notices(logging.Handler):
+    """Looks stderr up for each line, so that a notice lands above a progress bar that has taken it over."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger("octavo")
+    log.handlers, log.propagate = [_Notices()], False
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except SystemExit as end:
+        if end.code == INTERRUPTED:  # Typer's answer to Ctrl-C
+            print("Interrupted. Nothing is half written: run it again when you like.", file=sys.stderr)
+        raise
+    except Exception as error:
+        if os.environ.get("OCTAVO_DEBUG"):
+            raise
+        message, status = _explain(error)
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(status)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, OctavoError):
+        return str(error), BAD_INPUT
+    if isinstance(error, OSError) and error.strerror:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some space" if full else "Check the path and its permissions"
+        return f"{error.filename or 'a file'}: {error.strerror}. {remedy}, and rerun.", BAD_INPUT
+    if isinstance(error, MemoryError):
+        return "out of memory. Close other programs, or use a smaller input size, and rerun.", BAD_INPUT
+    return f"{type(error).__name__}: {error}\nThis is a fault in Octavo. OCTAVO_DEBUG=1 shows where it arose.", 1

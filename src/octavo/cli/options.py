@@ -1,0 +1,33 @@
+"""What several commands share: exit statuses, arguments and JSON output."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated
+
+import typer
+
+BAD_INPUT = 2
+FAILED_GATE = 3
+INTERRUPTED = 130
+
+MODEL_HELP = "A spec file, an ONNX path, a URL, hf://owner/repo[/file], a catalog name, or models:/NAME@alias."
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("-S", "--set", metavar="KEY=VALUE", help="Set a key of the spec, such as preprocess.mean=0.5."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Sends whatever a library or the user's own code prints to stderr, so that stdout holds the answer alone."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))

@@ -1,0 +1,176 @@
+"""Everything known of one model and recipe. Reports and MLflow runs are made from this alone."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from octavo.config import files
+from octavo.config.layers import Layer
+from octavo.config.reading import read_json
+from octavo.config.spec import Frozen, Spec
+from octavo.measure.benchmark import Benchmark
+
+JUDGED_RUNTIME = "onnxruntime"
+Status = Literal["pass", "fail", "undecided"]
+
+# Each metric's name in plain words, and its unit.
+METRICS = {
+    "top1": ("top-1", "%"),
+    "top5": ("top-5", "%"),
+    "map": ("mAP", "%"),
+    "map50": ("mAP50", "%"),
+    "flips": ("changed answers", "%"),
+    "agreement": ("agreement (mAP50)", "%"),
+    "agreement_map": ("agreement (mAP)", "%"),
+    "drift_px": ("drift", "px"),
+    "sqnr_db": ("signal to noise", "dB"),
+}
+LOWER_IS_BETTER = frozenset({"flips", "drift_px"})
+
+
+class Stored(Frozen):
+    """What one stage hands to another as JSON."""
+
+    version: int = 1
+
+    def save(self, path: Path) -> None:
+        files.write(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return read_json(cls, path)
+
+
+class Estimate(Frozen):
+    """A measured value and its 95% interval. An exact value has no width."""
+
+    value: float
+    low: float
+    high: float
+
+
+class ModelFile(Frozen):
+    sha256: str
+    bytes: int
+
+
+class Images(Frozen):
+    """A set of images. `sha256` covers their contents and labels, wherever they lie.
+
+    `stand_in` marks crops of photographs that replace the real data. `note` is for the reader.
+    """
+
+    name: str
+    sha256: str
+    samples: int
+    labelled: bool
+    stand_in: bool = False
+    note: str | None = None
+
+
+class Scores(Frozen):
+    """One model's metrics. `per_class` holds top-1 or mAP, and `per_output` dB."""
+
+    metrics: dict[str, Estimate]
+    per_class: dict[str, float] = {}
+    per_output: dict[str, float] = {}
+
+
+class Example(Frozen):
+    """An image whose answer changed: each model's answer in words, and drawn on a JPEG thumbnail in base64."""
+
+    name: str
+    change: float
+    truth: str | None
+    reference: str
+    quantized: str
+    reference_image: str
+    quantized_image: str
+
+
+class Evaluation(Stored):
+    """The float model (`reference`) and the quantized one on the same images and runtime.
+
+    `drops` is float less quantized for each labelled metric, paired over images. `class_offset` is set where the
+    float model's answers fit the labels far better once that number is added to them. `agreement` compares this
+    runtime's quantized outputs with ONNX Runtime's. Where the runtime can't run a file, `error` says why.
+    """
+
+    runtime: str
+    samples: int = 0
+    classes: int | None = None
+    reference: Scores = Scores(metrics={})
+    quantized: Scores = Scores(metrics={})
+    drops: dict[str, Estimate] = {}
+    examples: tuple[Example, ...] = ()
+    class_offset: int | None = None
+    agreement: dict[str, float] = {}
+    agrees: bool | None = None
+    error: str | None = None
+
+
+class Check(Frozen):
+    """One limit of the gate. `key` is its name under `gate.`, and `sentence` says the outcome in plain words."""
+
+    key: str
+    limit: float
+    estimate: Estimate
+    status: Status
+    point_passes: bool
+    sentence: str
+    images_needed: int | None = None
+
+
+class Verdict(Frozen):
+    """`summary` is the answer in a sentence or two, and `reasons` holds the checks that didn't pass.
+
+    `eligible` says that the file may be champion: it passes, or is undecided with passing point estimates, and its
+    accuracy was `verified` on real images.
+    """
+
+    status: Status
+    eligible: bool
+    verified: bool
+    summary: str
+    reasons: tuple[str, ...]
+    checks: tuple[Check, ...]
+    images_needed: int | None = None
+
+
+class Result(Stored):
+    """`metric` names the score that versions are ranked by. `speedup` is float's time over the quantized file's."""
+
+    name: str
+    spec: Spec
+    reference: ModelFile
+    quantized: ModelFile
+    calibration_data: Images | None
+    evaluation_data: Images
+    evaluations: tuple[Evaluation, ...]
+    benchmarks: tuple[Benchmark, ...]
+    layers: tuple[Layer, ...] = ()
+    notes: tuple[str, ...] = ()
+    metric: str
+    speedup: Estimate
+    verdict: Verdict
+
+    @property
+    def evaluation(self) -> Evaluation:
+        """ONNX Runtime's, which the gate judges."""
+        return next(evaluation for evaluation in self.evaluations if evaluation.runtime == JUDGED_RUNTIME)
+
+    @property
+    def benchmark(self) -> Benchmark:
+        """ONNX Runtime's, which the gate judges."""
+        return next(benchmark for benchmark in self.benchmarks if benchmark.runtime == JUDGED_RUNTIME)
+
+    @property
+    def score(self) -> Estimate:
+        return self.evaluation.quantized.metrics[self.metric]
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.metric not in LOWER_IS_BETTER
+
+    @property
+    def size_ratio(self) -> float:
+        return self.quantized.bytes / self.reference.bytes
