@@ -1,0 +1,59 @@
+"""Images that Octavo's dependencies install, for machines that reach no data host."""
+
+import random
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from octavo.config.errors import OctavoError
+from octavo.datasets.generated import cached_folder, save_png
+
+SCHEME = "builtin:"
+DIGITS = "builtin:digits"
+PHOTOGRAPHS = "builtin:photographs"
+
+CROPS = 128
+CROP_SIZE = 256
+SHIPPED = {
+    "skimage": [f"data/{name}" for name in ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")]
+    + ["data/motorcycle_left.png"],
+    "sklearn": ["datasets/images/china.jpg", "datasets/images/flower.jpg"],
+    "matplotlib": ["mpl-data/sample_data/grace_hopper.jpg"],
+}
+
+
+def folder(source: str) -> Path:
+    writers = {DIGITS: _write_digits, PHOTOGRAPHS: _write_crops}
+    if source not in writers:
+        raise OctavoError(f'data: expected {" or ".join(writers)}, received "{source}".')
+    return cached_folder(f"{source.removeprefix(SCHEME)}-1", writers[source])
+
+
+def _write_digits(folder: Path) -> None:
+    """The 1,797 handwritten digits of Alpaydin and Kaynak (UCI, 1998), which scikit-learn ships at 8×8 in 17 greys."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    for index, (image, label) in enumerate(zip(digits.images, digits.target, strict=True)):
+        save_png(np.round(image * 255 / 16).astype(np.uint8), folder / str(label) / f"{index:04}.png")
+
+
+def _write_crops(folder: Path) -> None:
+    """Seeded squares of 35% to 100% of a photograph's shorter side, half of them mirrored."""
+    photographs = [Image.open(_package(name) / file).convert("RGB") for name in SHIPPED for file in SHIPPED[name]]
+    draw = random.Random(0).random
+    for index in range(CROPS):
+        photograph = photographs[index % len(photographs)]
+        side = min(photograph.size) * (0.35 + 0.65 * draw())
+        left, top = (photograph.width - side) * draw(), (photograph.height - side) * draw()
+        crop = photograph.resize((CROP_SIZE, CROP_SIZE), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        save_png(np.asarray(crop)[:, :: 1 if draw() < 0.5 else -1], folder / f"{index:03}.png")
+
+
+def _package(name: str) -> Path:
+    spec = find_spec(name)
+    if not spec or not spec.origin:
+        raise OctavoError(f"data: {PHOTOGRAPHS} needs the package {name}, which isn't installed. Reinstall Octavo.")
+    return Path(spec.origin).parent

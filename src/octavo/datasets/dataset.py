@@ -1,0 +1,119 @@
+"""A set of images with their labels, and its manifest."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from octavo.config import files
+from octavo.config.reading import read_json
+from octavo.config.spec import Frozen
+from octavo.datasets.builtin import PHOTOGRAPHS
+from octavo.datasets.locate import locate, root_of
+
+Split = Literal["train", "val", "test"]
+
+
+class Box(NamedTuple):
+    """An object's class, top left corner and size, as shares of the upright image's width and height."""
+
+    label: int
+    x: float
+    y: float
+    width: float
+    height: float
+    crowd: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """`name` starts at the data set's root. `boxes` is None without labels, and empty where there are no objects."""
+
+    name: str
+    label: int | None = None
+    boxes: tuple[Box, ...] | None = None
+    split: Split | None = None
+    sha256: str | None = None
+
+    @property
+    def labelled(self) -> bool:
+        return self.label is not None or self.boxes is not None
+
+
+class Listing(Frozen):
+    """What a layout holds. Labels index `classes`, which is empty where the data gives bare numbers.
+
+    `numbered` says that the data states each class's number, where otherwise the names were merely sorted.
+    `fault` says why labels that seem to be there could not be read: that matters only to a task that needs them.
+    """
+
+    samples: tuple[Sample, ...]
+    classes: tuple[str, ...] = ()
+    numbered: bool = False
+    fault: str | None = None
+
+
+class Manifest(Frozen):
+    """Holds the source as it was typed, and no other place, so that it is the same in every checkout."""
+
+    version: int = 1
+    source: str
+    note: str | None = None
+    listing: Listing
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A listing, and where its images lie. `note` is what a reader of its scores must know."""
+
+    source: str
+    root: Path
+    listing: Listing
+    note: str | None = None
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        return self.listing.samples
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.listing.classes
+
+    @property
+    def stand_in(self) -> bool:
+        return self.source == PHOTOGRAPHS
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def path(self, sample: Sample) -> Path:
+        return self.root / sample.name
+
+    def holding(self, samples: Iterable[Sample]) -> Self:
+        """The same data set with other samples."""
+        return replace(self, listing=self.listing.model_copy(update={"samples": tuple(samples)}))
+
+    def shuffled(self) -> Self:
+        """In a seeded order that depends on each name alone, so that a small sample is part of every larger one."""
+        return self.holding(sorted(self.samples, key=_lot))
+
+    def digest(self, labels: bool = True) -> str:
+        """One hash of the images' contents and labels, whatever their names, order and folder."""
+        lines = sorted(f"{s.sha256} {s.label} {s.boxes}" if labels else str(s.sha256) for s in self.samples)
+        return hashlib.sha256("\n".join([*(self.classes if labels else ()), *lines]).encode()).hexdigest()
+
+    def save(self, path: Path) -> None:
+        manifest = Manifest(source=self.source, note=self.note, listing=self.listing)
+        files.write(path, manifest.model_dump_json(exclude_none=True) + "\n")
+
+    @classmethod
+    def load(cls, path: Path, base: Path, source: str | None = None) -> Self:
+        """Opens a manifest. Give `source` where the images now lie elsewhere, or where its URL had credentials."""
+        manifest = read_json(Manifest, path)
+        return cls(manifest.source, root_of(locate(source or manifest.source, base)), manifest.listing, manifest.note)
+
+
+def _lot(sample: Sample) -> bytes:
+    return hashlib.sha256(unicodedata.normalize("NFC", sample.name).encode(errors="replace")).digest()

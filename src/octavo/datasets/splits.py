@@ -1,0 +1,66 @@
+"""Seeded, disjoint sets for training, calibration and evaluation. Sameness goes by pixels, not by name."""
+
+import hashlib
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from octavo.config import files
+from octavo.config.progress import track
+from octavo.datasets import images
+from octavo.datasets.dataset import Dataset, Sample
+
+log = logging.getLogger(__name__)
+
+FEWEST_JUDGED = 100  # a few corrupt images in a small draw say little about the share in the whole set
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Images that were read and hashed. `shared` counts those that were passed over as copies of others."""
+
+    dataset: Dataset
+    contents: frozenset[bytes]
+    shared: int
+
+
+def training_part(dataset: Dataset) -> Dataset | None:
+    """The data set's own training split, where it has another to score on."""
+    train = [sample for sample in dataset.samples if sample.split == "train"]
+    return dataset.holding(train) if train and any(s.split in ("val", "test") for s in dataset.samples) else None
+
+
+def scoring_part(dataset: Dataset) -> Dataset:
+    """The data set's own validation or test split, whichever has labels; all of it where it has no splits."""
+    if len({sample.split for sample in dataset.samples} - {None}) < 2:
+        return dataset
+    parts = ([sample for sample in dataset.samples if sample.split == split] for split in ("val", "test"))
+    part = max(filter(None, parts), key=lambda samples: any(sample.labelled for sample in samples))
+    log.info("Scoring on the %s split of %s: %s images.", part[0].split, dataset.source, f"{len(part):,}")
+    return dataset.holding(part)
+
+
+def pick(dataset: Dataset, count: int | None, purpose: str, besides: Collection[bytes] = ()) -> Picked:
+    """The first `count` readable images, or all, whose pixels are not among `besides`."""
+    wanted = min(count or len(dataset), len(dataset))
+    skipped = images.Skipped(max(wanted, min(len(dataset), FEWEST_JUDGED)))
+    kept: list[Sample] = []
+    contents: set[bytes] = set()
+    shared = 0
+    many = wanted > 2000
+    for sample in track(dataset.samples, f"Checking {purpose} images", wanted) if many else dataset.samples:
+        if len(kept) == wanted:
+            break
+        try:
+            image = images.read(dataset.path(sample))
+        except images.CorruptImage as error:
+            skipped.add(error)
+            continue
+        content = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+        if content in besides:
+            shared += 1
+            continue
+        contents.add(content)
+        kept.append(replace(sample, sha256=files.sha256(dataset.path(sample))))
+    skipped.report()
+    return Picked(dataset.holding(kept), frozenset(contents), shared)
