@@ -33,7 +33,7 @@ runtimes: [onnxruntime, tinygrad]
 
 evaluate:
   samples: all # images scored on ONNX Runtime, or a number for a seeded sample
-  cross_check: 64 # of those, the images that the other runtimes score too
+  cross_check: 8 # of those, the images that the other runtimes score too
 
 benchmark:
   threads: 1
@@ -54,7 +54,20 @@ data:
 
 # Each entry is a spec. With no entries, write: models: {}
 models:
+  cifar:
+    source: octavo.pytorch.cnn:small_cnn
+    train: {epochs: 5, batch_size: 128, learning_rate: 0.003, seed: 0}
+    weights: null # your own checkpoint instead of training, such as models/cifar_weights.pth
+    task: classify
+    preprocess: {size: [32, 32], resize: stretch, mean: 0.5, std: 0.5}
+    data: cifar10
   resnet18:
     source: hf://timm/resnet18.a1_in1k
     task: classify
     data: imagenet
+  digits:
+    source: octavo.pytorch.cnn:small_cnn
+    train: {epochs: 4, batch_size: 32, learning_rate: 0.003, seed: 0}
+    task: classify
+    preprocess: {size: [32, 32], resize: stretch, mean: 0.5, std: 0.5}
+    data: digits

@@ -1,0 +1,102 @@
+"""params.yaml: the global recipe and gate, the data sets, and a spec for each model."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PositiveInt, field_validator
+
+from octavo.config.errors import OctavoError
+from octavo.config.formats import check_version
+from octavo.config.reading import read_yaml, validate
+from octavo.config.spec import Gate, Quant, Settings, Spec
+
+FILE = "params.yaml"
+
+
+class Data(Settings):
+    """Where a model's images come from. `calibration` names separate images to calibrate on."""
+
+    source: str
+    calibration: str | None = None
+    sha256: str | None = None
+
+
+class Evaluate(Settings):
+    """ONNX Runtime scores `samples` images, and each other runtime the first `cross_check` of those."""
+
+    samples: PositiveInt | Literal["all"] = "all"
+    cross_check: PositiveInt = 8
+
+
+class Benchmark(Settings):
+    threads: PositiveInt = 1
+    batch: PositiveInt = 1
+    runs: PositiveInt | None = None
+
+
+class Params(Settings):
+    version: int = 1
+    quant: Quant = Quant()
+    gate: Gate = Gate()
+    runtimes: tuple[str, ...] = ("onnxruntime", "tinygrad")
+    evaluate: Evaluate = Evaluate()
+    benchmark: Benchmark = Benchmark()
+    data: dict[str, Data] = {}
+    models: dict[str, Spec] = {}
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _bare_sources(cls, entries: Any) -> Any:
+        if not isinstance(entries, dict):
+            return entries
+        return {name: {"source": entry} if isinstance(entry, str) else entry for name, entry in entries.items()}
+
+    def spec(self, name: str) -> Spec:
+        """A model's spec, with its own `quant` and `gate` keys laid over the global ones."""
+        own = self.models[name]
+        quant = self.quant.model_copy(update=own.quant.model_dump(exclude_unset=True))
+        gate = self.gate.model_copy(update=own.gate.model_dump(exclude_unset=True))
+        return own.model_copy(update={"quant": quant, "gate": gate})
+
+    def data_of(self, name: str) -> Data:
+        """The entry that a model's `data` names, or else the path that it is."""
+        named = self.models[name].data
+        if named is None:
+            raise OctavoError(
+                f"{FILE}: models.{name}.data: missing. Give the images to calibrate and score on: "
+                "a path, or the name of an entry under data."
+            )
+        return self.data.get(named) or Data(source=named)
+
+
+def check_name(name: str) -> None:
+    """A name becomes a folder, a DVC stage, a key for `-S`, which splits at dots, and a registered model."""
+    if not re.fullmatch(r"\w[\w-]*", name):
+        better = re.sub(r"[^\w-]+", "_", name).strip("-_") or "mine"
+        raise OctavoError(f'a model\'s name holds only letters, digits, "_" and "-", and "{name}" has more. Try "{better}".')
+
+
+def read_params(path: Path) -> Params:
+    return parse_params(read_yaml(path), path.name)
+
+
+def parse_params(mapping: Mapping[str, Any], where: str = FILE) -> Params:
+    try:
+        params = validate(Params, mapping, where)
+    except OctavoError as error:
+        # DVC writes whatever -S says into the file, where it stays and fails each later run too.
+        if unknown := re.findall(r"(\S+): unknown key", str(error)):
+            removals = " ".join(f"-S '~{key}'" for key in unknown)
+            raise OctavoError(f"{error} Remove it from {where}, or run: dvc exp run {removals}") from None
+        if "format version" in str(error):
+            raise
+        raise OctavoError(f"{error} Mend it in {where}, or set it with: dvc exp run -S KEY=VALUE") from None
+    seen: dict[str, str] = {}
+    for name, spec in params.models.items():
+        check_name(name)
+        check_version(f"{where}: models.{name}", spec.version)
+        if (twin := seen.setdefault(name.casefold(), name)) != name:
+            raise OctavoError(f'{where}: models "{twin}" and "{name}" would share a folder on some systems. Rename one.')
+    return params
