@@ -30,7 +30,6 @@ def cores() -> int:
 
 
 def classify(architecture: str, features: set[str]) -> str:
-    """The class of a CPU, from its feature flags in lower case and without underscores."""
     if architecture in ("x86_64", "amd64"):
         if features & {"avx512vnni", "avxvnni"}:
             return VNNI
@@ -40,13 +39,18 @@ def classify(architecture: str, features: set[str]) -> str:
     return architecture
 
 
+def features() -> list[str]:
+    """The CPU's feature flags, in lower case and without underscores."""
+    return sorted(feature.lower().replace("_", "") for feature in _describe_cpu()[1])
+
+
 @cache
 def fingerprint() -> Machine:
-    name, features = _describe_cpu()
-    cpu_class = classify(platform.machine().lower(), {feature.lower().replace("_", "") for feature in features})
+    name, cpu_class = _describe_cpu()[0], classify(platform.machine().lower(), set(features()))
     return Machine(cpu=name or platform.machine(), cpu_class=cpu_class, cores=cores(), system=platform.system())
 
 
+@cache
 def _describe_cpu() -> tuple[str, list[str]]:
     if platform.system() != "Linux":
         from numpy._core._multiarray_umath import __cpu_features__

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 CPU = "CPUExecutionProvider"
 TARGET_KEY = "octavo.target"  # in a file's metadata: the `quant.target` that it was made for
+NO_SATURATION = "session.x64quantprecision"
 DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
@@ -29,15 +30,15 @@ class OrtRunner(Runner):
         """`settings` are session options to start from."""
         if options.beam:
             raise OctavoError("BEAM search belongs to tinygrad. Add --runtime tinygrad, or leave --beam out.")
-        self.path, provider = path, find_provider(options.device)
+        self.path, provider, default = path, find_provider(options.device), settings is None
         settings = _configure(settings or ort.SessionOptions(), options.threads or machine.cores())
         self.session = _open(path, settings, provider)
         target = self.session.get_modelmeta().custom_metadata_map.get(TARGET_KEY)
         if target == "accelerator":
             # Full-range weights saturate x86's 16-bit sums, which no accelerator does.
-            settings.add_session_config_entry("session.x64quantprecision", "1")
+            settings.add_session_config_entry(NO_SATURATION, "1")
             self.session = _open(path, settings, provider)
-        elif target == machine.VNNI and provider == CPU:
+        elif target == machine.VNNI and provider == CPU and default:
             _warn_without_vnni(path.name, machine.fingerprint())
         self.device = short_name(self.session.get_providers()[0])
         self.threads = self.session.get_session_options().intra_op_num_threads
@@ -59,6 +60,13 @@ class OrtRunner(Runner):
 
 def load(path: Path, options: Options) -> Runner:
     return OrtRunner(path, options)
+
+
+def exact_runner(path: Path) -> Runner:
+    """On one CPU thread, with integer kernels that can't saturate: the answers that another runtime should give."""
+    settings = ort.SessionOptions()
+    settings.add_session_config_entry(NO_SATURATION, "1")
+    return OrtRunner(path, Options(threads=1), settings)
 
 
 def short_name(provider: str) -> str:

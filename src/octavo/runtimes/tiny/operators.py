@@ -1,0 +1,197 @@
+"""Operators that OnnxRunner lacks, rounds otherwise than the standard says, or runs slowly on a CPU.
+
+tinygrad has no 8-bit dot product on a CPU, so integer layers multiply in float32 here. That is exact while a sum stays
+below 2**24, and off by a ten-millionth beyond.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Tensor, dtypes
+from tinygrad.dtype import DType
+from tinygrad.nn.onnx import onnx_ops
+
+from octavo.runtimes.tiny import tiled
+
+STOCK: dict[str, Any] = onnx_ops
+Zero = Tensor | None
+
+
+class Operators:
+    """Each method with a capital letter replaces the operator of that name."""
+
+    def __init__(self, opset: int, tuned: bool) -> None:
+        self.opset, self.tuned = opset, tuned
+        self.arrays: dict[Tensor, NDArray[Any]] = {}
+        self.derived: dict[tuple[object, ...], Tensor] = {}
+        self.tiled_macs = self.stock_macs = 0
+
+    @property
+    def mostly_tiled(self) -> bool:
+        return self.tiled_macs > 30 * self.stock_macs
+
+    def table(self) -> dict[str, Callable[..., Any]]:
+        def as_function(method: Any) -> Callable[..., Any]:
+            return lambda *inputs, **attributes: method(*inputs, **attributes)  # OnnxRunner refuses a bound method
+
+        return {name: as_function(getattr(self, name)) for name in dir(self) if name[0].isupper()}
+
+    def constant(self, array: NDArray[Any]) -> Tensor:
+        """A tensor whose values stay known, so that layers can rearrange their weights once."""
+        tensor = Tensor(np.array(array, order="C"))
+        self.arrays[tensor] = array
+        return tensor
+
+    def Conv(self, x: Tensor, w: Tensor, b: Zero = None, **attributes: Any) -> Tensor:
+        return _plus(self._convolve(x, w, None, attributes).cast(x.dtype), b)
+
+    def ConvTranspose(self, x: Tensor, w: Tensor, b: Zero = None, **attributes: Any) -> Tensor:
+        return self._count(STOCK["ConvTranspose"](x, w, b, **attributes), w.shape[1:], tiles=False)
+
+    def FusedConv(self, x: Tensor, w: Tensor, b: Zero = None, z: Zero = None, **attributes: Any) -> Tensor:
+        activation, parameters = attributes.pop("activation", "Identity"), attributes.pop("activation_params", ())
+        y = self.Conv(x, w, b, **attributes)
+        result: Tensor = STOCK[activation](y if z is None else y + z, *parameters)
+        return result
+
+    def ConvInteger(self, x: Tensor, w: Tensor, x_zero: Zero = None, w_zero: Zero = None, **attributes: Any) -> Tensor:
+        return self._convolve(_steps(x, x_zero), w, w_zero, attributes).int()
+
+    def QLinearConv(self, *inputs: Any, **attributes: Any) -> Tensor:
+        x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = (*inputs, None)[:9]
+        sums = _plus(self._convolve(_steps(x, x_zero), w, w_zero, attributes), bias)
+        scale = self._derive(lambda x, w, y: x * w / y, x_scale, w_scale, y_scale)
+        return _round(sums * _along(scale, 1, sums), y_zero, y_zero.dtype)
+
+    def MatMul(self, a: Tensor, b: Tensor) -> Tensor:
+        if self._tiles(a, b, 2):
+            return self._dense(a, b).cast(a.dtype)
+        return self._count(a @ b, a.shape[-1:], tiles=False)
+
+    def Gemm(self, a: Tensor, b: Tensor, c: Zero = None, **attributes: Any) -> Tensor:
+        a = a.T if attributes.get("transA") else a
+        y = self.MatMul(a, self._derive(lambda b: b.T, b) if attributes.get("transB") else b)
+        y = y * attributes.get("alpha", 1.0)
+        return y if c is None else y + c * attributes.get("beta", 1.0)
+
+    def MatMulInteger(self, a: Tensor, b: Tensor, a_zero: Zero = None, b_zero: Zero = None) -> Tensor:
+        a, b = _steps(a, a_zero, -2), self._weights(b, b_zero, -1)
+        return self.MatMul(a, b).int()
+
+    def QuantizeLinear(self, x: Tensor, scale: Tensor, zero: Zero = None, axis: int = 1, **attributes: Any) -> Any:
+        if any(attributes.get(name) for name in ("block_size", "output_dtype")):
+            return STOCK["QuantizeLinear"](x, scale, 0 if zero is None else zero, axis, **attributes)
+        steps = x.float() / _along(scale, axis, x).float()
+        return _round(steps, None, dtypes.uint8) if zero is None else _round(steps, _along(zero, axis, x), zero.dtype)
+
+    def DequantizeLinear(self, x: Tensor, scale: Tensor, zero: Zero = None, axis: int = 1, **attributes: Any) -> Any:
+        if attributes.get("block_size"):
+            return STOCK["DequantizeLinear"](x, scale, 0 if zero is None else zero, axis, **attributes)
+        return (_steps(x, zero, axis) * _along(scale, axis, x)).cast(scale.dtype)
+
+    def Softmax(self, x: Tensor, axis: int | None = None) -> Tensor:
+        if self.opset >= 13:
+            return x.softmax(-1 if axis is None else axis)
+        return x.flatten(1 if axis is None else axis).softmax(-1).reshape(x.shape)  # over every axis from `axis` on
+
+    def Resize(self, x: Tensor, *inputs: Any, **attributes: Any) -> Any:
+        if self.opset < 11:  # it had no region, and one way to place pixels
+            inputs = (None, *inputs)
+            attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        roi, scales, sizes = (value or None for value in (*inputs, None, None)[:3])
+        rule = (
+            attributes.get("mode", "nearest"),
+            attributes.get("coordinate_transformation_mode", "half_pixel"),
+            attributes.get("nearest_mode", "round_prefer_floor"),
+        )
+        if rule in REPEATS and not attributes.keys() & {"axes", "keep_aspect_ratio_policy"}:
+            factors = scales or [new / old for new, old in zip(sizes, x.shape, strict=True)]
+            if all(factor == int(factor) for factor in factors):
+                for axis, factor in enumerate(factors):
+                    x = x.repeat_interleave(int(factor), axis)
+                return x
+        return STOCK["Resize"](x, roi, scales, sizes, **attributes)
+
+    def _tiles(self, x: Tensor, w: Tensor, rank: int) -> bool:
+        return self.tuned and w in self.arrays and w.ndim == rank and x.dtype in (dtypes.float32, dtypes.float16)
+
+    def _convolve(self, x: Tensor, w: Tensor, w_zero: Zero, attributes: dict[str, Any]) -> Tensor:
+        if not dtypes.is_float(w.dtype):
+            w = self._weights(w, w_zero, 0)
+        group, channels = attributes.get("group", 1), int(w.shape[0])
+        if not self._tiles(x, w, 4) or (group > 1 and not group == channels == x.shape[1]):
+            return self._count(STOCK["Conv"](x, w, None, **attributes), w.shape[1:], tiles=False)
+        strides, dilations = tuple(attributes.get("strides", (1, 1))), tuple(attributes.get("dilations", (1, 1)))
+        window = tiled.Window(strides, dilations, _pads(x, w, strides, dilations, attributes), group > 1)
+        return self._count(tiled.convolve(x, self._derive(tiled.pack, w), channels, window), w.shape[1:], tiles=True)
+
+    def _dense(self, a: Tensor, b: Tensor) -> Tensor:
+        packed = self._derive(lambda b: tiled.pack(b.T[:, :, None, None]), b)
+        y = tiled.convolve(a.reshape(-1, b.shape[0], 1, 1), packed, int(b.shape[1]), tiled.Window())
+        return self._count(y.reshape(*a.shape[:-1], b.shape[1]), b.shape[:1], tiles=True)
+
+    def _count(self, result: Tensor, summed: tuple[Any, ...], tiles: bool) -> Tensor:
+        macs = int(result.numel()) * math.prod(summed)
+        self.tiled_macs += macs if tiles else 0
+        self.stock_macs += 0 if tiles else macs
+        return result
+
+    def _weights(self, w: Tensor, zero: Zero, axis: int) -> Tensor:
+        """Integer weights less their zero point, in float32."""
+        if w not in self.arrays or (zero is not None and zero not in self.arrays):
+            return _steps(w, zero, axis)
+        if zero is None:
+            return self._derive(lambda w: w.astype(np.float32), w)
+        shape = _along(zero, axis, w).shape
+        return self._derive(lambda w, zero: w.astype(np.float32) - zero.reshape(shape), w, zero)
+
+    def _derive(self, function: Callable[..., Any], *tensors: Tensor) -> Tensor:
+        """`function` of the tensors: computed once, in NumPy, where all are constants."""
+        if not all(tensor in self.arrays for tensor in tensors):
+            result: Tensor = function(*tensors)
+            return result
+        key = (function.__code__, *map(id, tensors))
+        if key not in self.derived:
+            self.derived[key] = self.constant(np.asarray(function(*(self.arrays[tensor] for tensor in tensors))))
+        return self.derived[key]
+
+
+# The rules by which enlarging a whole number of times repeats each pixel.
+REPEATS = {
+    ("nearest", "asymmetric", "floor"),
+    ("nearest", "half_pixel", "round_prefer_floor"),
+    ("nearest", "half_pixel", "round_prefer_ceil"),
+}
+
+
+def _along(values: Tensor, axis: int, x: Tensor) -> Tensor:
+    """One value, or one for each index of an axis of `x`, shaped to broadcast."""
+    return values.reshape([-1 if other == axis % x.ndim else 1 for other in range(x.ndim)])
+
+
+def _plus(x: Tensor, bias: Zero) -> Tensor:
+    return x if bias is None else x + _along(bias, 1, x).cast(x.dtype)
+
+
+def _steps(x: Tensor, zero: Zero, axis: int = 1) -> Tensor:
+    return x.float() if zero is None else x.float() - _along(zero, axis, x).float()
+
+
+def _round(steps: Tensor, zero: Zero, dtype: DType) -> Tensor:
+    """Rounds half to even, adds the zero point and saturates."""
+    # From 1.5 × 2**23 on, floats are whole numbers: adding it rounds, and leaves the result in the low bits.
+    whole = (steps.clip(-(2.0**17), 2.0**17) + 1.5 * 2**23).bitcast(dtypes.int32) - 0x4B400000
+    return (whole if zero is None else whole + zero.int()).clip(dtype.min, dtype.max).cast(dtype)
+
+
+def _pads(x: Tensor, w: Tensor, strides: Any, dilations: Any, attributes: dict[str, Any]) -> tuple[int, ...]:
+    rule = attributes.get("auto_pad", "NOTSET")
+    if not rule.startswith("SAME"):
+        return tuple(attributes.get("pads", (0, 0, 0, 0)))
+    sides = zip(x.shape[2:], w.shape[2:], strides, dilations, strict=True)
+    totals = [max((math.ceil(side / s) - 1) * s + (k - 1) * d + 1 - side, 0) for side, k, s, d in sides]
+    before = [total // 2 if rule == "SAME_UPPER" else total - total // 2 for total in totals]
+    return (*before, *(total - first for total, first in zip(totals, before, strict=True)))

@@ -1,0 +1,82 @@
+"""A convolution kernel in tinygrad's own UOps, tiled so that clang keeps its sums in vector registers.
+
+tinygrad's default schedule is made for GPUs. On a CPU it is several times slower than this one, and slower to compile.
+Activations are channels-last here, and each step of the inner loop adds to PIXELS × LANES sums.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Tensor, UOp, dtypes
+from tinygrad.dtype import AddrSpace
+from tinygrad.uop.ops import AxisType, KernelInfo
+
+LANES = 16
+PIXELS = 4
+
+
+@dataclass(frozen=True)
+class Window:
+    strides: tuple[int, int] = (1, 1)
+    dilations: tuple[int, int] = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+    depthwise: bool = False
+
+
+def pack(weights: NDArray[Any]) -> NDArray[np.float32]:
+    """[out, in, height, width] as [block, height, width, in, lane], with zeros to fill the last block."""
+    filled = np.pad(weights.astype(np.float32), [(0, -len(weights) % LANES), (0, 0), (0, 0), (0, 0)])
+    return np.ascontiguousarray(filled.reshape(-1, LANES, *weights.shape[1:]).transpose(0, 3, 4, 2, 1))
+
+
+def convolve(x: Tensor, packed: Tensor, channels: int, window: Window) -> Tensor:
+    """Takes NCHW and returns float32 NCHW with `channels` channels, as a view of a channels-last buffer."""
+    top, left, bottom, right = window.pads
+    blocks, *kernel = (int(size) for size in packed.shape[:3])
+    spare = blocks * LANES - channels if window.depthwise else 0
+    source = x.float().permute(0, 2, 3, 1).pad((None, (top, bottom), (left, right), (0, spare))).contiguous()
+    sides = zip(source.shape[1:3], kernel, window.strides, window.dilations, strict=True)
+    shape = [source.shape[0], *((side - (k - 1) * dilation - 1) // stride + 1 for side, k, stride, dilation in sides)]
+    rows = shape
+    if kernel == [1, 1] and window.strides == (1, 1):
+        rows = [1, 1, math.prod(shape)]  # one long row has fewer short tiles
+        source = source.reshape(*rows, -1)
+    sums = Tensor.empty(*rows, blocks * LANES, dtype=dtypes.float32)
+    sums = sums.custom_kernel(source, packed, fxn=partial(_kernel, window=window))[0]
+    return sums.reshape(*shape, -1)[..., :channels].permute(0, 3, 1, 2)
+
+
+def _kernel(out: Any, x: Any, weights: Any, window: Window) -> Any:
+    images, height, width, _ = out.shape
+    blocks, kernel_height, kernel_width, depth, _ = weights.shape
+    pixels, numbers = min(PIXELS, width), iter(range(100))
+
+    def loop(size: int, kind: AxisType = AxisType.LOOP) -> Any:
+        return UOp.range(size, next(numbers), kind) if size > 1 else UOp.const(0)
+
+    def loops(*indices: Any) -> list[Any]:
+        return [index for index in indices if index.ranges]
+
+    image, block, row, tile = loop(images), loop(blocks), loop(height), loop(-(-width // pixels))
+    outer = loops(image, block, row, tile)
+    start = (tile * pixels).minimum(width - pixels)  # the last tile overlaps its neighbour rather than the edge
+    sums = UOp.placeholder((pixels, LANES), dtypes.float32, slot=0, addrspace=AddrSpace.REG)
+
+    pixel, lane = loop(pixels), loop(LANES)
+    sums = sums.after(sums.after(*outer)[pixel, lane].store(0.0).end(*loops(pixel, lane)))
+
+    i, j, k = (loop(size, AxisType.REDUCE) for size in (kernel_height, kernel_width, depth))
+    pixel, lane = loop(pixels), loop(LANES)
+    down = row * window.strides[0] + i * window.dilations[0]
+    across = (start + pixel) * window.strides[1] + j * window.dilations[1]
+    product = x[image, down, across, block * LANES + lane if window.depthwise else k] * weights[block, i, j, k, lane]
+    add = sums[pixel, lane].store(sums.after(*loops(i, j, k))[pixel, lane] + product)
+    sums = sums.after(add.end(*loops(i, j, k, pixel, lane)))
+
+    pixel, lane = loop(pixels), loop(LANES)
+    store = out[image, row, start + pixel, block * LANES + lane].store(sums[pixel, lane])
+    return store.end(*outer, *loops(pixel, lane)).sink(arg=KernelInfo(name="tiled_conv", opts_to_apply=()))

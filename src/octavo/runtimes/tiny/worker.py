@@ -1,0 +1,127 @@
+"""The process in which tinygrad runs. It answers the runner's requests until the runner goes."""
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tinygrad import Device, GlobalCounters, Tensor, TinyJit
+
+from octavo.config.errors import OctavoError
+from octavo.config.files import atomic
+from octavo.runtimes.base import Feed, Lap
+from octavo.runtimes.tiny.agreement import relative_error
+from octavo.runtimes.tiny.messages import Compile, Failure, Request, Run
+
+JITS: dict[Path, Any] = {}
+
+
+def answer(request: Request) -> object:
+    if isinstance(request, Compile):
+        return prepare(request)
+    jit, inputs = JITS[request.jit], upload(request.feed)
+    if isinstance(request, Run):
+        return download(jit(**inputs))
+    return [lap(jit, inputs) for _ in range(request.runs)]
+
+
+def prepare(request: Compile) -> tuple[int, int, bool]:
+    """The JIT's kernels and FLOPs, and whether it was cached."""
+    open_device()
+    jit = None
+    with suppress(Exception):  # a missing or damaged file is compiled again, whatever unpickling raises
+        jit = pickle.loads(request.jit.read_bytes())
+    cached = jit is not None
+    if jit is None:
+        jit = capture(request)
+        with atomic(request.jit) as draft:
+            draft.write_bytes(pickle.dumps(jit))
+    JITS[request.jit], inputs = jit, upload(request.feed)
+    GlobalCounters.reset()
+    jit(**inputs)
+    return GlobalCounters.kernel_count, int(GlobalCounters.global_ops), cached
+
+
+def open_device() -> None:
+    try:
+        Device[Device.DEFAULT]
+    except Exception as error:
+        cause = "there is no such device" if isinstance(error, ModuleNotFoundError) else explain(error)
+        raise OctavoError(
+            f'the device "{os.environ["DEV"]}" did not open: {cause}. Name another, such as CPU, CUDA, AMD or METAL'
+        ) from error
+
+
+def capture(request: Compile) -> Any:
+    """Runs the model once as it is and once to record it, each time on another input than the one it is checked on."""
+    from octavo.runtimes.tiny.model import open_model
+
+    jit = TinyJit(open_model(request.model, request.feed, request.tuned))
+    first, second = ({name: np.roll(value, shift) for name, value in request.feed.items()} for shift in (1, 2))
+    direct = download(jit(**upload(first)))
+    jit(**upload(second))
+    replayed = download(jit(**upload(first)))
+    searched = os.environ["JITBEAM"] != "0"  # other kernels add in another order
+    if not searched and any(relative_error(*pair) > 1e-6 for pair in zip(direct, replayed, strict=True)):
+        raise OctavoError("its JIT replays another answer than the model gives")
+    return jit
+
+
+def lap(jit: Any, inputs: dict[str, Tensor]) -> Lap:
+    start = perf_counter()
+    outputs = jit(**inputs)
+    queued = perf_counter()
+    download(outputs)
+    return Lap((perf_counter() - start) * 1e3, (queued - start) * 1e3)
+
+
+def upload(feed: Feed) -> dict[str, Tensor]:
+    return {name: Tensor(np.array(value, order="C")).realize() for name, value in feed.items()}
+
+
+def download(outputs: dict[str, Tensor]) -> list[NDArray[Any]]:
+    """Copies, since the JIT overwrites its outputs on the next call."""
+    return [np.array(output.numpy()) for output in outputs.values()]
+
+
+def explain(error: BaseException) -> str:
+    text = " ".join(str(error).split())[:300].rstrip(".")
+    return text if isinstance(error, OctavoError) else f"{type(error).__name__}: {text}"
+
+
+def listen(pipe: IO[bytes], requests: "queue.Queue[Request]") -> None:
+    """Ends the process when the runner's end of the pipe closes, even in the middle of a request."""
+    try:
+        while True:
+            requests.put(pickle.load(pipe))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the runner's to handle
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever tinygrad prints must not mix with the replies
+    sys.setrecursionlimit(20_000)  # a deep graph is pickled by recursion
+    requests: queue.Queue[Request] = queue.Queue()
+    threading.Thread(target=listen, args=(os.fdopen(os.dup(0), "rb"), requests), daemon=True).start()
+    while True:
+        try:
+            reply = answer(requests.get())
+        except Exception as error:
+            if os.environ.get("XTB"): import traceback; traceback.print_exc(file=open("/tmp/sp/tb.txt","w"))
+            reply = Failure(explain(error))
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
