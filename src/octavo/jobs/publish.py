@@ -1,0 +1,50 @@
+"""Logging a result to MLflow and registering its file."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from octavo.config import files
+from octavo.config.errors import OctavoError
+from octavo.config.project import nearest_root
+from octavo.measure.result import Result
+from octavo.tracking.location import locate
+from octavo.tracking.names import check_name
+from octavo.tracking.origin import origin
+from octavo.tracking.publishing import Published, Publisher
+from octavo.tracking.store import locked, open_store
+
+__all__ = ["Published", "check_name", "publish"]
+
+log = logging.getLogger(__name__)
+
+
+def publish(
+    result: Result,
+    model: Path,
+    name: str,
+    artifacts: Sequence[Path] = (),
+    root: Path | None = None,
+    *,
+    tracking_uri: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> Published:
+    """Gives the result one run and its file one version, however often and from wherever it is called."""
+    check_name(name)
+    if missing := [path for path in (model, *artifacts) if not path.exists()]:
+        raise OctavoError(f"can't publish {name}: {missing[0]} is missing. Run `dvc repro` to make it again.")
+    if files.sha256(model) != result.quantized.sha256:
+        raise OctavoError(f"can't publish {name}: {model} is not the file that was measured. Run `dvc repro` again.")
+
+    root = root or nearest_root() or Path.cwd()
+    location = locate(tracking_uri, root)
+    with locked(location), open_store(location, create=True) as store:
+        published = Publisher(store, result, model, name, artifacts, {**origin(root), **(tags or {})}).publish()
+    if published.new_version:
+        done = "Registered {name} as version {version}."
+    elif published.new_run:
+        done = "Logged a new run of {name} version {version}."
+    else:
+        done = "{name} version {version} is registered already."
+    log.info("%s %s", done.format(name=name, version=published.version), published.note)
+    return published

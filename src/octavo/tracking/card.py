@@ -1,0 +1,91 @@
+"""A version's model card, in the Markdown that MLflow's UI shows."""
+
+import shlex
+from collections.abc import Sequence
+
+from mlflow.types import TensorSpec
+
+from octavo.config.spec import Spec
+from octavo.measure.result import METRICS, Estimate, Images, Result
+from octavo.tracking.fields import plain
+
+
+def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) -> str:
+    spec, verdict = result.spec, result.verdict
+    notes = [*verdict.reasons, result.evaluation_data.note, *result.notes]
+    facts = {
+        "Source": plain(spec.source),
+        "Task": plain(", decoded as ".join(filter(None, (spec.task, spec.decode)))),
+        "Recipe": plain(", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()))),
+        "Calibrated on": _images(result.calibration_data),
+        "Scored on": _images(result.evaluation_data),
+        "Timed on": plain(str(result.benchmark.machine)),
+        "Input": plain(_preprocessing(spec)),
+        "SHA-256": result.quantized.sha256,
+    }
+    blocks = [
+        f"**Verdict: {verdict.status}.** {plain(verdict.summary)}",
+        "\n".join(f"- {plain(note)}" for note in dict.fromkeys(notes) if note and note not in verdict.summary),
+        "\n".join(["| | float | quantized |", "|---|---|---|", *_numbers(result)]),
+        "\n".join(f"- **{label}:** {fact}" for label, fact in facts.items()),
+        "Get the file, which needs only ONNX Runtime, and try it on an image:",
+        _commands(name, version),
+        "Or load it through MLflow, and replace the zeros with images prepared as above:",
+        _program(name, version, inputs),
+    ]
+    return "\n\n".join(block for block in blocks if block)
+
+
+def _numbers(result: Result) -> list[str]:
+    words, unit = METRICS[result.metric]
+    before = result.evaluation.reference.metrics.get(result.metric)
+    rows = [(f"{words} ({unit})", f"{before.value:.2f}" if before else "", _interval(result.score))]
+    if drop := result.evaluation.drops.get(result.metric):
+        rows.append(("points lost", "", _interval(drop)))
+    if (slow := result.benchmark.reference) and (fast := result.benchmark.quantized):
+        rows.append(("median time (ms)", f"{slow.p50_ms:.3g}", f"{fast.p50_ms:.3g}"))
+    rows.append(("speed-up", "", _interval(result.speedup)))
+    rows.append(("size (MB)", f"{result.reference.bytes / 1e6:.3g}", f"{result.quantized.bytes / 1e6:.3g}"))
+    return [f"| {' | '.join(row)} |" for row in rows]
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{estimate.value:.2f} (95%: {estimate.low:.2f} to {estimate.high:.2f})"
+
+
+def _images(images: Images | None) -> str:
+    if images is None:
+        return "no images"
+    kind = "stand-in" if images.stand_in else "labelled" if images.labelled else "unlabelled"
+    return f"{images.samples:,} {kind} images of {plain(images.name)}"
+
+
+def _preprocessing(spec: Spec) -> str:
+    how = spec.preprocess
+    detail = {"center_crop": f" of {how.crop_fraction:g}", "letterbox": f" ({how.align}, padded with {how.pad})"}
+    size = "×".join(map(str, how.size)) if how.size else "the input's size"
+    resized = f"{how.resize}{detail.get(how.resize, '')} to {size}, {how.interpolation}"
+    if spec.quant.input == "uint8":
+        return f"{resized}; RGB pixels from 0 to 255, as {spec.quant.layout.upper()}"
+    return f"{resized}; {how.channels.upper()}; then (pixel / {how.divide:g} − {how.mean}) / {how.std}"
+
+
+def _commands(name: str, version: str) -> str:
+    reference, file = shlex.quote(f"{name}/{version}"), shlex.quote(f"{name}.onnx")
+    return f"```bash\noctavo pull {reference} -o {file}\noctavo predict {file} image.jpg\n```"
+
+
+def _program(name: str, version: str, inputs: Sequence[TensorSpec]) -> str:
+    feeds = (f"{port.name!r}: np.zeros({tuple(map(abs, port.shape))}, np.{port.type})" for port in inputs)
+    return "\n".join(
+        [
+            "```python",
+            "import mlflow",
+            "import numpy as np",
+            "",
+            f"model = mlflow.pyfunc.load_model({f'models:/{name}/{version}'!r})",
+            f"outputs = model.predict({{{', '.join(feeds)}}})",
+            "print({name: value.shape for name, value in outputs.items()})",
+            "```",
+        ]
+    )

@@ -1,0 +1,101 @@
+"""Runs read back, to set side by side."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from mlflow.entities import Run
+
+from octavo.config.errors import OctavoError, did_you_mean
+from octavo.config.spec import Frozen
+from octavo.tracking.names import CHAMPION, check_format
+from octavo.tracking.origin import EXPERIMENT_TAG
+from octavo.tracking.runs import KEY_TAG, VERSION_TAG
+from octavo.tracking.standing import STANDING_TAG, Standing
+from octavo.tracking.store import Store, pages
+
+_SHORTEST_ID = 6
+
+
+class Row(Frozen):
+    """One run. `params` holds only those that differ among the runs compared, and `metric` names its score."""
+
+    run_id: str
+    name: str
+    model: str
+    version: int | None
+    champion: bool
+    experiment: str | None
+    started: datetime
+    verdict: str
+    verified: bool
+    reason: str | None
+    data: str
+    data_sha256: str
+    machine: str
+    metric: str
+    params: dict[str, str | None]
+    metrics: dict[str, float]
+
+
+def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) -> tuple[list[Row], int]:
+    """The newest `limit` of the finished runs that any selector names, oldest first, and how many there are in all."""
+    found = list(store.runs(store.experiments(), f"attributes.status = 'FINISHED' AND tags.`{KEY_TAG}` LIKE '%'"))
+    for run in found:
+        check_format(run.data.tags, f'the run "{run.info.run_name}"')
+    aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
+    for selector in selectors:
+        if not any(_selects(selector, run, aliases) for run in found):
+            known = {name for run in found for name in _names(run, aliases)}
+            raise OctavoError(
+                f'expected a model, NAME/version, NAME@alias, DVC experiment or run id, and no run matches "{selector}"'
+                f"{did_you_mean(selector, sorted(known))} `octavo compare` alone lists the runs."
+            )
+    if selectors:
+        found = [run for run in found if any(_selects(selector, run, aliases) for selector in selectors)]
+    shown = found[:limit][::-1]
+    keys = sorted({key for run in shown for key in run.data.params} - {"model"})
+    differing = [key for key in keys if len({run.data.params.get(key) for run in shown}) > 1]
+    return [_row(run, differing, aliases) for run in shown], len(found)
+
+
+def _held(run: Run, aliases: dict[str, dict[str, str]]) -> list[str]:
+    tags = run.data.tags
+    return [
+        alias
+        for alias, version in aliases.get(run.data.params["model"], {}).items()
+        if str(version) == tags.get(VERSION_TAG)
+    ]
+
+
+def _names(run: Run, aliases: dict[str, dict[str, str]]) -> list[str]:
+    tags, model = run.data.tags, run.data.params["model"]
+    names = [model, run.info.run_name, f"{model}/{tags.get(VERSION_TAG)}", tags.get(EXPERIMENT_TAG)]
+    return [*filter(None, names), *(f"{model}@{alias}" for alias in _held(run, aliases))]
+
+
+def _selects(selector: str, run: Run, aliases: dict[str, dict[str, str]]) -> bool:
+    by_id = len(selector) >= _SHORTEST_ID and run.info.run_id.startswith(selector)
+    return by_id or selector.removeprefix("models:/") in _names(run, aliases)
+
+
+def _row(run: Run, differing: list[str], aliases: dict[str, dict[str, str]]) -> Row:
+    tags = run.data.tags
+    standing = Standing.model_validate_json(tags[STANDING_TAG])
+    return Row(
+        run_id=run.info.run_id,
+        name=run.info.run_name,
+        model=run.data.params["model"],
+        version=tags.get(VERSION_TAG),
+        champion=CHAMPION in _held(run, aliases),
+        experiment=tags.get(EXPERIMENT_TAG),
+        started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),
+        verdict=tags.get("verdict", ""),
+        verified=standing.verified,
+        reason=tags.get("reason"),
+        data=tags.get("data", ""),
+        data_sha256=standing.data,
+        machine=tags.get("machine", ""),
+        metric=standing.metric,
+        params={key: run.data.params.get(key) for key in differing},
+        metrics=dict(sorted(run.data.metrics.items())),
+    )

@@ -1,0 +1,78 @@
+"""Turning what MLflow, its database and its artifact store raise into one message with a remedy."""
+
+import logging
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlflow.exceptions import MlflowException
+
+from octavo.config.errors import OctavoError
+from octavo.tracking.location import Location, scrub
+
+_LIBRARIES = ("alembic", "boto", "mlflow", "psycopg", "requests", "sqlalchemy", "sqlite3", "urllib3")
+_EXTRAS = {"boto3": "s3", "botocore": "s3", "psycopg": "postgres"}
+_UNREACHABLE = ("max retries exceeded", "connection", "timed out", "timeout exception", "could not translate host")
+_REFUSED = ("401", "403", "unauthenticated", "permission_denied", "accessdenied", "authentication", "credentials")
+_SCHEMA = ("out-of-date database schema", "can't locate revision")
+_DAMAGED = ("not a database", "malformed")
+
+
+@contextmanager
+def explained(location: Location) -> Iterator[None]:
+    """Also keeps MLflow's own logging quiet, which has tracebacks and addresses with their passwords."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ("mlflow", "alembic", "urllib3"))}
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get(error.name or "")
+        remedy = f'Octavo\'s "{extra}" extra' if extra else f'it: "pip install {error.name}"'
+        raise OctavoError(f"the MLflow store at {location} needs the package {error.name}. Install {remedy}.") from None
+    except Exception as error:
+        if not (isinstance(error, OSError) or type(error).__module__.startswith(_LIBRARIES)):
+            raise
+        raise OctavoError(_explain(error, location)) from None
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)
+
+
+def is_absent(error: MlflowException) -> bool:
+    """Whether the error only says that there is no such thing. A missing alias counts as an invalid value."""
+    return bool(error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"))
+
+
+def may_be_a_clash(error: MlflowException) -> bool:
+    """Whether another publisher's write at the same moment could have caused it, so that trying again may help."""
+    return not _mentions(error, _UNREACHABLE + _REFUSED + _SCHEMA + _DAMAGED)
+
+
+def _mentions(error: Exception, words: tuple[str, ...]) -> bool:
+    text = str(error).lower()
+    return any(re.search(rf"(?<![\w:/.-]){re.escape(word)}\b", text) for word in words)
+
+
+def _explain(error: Exception, location: Location) -> str:
+    store = f"the MLflow store at {location}"
+    detail = scrub(str(error)).strip().partition("\n")[0][:300].rstrip(".")
+    if _mentions(error, _SCHEMA):
+        return (
+            f"{store} was made by another MLflow release. If that was an older one, back the store up and run "
+            f"`mlflow db upgrade {shlex.quote(scrub(location.uri))}`; if it was a newer one, upgrade MLflow."
+        )
+    if _mentions(error, _DAMAGED):
+        return f"{store} is damaged ({detail}). Restore a backup, or move it away and run `dvc repro` to start anew."
+    if _mentions(error, _REFUSED):
+        return (
+            f"{store} refused the credentials ({detail}). Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD "
+            "or MLFLOW_TRACKING_TOKEN, and the AWS_* variables where artifacts go straight to S3."
+        )
+    if not location.file and _mentions(error, _UNREACHABLE):
+        return (
+            f"could not reach {store}, or the place where it keeps files. Start it or correct MLFLOW_TRACKING_URI, "
+            "then run the command again: it carries on where it stopped."
+        )
+    return f"{store} failed: {detail}. Mend that and run the command again: it carries on where it stopped."

@@ -1,0 +1,68 @@
+"""Every move of a model's `champion` alias, kept as tags of the registered model."""
+
+from datetime import UTC, datetime
+
+from mlflow.entities.model_registry import ModelVersion
+from pydantic import BaseModel, ConfigDict
+
+from octavo.tracking.names import CHAMPION
+from octavo.tracking.store import Store
+
+RULE = "the champion rule"
+_PREFIX = "champion."
+
+
+class Move(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: int
+    previous: int | None
+    who: str
+    why: str
+    when: datetime
+    rollback: bool = False
+
+
+def moves(store: Store, name: str) -> list[Move]:
+    """Oldest first."""
+    tags = store.client.get_registered_model(name).tags
+    return [Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key)]
+
+
+def move(
+    store: Store, version: ModelVersion, holder: ModelVersion | None, who: str, why: str, *, rollback: bool = False
+) -> Move:
+    """Writes the move down, then makes it."""
+    name, number = version.name, str(version.version)
+    previous = int(holder.version) if holder else None
+    made = Move(version=int(number), previous=previous, who=who, why=why, when=datetime.now(UTC), rollback=rollback)
+    earlier = moves(store, name)
+    if earlier and earlier[-1].model_copy(update={"when": made.when}) == made:
+        made = earlier[-1]  # An interrupted attempt wrote it down already.
+    else:
+        # The count orders moves whatever the machines' clocks say, and the version keeps simultaneous ones apart.
+        key = f"{_PREFIX}{len(earlier) + 1:06}.v{number}"
+        store.client.set_registered_model_tag(name, key, made.model_dump_json())
+    if who != RULE:
+        store.client.set_model_version_tag(name, number, "promoted_by", who)
+        store.client.set_model_version_tag(name, number, "promoted_why", why)
+    store.client.set_registered_model_alias(name, CHAMPION, number)
+    return made
+
+
+def predecessors(history: list[Move], holder: int | None) -> list[int]:
+    """The earlier champions, latest first. A rollback undoes a move, so the next one goes further back."""
+    line: list[int] = []
+    for made in history:
+        if made.rollback and made.version in line:
+            del line[len(line) - line[::-1].index(made.version) :]
+            continue
+        # `previous` is news where someone moved the alias in MLflow's UI.
+        for version in (made.previous, made.version):
+            if version is not None and line[-1:] != [version]:
+                line.append(version)
+    return [version for version in reversed(line) if version != holder]
+
+
+def _is_move(key: str) -> bool:
+    return key.startswith(_PREFIX) and key.removeprefix(_PREFIX)[:6].isdecimal()

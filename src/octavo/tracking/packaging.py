@@ -1,0 +1,43 @@
+"""An ONNX file as an MLflow model, which `mlflow.pyfunc` loads and `mlflow models serve` answers with."""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.onnx
+import onnx
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+from octavo.tracking.names import MODEL_FILE
+
+
+def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) -> None:
+    graph = onnx.load(file, load_external_data=False)
+    mlflow.onnx.save_model(
+        graph,
+        str(folder),
+        mlflow_model=Model(run_id=run_id, model_id=model_id),
+        signature=ModelSignature(Schema(inputs(graph)), Schema(_tensors(list(graph.graph.output)))),
+        pip_requirements=[f"{name}=={version(name)}" for name in ("onnx", "onnxruntime")],
+        onnx_execution_providers=["CPUExecutionProvider"],
+        save_as_external_data=False,
+    )
+    # MLflow serializes the model anew, and a version is known by the hash of the very bytes that were measured.
+    shutil.copyfile(file, folder / MODEL_FILE)
+
+
+def inputs(model: onnx.ModelProto) -> list[TensorSpec]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return _tensors([value for value in model.graph.input if value.name not in weights])
+
+
+def _tensors(values: list[onnx.ValueInfoProto]) -> list[TensorSpec]:
+    return [
+        TensorSpec(
+            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
+            [size.dim_value or -1 for size in value.type.tensor_type.shape.dim],
+            value.name,
+        )
+        for value in values
+    ]

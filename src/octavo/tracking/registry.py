@@ -1,0 +1,91 @@
+"""Finding a registered version, and fetching its file."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+
+from octavo.config import files
+from octavo.config.errors import OctavoError, did_you_mean
+from octavo.tracking.names import CHAMPION, MODEL_FILE, SHA256_TAG, Reference, check_format
+from octavo.tracking.store import Store, if_present, pages
+
+_LISTED = 10
+
+
+def model(store: Store, name: str) -> RegisteredModel:
+    if found := if_present(store.client.get_registered_model, name):
+        return found
+    names = [other.name for other in pages(store.client.search_registered_models)]
+    known = f"It has {', '.join(names[:_LISTED])}." if names else "It is empty: run `dvc repro` first."
+    raise OctavoError(f'no model "{name}" in the store at {store.location}{did_you_mean(name, names)} {known}')
+
+
+def version(store: Store, reference: Reference) -> ModelVersion:
+    """The version that the reference means: the champion, for a bare name."""
+    name, alias = reference.name, reference.alias or CHAMPION
+    aliases = model(store, name).aliases
+    if reference.version is not None:
+        found = if_present(store.client.get_model_version, name, str(reference.version))
+        lack = f"has no version {reference.version}."
+    else:
+        found = if_present(store.client.get_model_version_by_alias, name, alias)
+        lack = f'has no alias "{alias}"{did_you_mean(alias, aliases)}'
+        if alias == CHAMPION:
+            lack = "has no champion: no version passed the gate on real images, or the one that did was deleted."
+    if found is None:
+        raise OctavoError(f"{name} {lack} {_listing(store, name)}")
+    check_format(found.tags, f"{name} version {found.version}")
+    return found
+
+
+def download(store: Store, version: ModelVersion, out: Path) -> str:
+    """Writes the version's ONNX file, if it has the hash that was registered, and returns that hash.
+
+    Nothing else of the MLflow model is read, so a store can't make this import or unpickle anything.
+    """
+    label, expected = f"{version.name} version {version.version}", version.tags.get(SHA256_TAG)
+    if expected is None:
+        raise OctavoError(
+            f"{label} was not registered by Octavo, so there is no hash to check its file against. "
+            f"Fetch it with `mlflow artifacts download -u 'models:/{version.name}/{version.version}'`."
+        )
+    stored = store.files(store.client.get_model_version_download_uri(version.name, str(version.version)))
+    if MODEL_FILE not in {entry.path for entry in stored.list_artifacts()}:
+        raise OctavoError(f"the file of {label} is gone from the store. Publish it again (`dvc repro`) to restore it.")
+    with tempfile.TemporaryDirectory() as folder:
+        fetched = Path(stored.download_artifacts(MODEL_FILE, folder))
+        if (received := files.sha256(fetched)) != expected:
+            raise OctavoError(
+                f"the file of {label} has changed since it was registered: expected sha256 {expected}, received "
+                f"{received}. Try again; if it stays so, delete the version in `octavo ui` and publish it again."
+            )
+        with files.atomic(out) as draft:
+            shutil.copyfile(fetched, draft)
+    return str(expected)
+
+
+def doubt(version: ModelVersion) -> str | None:
+    """A warning for whoever is about to use a version that failed the gate or was never scored on real images."""
+    if version.tags.get("verdict") != "fail" and version.tags.get("accuracy") == "verified":
+        return None
+    return f"Mind the verdict on {version.name}/{version.version}: {_summary(version.tags)}"
+
+
+def _listing(store: Store, name: str) -> str:
+    query = f"name = '{name}'"
+    newest = store.client.search_model_versions(query, _LISTED + 1, ["version_number DESC"])
+    if not newest:
+        return "It has no versions: run `dvc repro`."
+    lines = [f"  {name}/{version.version}  {_summary(version.tags)}" for version in newest[:_LISTED]]
+    more = ["  … and earlier ones, which `octavo compare` lists"] if len(newest) > _LISTED else []
+    advice = f"Name one of them, or make it champion with `octavo promote {name}/VERSION --why REASON`."
+    return "\n".join(["Its versions are:", *lines, *more, advice])
+
+
+def _summary(tags: dict[str, str]) -> str:
+    verdict = tags.get("verdict", "no verdict")
+    if tags.get("accuracy", "verified") != "verified":
+        verdict = f"{verdict}, {tags['accuracy']}"
+    return " ".join(filter(None, (tags.get("recipe"), f"({verdict})", tags.get("reason"), tags.get("note"))))

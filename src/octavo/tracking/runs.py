@@ -1,0 +1,122 @@
+"""Writing a result's run so that an interrupted or a simultaneous attempt does no harm."""
+
+import json
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run
+
+from octavo.measure.result import Images, Result
+from octavo.tracking import fields
+from octavo.tracking.location import scrub
+from octavo.tracking.names import FORMAT, FORMAT_TAG, SHA256_TAG, check_format
+from octavo.tracking.origin import EXPERIMENT_TAG
+from octavo.tracking.standing import STANDING_TAG, Standing
+from octavo.tracking.store import Store
+
+KEY_TAG = "octavo.key"
+VERSION_TAG = "version"
+_ABANDONED_S = 600
+
+
+def find(store: Store, result: Result, name: str) -> list[Run]:
+    """The runs of this result: finished ones first, then the oldest."""
+    found = list(store.runs([store.experiment], f"tags.`{KEY_TAG}` = '{fields.run_key(result, name)}'"))
+    for run in found:
+        check_format(run.data.tags, f'the run "{run.info.run_name}"')
+    return sorted(found, key=lambda run: (not is_finished(run), run.info.start_time, run.info.run_id))
+
+
+def is_finished(run: Run) -> bool:
+    return bool(run.info.status == "FINISHED")
+
+
+def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) -> Run:
+    """A run counts as FAILED until it is whole, so a killed process or a lost server leaves none RUNNING."""
+    tags = {
+        **origin,
+        **fields.verdict(result),
+        "machine": str(result.benchmark.machine),
+        "mlflow.note.content": fields.plain(result.verdict.summary),
+        SHA256_TAG: result.quantized.sha256,
+        FORMAT_TAG: str(FORMAT),
+        KEY_TAG: fields.run_key(result, name),
+        STANDING_TAG: Standing.of(result).model_dump_json(),
+    }
+    run = store.client.create_run(store.experiment, tags=tags, run_name=f"{name} {tags['recipe']}")
+    store.client.set_terminated(run.info.run_id, "FAILED")
+    return run
+
+
+def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[Path], model_id: str | None) -> None:
+    """Logs everything and marks the run FINISHED. Each write may be repeated."""
+    client, run_id = store.client, run.info.run_id
+    sets = {"evaluation": result.evaluation_data, "calibration": result.calibration_data}
+    inputs = [
+        DatasetInput(_dataset(images), [InputTag("mlflow.data.context", use)]) for use, images in sets.items() if images
+    ]
+    client.log_inputs(run_id, inputs)
+
+    scored_on = inputs[0].dataset
+    metrics = [
+        # With the run's own start as its time, a repeated metric is the same row.
+        Metric(key, value, run.info.start_time, 0, model_id, scored_on.name, scored_on.digest)
+        for key, value in fields.metrics(result).items()
+    ]
+    params = [Param(key, value) for key, value in fields.params(result, name).items() if key not in run.data.params]
+    client.log_batch(run_id, metrics, params, synchronous=True)
+
+    files = store.files(run.info.artifact_uri)
+    with tempfile.TemporaryDirectory() as folder:
+        whole = Path(folder, "result.json")
+        whole.write_text(scrub(result.model_dump_json(indent=1)), encoding="utf-8")
+        files.log_artifact(str(whole))
+    for path in artifacts:
+        if path.is_dir():
+            files.log_artifacts(str(path), path.name)
+        else:
+            files.log_artifact(str(path))
+    client.set_terminated(run_id, "FINISHED")
+
+
+def keep_one(store: Store, result: Result, name: str, linked: str | None) -> Run | None:
+    """Deletes the duplicates that other publishers or a retried request made.
+
+    All rank the runs alike, with the one that the version is `linked` to first, so they never delete each other's pick.
+    """
+    found = sorted(find(store, result, name), key=lambda run: run.info.run_id != linked)
+    if not found or not is_finished(found[0]):
+        return None
+    for run in found[1:]:
+        if run.info.status == "RUNNING":
+            store.client.set_terminated(run.info.run_id, "KILLED")
+        store.client.delete_run(run.info.run_id)
+    return found[0]
+
+
+def conclude(store: Store, run: Run, version: str) -> None:
+    """The last write of a publish: names the version, which tells the next publish that nothing is left to do."""
+    tags = run.data.tags
+    title = f"{run.data.params['model']} v{version} {tags['recipe']}"
+    if experiment := tags.get(EXPERIMENT_TAG):
+        title += f" ({experiment})"
+    store.client.update_run(run.info.run_id, name=title[:250])
+    store.client.set_tag(run.info.run_id, VERSION_TAG, version, synchronous=True)
+
+
+def end_abandoned(store: Store) -> None:
+    """Ends runs whose publisher died between their first two writes. Only a SQLite store has no other writer now."""
+    before = time.time() - (0 if store.location.file else _ABANDONED_S)
+    query = (
+        f"attributes.status = 'RUNNING' AND attributes.start_time <= {int(before * 1000)} AND tags.`{KEY_TAG}` LIKE '%'"
+    )
+    for run in list(store.runs([store.experiment], query)):
+        store.client.set_terminated(run.info.run_id, "FAILED")
+
+
+def _dataset(images: Images) -> Dataset:
+    name = fields.clip(images.name)[-500:]
+    profile = {"num_rows": images.samples, "labelled": images.labelled, "stand_in": images.stand_in}
+    return Dataset(name, images.sha256[:16], "local", json.dumps({"uri": name}), profile=json.dumps(profile))

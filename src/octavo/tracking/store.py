@@ -1,0 +1,136 @@
+"""An open MLflow store."""
+
+import hashlib
+import itertools
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from mlflow import MlflowClient
+from mlflow.entities import Run, ViewType
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.entities.paged_list import PagedList
+
+from octavo.config.cache import cache_dir
+from octavo.config.errors import OctavoError
+from octavo.tracking import local
+from octavo.tracking.faults import explained, is_absent
+from octavo.tracking.location import Location
+from octavo.tracking.names import FORMAT, FORMAT_TAG
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PAGE = 1000  # the most that every search of MLflow's accepts
+# The second tag opens MLflow's UI on the table of runs, not on traces.
+_EXPERIMENT_TAGS = {FORMAT_TAG: str(FORMAT), "mlflow.experimentKind": "custom_model_development"}
+
+
+@dataclass(frozen=True)
+class Store:
+    client: MlflowClient
+    location: Location
+
+    @cached_property
+    def experiment(self) -> str:
+        """The id of the experiment to write to, made at first use. A deleted one keeps its name, so we count on."""
+        base = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "octavo"
+        names = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+        while True:
+            name = next(names)
+            found = self.client.get_experiment_by_name(name)
+            if found is None:
+                if name != base:
+                    log.warning('The MLflow experiment "%s" was deleted, so new runs go to "%s".', base, name)
+                return self._create_experiment(name)
+            if found.lifecycle_stage == "active":
+                for key in _EXPERIMENT_TAGS.keys() - found.tags.keys():
+                    self.client.set_experiment_tag(found.experiment_id, key, _EXPERIMENT_TAGS[key])
+                return str(found.experiment_id)
+
+    def experiments(self, view: int = ViewType.ACTIVE_ONLY) -> list[str]:
+        """The ids of all experiments that Octavo has written to, whatever they are called now."""
+        query = f"tags.`{FORMAT_TAG}` LIKE '%'"
+        return [e.experiment_id for e in pages(self.client.search_experiments, view_type=view, filter_string=query)]
+
+    def runs(self, experiments: list[str], query: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
+        """Newest first."""
+        if experiments:
+            yield from pages(
+                self.client.search_runs, experiment_ids=experiments, filter_string=query, run_view_type=view
+            )
+
+    def files(self, uri: str) -> ArtifactRepository:
+        return get_artifact_repository(uri, tracking_uri=self.location.uri)
+
+    def _create_experiment(self, name: str) -> str:
+        folder = self.location.artifacts
+        place = (folder / re.sub(r"\W", "-", name)).as_uri() if folder else None
+        return str(self.client.create_experiment(name, place, _EXPERIMENT_TAGS))
+
+
+@contextmanager
+def open_store(location: Location, *, create: bool = False) -> Iterator[Store]:
+    """Inside the block, every fault of the store becomes an OctavoError."""
+    with explained(location):
+        file = location.file
+        if file and not local.exists(file):
+            if not create:
+                raise OctavoError(
+                    f"there is no MLflow store at {location}. Run `dvc repro` or `octavo quantize --register NAME` "
+                    "to make one, or name another with --tracking-uri or MLFLOW_TRACKING_URI."
+                )
+            with locked(location):
+                if not local.exists(file):
+                    local.create(file)
+        client = MlflowClient(location.uri)
+        if file:
+            local.follow_move(file)
+        yield Store(client, location)
+
+
+@contextmanager
+def locked(location: Location) -> Iterator[None]:
+    """One writer at a time from this machine. Writers elsewhere are reconciled by reading back."""
+    if location.file:
+        path = location.file.with_name(f"{location.file.name}.lock")
+    else:
+        path = cache_dir() / "locks" / hashlib.sha256(str(location).encode()).hexdigest()[:16]
+    with explained(location):
+        lock = FileLock(path, is_singleton=True)
+        try:
+            lock.acquire(timeout=5)
+        except Timeout:
+            log.info("Waiting for another Octavo process to finish with %s.", location)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def pages(search: Callable[..., PagedList[T]], **query: Any) -> Iterator[T]:
+    """All that a search finds. Left to itself, each of MLflow's stops at its first page."""
+    token = None
+    while True:
+        page = search(**query, max_results=PAGE, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def if_present(get: Callable[..., T], *key: str) -> T | None:
+    try:
+        return get(*key)
+    except MlflowException as error:
+        if is_absent(error):
+            return None
+        raise

@@ -1,0 +1,146 @@
+"""Small results with files that really run, and a plain view of what a store holds."""
+
+import hashlib
+
+import numpy as np
+import onnx
+from mlflow import MlflowClient
+from onnx import TensorProto, helper, numpy_helper
+
+from octavo.config.files import sha256
+from octavo.config.spec import Spec
+from octavo.jobs.publish import publish
+from octavo.measure.benchmark import Benchmark
+from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
+from octavo.measure.timing import Timing
+from octavo.runtimes.machine import Machine
+
+
+def model_file(folder, seed=0):
+    """Adds `seed` to each channel's mean, so an answer tells which file gave it."""
+    graph = helper.make_graph(
+        [
+            helper.make_node("ReduceMean", ["image"], ["mean"], axes=[2, 3], keepdims=0),
+            helper.make_node("Add", ["mean", "seed"], ["logits"]),
+        ],
+        "tiny",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 4, 4])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", 3])],
+        [numpy_helper.from_array(np.float32(seed), "seed")],
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"model-{seed}.onnx"
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), path)
+    return path
+
+
+def digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def around(value, margin):
+    return Estimate(value=value, low=value - margin, high=value + margin)
+
+
+def result_for(
+    file,
+    *,
+    top1=80.0,
+    speedup=2.0,
+    status="pass",
+    eligible=None,
+    stand_in=False,
+    data="photos",
+    cpu="Test CPU",
+    cpu_class="x86-avx2",
+    float_model="float",
+    **spec,
+):
+    """The score is known to ±2 points, and its change from float to ±0.2."""
+
+    def timing(ms):
+        times = dict.fromkeys(("mean_ms", "p50_ms", "p90_ms", "p99_ms"), ms)
+        setting = {"model": "m", "runtime": "onnxruntime", "device": "cpu", "threads": 1, "batch": 1, "runs": 20}
+        return Timing(**setting, **times, throughput=1000 / ms, rounds_ms=(ms,))
+
+    reasons = ("It loses 9 points of top-1, and the limit is 1.",) if status == "fail" else ()
+    note = "The data host was out of reach." if stand_in else None
+    return Result(
+        name="net",
+        spec=Spec.model_validate({"source": "net.onnx", "task": "classify", "preprocess": {"size": [4, 4]}, **spec}),
+        reference=ModelFile(sha256=digest(float_model), bytes=4 * file.stat().st_size),
+        quantized=ModelFile(sha256=sha256(file), bytes=file.stat().st_size),
+        calibration_data=Images(name="calibration", sha256=digest("calibration"), samples=256, labelled=False),
+        evaluation_data=Images(
+            name=data, sha256=digest(data), samples=1000, labelled=not stand_in, stand_in=stand_in, note=note
+        ),
+        evaluations=(
+            Evaluation(
+                runtime="onnxruntime",
+                samples=1000,
+                reference=Scores(metrics={"top1": around(80.5, 2)}),
+                quantized=Scores(metrics={"top1": around(top1, 2)}),
+                drops={"top1": around(80.5 - top1, 0.2)},
+            ),
+        ),
+        benchmarks=(
+            Benchmark(
+                runtime="onnxruntime",
+                machine=Machine(cpu=cpu, cpu_class=cpu_class, cores=2, system="Linux"),
+                reference=timing(10),
+                quantized=timing(10 / speedup),
+            ),
+        ),
+        metric="top1",
+        speedup=around(speedup, 0.1),
+        verdict=Verdict(
+            status=status,
+            eligible=(status == "pass" and not stand_in) if eligible is None else eligible,
+            verified=not stand_in,
+            summary=f"The verdict is {status}.",
+            reasons=reasons,
+            checks=(),
+        ),
+    )
+
+
+def put(root, seed=0, name="net", uri=None, artifacts=(), **figures):
+    file = model_file(root / "files", seed)
+    return publish(result_for(file, **figures), file, name, artifacts, root, tracking_uri=uri)
+
+
+def all_runs(client, view=1):
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    return client.search_runs(experiments, run_view_type=view, max_results=10000)
+
+
+def state(uri, name="net"):
+    """What a user can see of one model, without ids and times."""
+    client = MlflowClient(uri)
+    runs = [run for run in all_runs(client) if run.info.run_name.startswith(f"{name} ")]
+    versions = client.search_model_versions(f"name = '{name}'")
+    run_ids = {run.info.run_id for run in runs}
+    experiments = list({run.info.experiment_id for run in runs})
+    logged = client.search_logged_models(experiments, max_results=1000) if runs else []
+    view = {
+        "runs": sorted(
+            (
+                run.info.run_name,
+                run.info.status,
+                sorted(run.data.params.items()),
+                sorted(run.data.metrics.items()),
+                len(client.get_metric_history(run.info.run_id, "top1")),
+                sorted(entry.path for entry in client.list_artifacts(run.info.run_id)),
+                len(run.inputs.dataset_inputs),
+                len(run.outputs.model_outputs),
+            )
+            for run in runs
+        ),
+        "versions": sorted(
+            (int(v.version), sorted(v.tags.items()), v.description, v.run_id in run_ids) for v in versions
+        ),
+        "logged": sorted(str(model.status) for model in logged if model.source_run_id in run_ids),
+        "aliases": {k: int(v) for k, v in client.get_registered_model(name).aliases.items()} if versions else {},
+        "moves": sorted(client.get_registered_model(name).tags) if versions else [],
+    }
+    return repr(view).replace(name, "NAME")

@@ -1,0 +1,146 @@
+import getpass
+
+import pytest
+
+from octavo.config.errors import OctavoError
+from octavo.jobs.promote import moves, promote
+from octavo.jobs.pull import pull
+from octavo.tracking import champion
+from octavo.tracking.standing import Standing
+from tests.tracking.builders import all_runs, model_file, put, result_for
+
+
+@pytest.mark.parametrize(
+    ("challenger", "wins"),
+    [
+        ({"top1": 80.4, "speedup": 1.1}, True),  # better, though slower
+        ({"top1": 79.6, "speedup": 9.0}, False),  # worse, though faster
+        ({"top1": 80.2, "speedup": 1.9}, False),  # level, and slower
+        ({"top1": 79.8, "speedup": 2.1}, True),  # level, and faster
+        ({}, False),  # a tie
+        ({"top1": 81.0, "speedup": 1.9, "float_model": "retrained"}, False),  # unpaired, so one point is level
+        ({"top1": 84.0, "speedup": 1.9, "float_model": "retrained"}, True),
+    ],
+)
+def test_a_better_score_wins_and_speed_breaks_a_tie(tmp_path, challenger, wins):
+    file = model_file(tmp_path)
+    assert champion.beats(Standing.of(result_for(file, **challenger)), Standing.of(result_for(file)))[0] is wins
+
+
+def test_fewer_flips_are_better(tmp_path):
+    holder = Standing.of(result_for(model_file(tmp_path))).model_copy(update={"higher_is_better": False, "score": 5})
+    assert champion.beats(holder.model_copy(update={"score": 3}), holder)[0]
+    assert not champion.beats(holder.model_copy(update={"score": 7}), holder)[0]
+
+
+def test_a_failing_or_unverified_file_is_logged_with_its_reason_and_takes_no_alias(root, client):
+    failed = put(root, 0, status="fail")
+    assert (failed.champion, "loses 9 points" in failed.note) == (None, True)
+    assert put(root, 1, stand_in=True).champion is None
+    assert put(root, 2, status="undecided").champion is None
+    assert len(all_runs(client)) == 3
+    assert "loses 9 points" in client.get_model_version("net", "1").tags["reason"]
+    unverified = {"accuracy": "accuracy not verified", "note": "The data host was out of reach."}
+    assert unverified.items() <= client.get_model_version("net", "2").tags.items()
+
+    assert put(root, 3, status="undecided", eligible=True).champion == 4
+    assert client.get_model_version("net", "4").tags["verdict"] == "undecided"
+
+
+def test_the_alias_moves_only_to_a_better_version(root):
+    assert [put(root, seed, top1=top1).champion for seed, top1 in enumerate([80, 79, 81, 80.5])] == [1, 1, 3, 3]
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"data": "others"}, "other data"), ({"cpu_class": "arm"}, "CPU")])
+def test_a_champion_measured_otherwise_stays_and_the_promote_command_is_given(root, change, cause):
+    put(root, 0)
+    second = put(root, 1, top1=99, **change)
+    assert second.champion == 1
+    assert cause in second.note
+    assert "octavo promote net/2 --why" in second.note
+
+
+def test_a_champion_scored_again_on_new_data_can_be_beaten_there(root):
+    put(root, 0)
+    put(root, 0, data="others", top1=60)
+    assert put(root, 1, data="others", top1=61).champion == 2
+
+
+def test_a_promoted_stand_in_yields_to_a_verified_file(root):
+    put(root, 0, stand_in=True, data="crops")
+    promote("net/1", "nothing else yet")
+    assert put(root, 1).champion == 2
+
+
+def test_a_failing_measurement_neither_unseats_nor_relabels_the_champion(root, client):
+    put(root)
+    again = put(root, data="wrong labels", status="fail", top1=10)
+    assert (again.champion, "earlier measurement" in again.note) == (1, True)
+    assert client.get_model_version("net", "1").tags["top1"] == "80.00"
+
+
+def test_a_file_that_passes_at_last_loses_its_old_reason(root, client):
+    put(root, data="wrong labels", status="fail", top1=10)
+    assert put(root).champion == 1
+    version = client.get_model_version("net", "1")
+    assert (version.tags["verdict"], "reason" in version.tags) == ("pass", False)
+    assert "Verdict: pass" in version.description
+
+
+def test_a_promotion_records_who_and_why_and_outlasts_a_repeat(root, client, monkeypatch, caplog):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(root / "none"))
+    put(root, 0)
+    put(root, 1, status="fail", top1=70)
+    move = promote("net/2", "the board has 1 MB")
+    assert (move.version, move.previous, move.who) == (2, 1, getpass.getuser())
+    assert "loses 9 points" in caplog.text
+    assert client.get_model_version("net", "2").tags["promoted_why"] == "the board has 1 MB"
+    assert put(root, 0).champion == pull("net", "out.onnx").version == 2
+    assert promote("net/2", "again") is None
+    assert [(past.version, past.why) for past in moves("net")] == [(1, "there was no champion"), (2, move.why)]
+
+
+def test_rollbacks_go_further_back_each_time_and_skip_deleted_versions(root, client):
+    for seed in range(4):
+        put(root, seed, top1=80 + seed)
+    client.delete_model_version("net", "2")
+    assert [promote("net", None, rollback=True).version for _ in range(2)] == [3, 1]
+    with pytest.raises(OctavoError, match="no earlier champion"):
+        promote("net", None, rollback=True)
+    assert put(root, 3, top1=83).champion == 1
+
+
+def test_a_rollback_undoes_a_move_made_in_the_ui(root, client):
+    put(root, 0)
+    put(root, 1, top1=70)
+    client.set_registered_model_alias("net", "champion", "2")
+    assert promote("net", None, rollback=True).version == 1
+
+
+@pytest.mark.parametrize(
+    ("reference", "why", "rollback", "message"),
+    [
+        ("net", "x", False, "expected a version"),
+        ("net/1", " ", False, "--why"),
+        ("net/1", None, True, "finds the version itself"),
+        ("net/9", "x", False, "no version 9"),
+    ],
+)
+def test_a_promotion_that_is_unclear_is_refused(root, reference, why, rollback, message):
+    put(root)
+    with pytest.raises(OctavoError, match=message):
+        promote(reference, why, rollback=rollback)
+
+
+def test_a_better_version_crowned_elsewhere_at_the_same_moment_keeps_the_alias(root, monkeypatch):
+    put(root, 0)
+    judge = champion._judge
+
+    def interleaved(*arguments):
+        monkeypatch.setattr(champion, "_judge", judge)
+        outcome = judge(*arguments)
+        put(root, 2, top1=90)  # after version 2 has beaten version 1, and before it takes the alias
+        return outcome
+
+    monkeypatch.setattr(champion, "_judge", interleaved)
+    assert put(root, 1, top1=85).champion == 3
