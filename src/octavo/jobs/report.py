@@ -1,0 +1,28 @@
+"""Writing results out for people: the page and the plots."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from octavo.config import files
+from octavo.measure.result import Result
+from octavo.report import page, plots
+
+
+def write_page(results: Sequence[Result], out: Path, skipped: Mapping[str, str] | None = None) -> Path:
+    """One self-contained HTML file. `skipped` gives, for each model without a result, the cause and the remedy."""
+    files.write(out, page.render(results, skipped))
+    return out
+
+
+def write_plots(result: Result, folder: Path) -> list[Path]:
+    """Those of tradeoff.png, classes.png, layers.png and operators.png that the result has data for."""
+    drawn = {folder / f"{name}.png": png for name, png in plots.pngs(result).items()}
+    for path, png in drawn.items():
+        files.write(path, png)
+    return list(drawn)
+
+
+def write_overview(results: Sequence[Result], out: Path) -> Path:
+    """One PNG of every model's accuracy against its latency and size."""
+    files.write(out, plots.overview(results))
+    return out

@@ -1,0 +1,27 @@
+"""The report: one HTML page with no script, and nothing to fetch."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from octavo.measure.result import Result
+from octavo.report import plots, words
+from octavo.sources.urls import redact
+
+
+def render(results: Sequence[Result], skipped: Mapping[str, str] | None = None) -> str:
+    """`skipped` names the models that have no result, each with the cause and the remedy."""
+    environment = Environment(
+        loader=PackageLoader("octavo.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"words": words, "chart": _chart, "redact": redact}
+    return environment.get_template("page.html").render(results=results, skipped=skipped or {})
+
+
+def _chart(result: Result, against: str) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(plots.tradeoff_svg(result, against)).decode()

@@ -1,0 +1,152 @@
+"""The plots, for the page, DVC and MLflow. The same result gives the same bytes."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from octavo.measure.result import METRICS, Result
+from octavo.report import words
+
+FLOAT, QUANTIZED, INK, RULE = "#8a94a3", "#1f5fbf", "#1b2330", "#e3e7ed"
+STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FLOAT,
+    "axes.axisbelow": True,
+    "axes.labelcolor": INK,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.formatter.useoffset": False,
+    "figure.constrained_layout.use": True,
+    "font.size": 10,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "svg.hashsalt": "octavo",
+    "text.color": INK,
+    "text.parse_math": False,  # a name with dollar signs is no formula
+    "xtick.color": "#566070",
+    "ytick.color": "#566070",
+}
+
+
+def pngs(result: Result) -> dict[str, bytes]:
+    """Each plot that the result has data for, by name."""
+    drawn = {"tradeoff": overview([result])}
+    bars: list[tuple[str, int, Callable[[Axes, Result], None]]] = [
+        ("classes", len(words.classes(result.evaluation)[: words.MAX_CLASSES]), _classes),
+        ("layers", len([layer for layer in result.layers if layer.loss][: words.MAX_LAYERS]), _layers),
+        ("operators", words.MAX_OPERATORS if result.benchmark.quantized_profile else 0, _operators),
+    ]
+    for name, rows, draw in bars:
+        if rows:
+            with _figure(8, 1.4 + 0.3 * rows) as figure:
+                draw(figure.subplots(), result)
+                drawn[name] = _save(figure, "png")
+    return drawn
+
+
+def overview(results: Sequence[Result]) -> bytes:
+    """A PNG of accuracy against latency and size, with one row for each model."""
+    with _figure(8, 3 * max(len(results), 1)) as figure:
+        if not results:
+            figure.text(0.5, 0.5, "No model has a result yet.", ha="center")
+        for row, result in enumerate(results):
+            for column, against in enumerate(("latency", "size")):
+                axes = figure.add_subplot(len(results), 2, 2 * row + column + 1)
+                _tradeoff(axes, result, against)
+                axes.set_title("" if column else _short(result.name))
+        return _save(figure, "png")
+
+
+def tradeoff_svg(result: Result, against: str) -> bytes:
+    with _figure(4.4, 2.7) as figure:
+        _tradeoff(figure.subplots(), result, against)
+        return _save(figure, "svg")
+
+
+def _tradeoff(axes: Axes, result: Result, against: str) -> None:
+    timings = (result.benchmark.reference, result.benchmark.quantized)
+    if against == "size":
+        places, label = [result.reference.bytes / 1e6, result.quantized.bytes / 1e6], "size (MB)"
+    else:
+        places, label = [timing.p50_ms if timing else 0 for timing in timings], "median latency (ms)"
+    estimates = (result.evaluation.reference.metrics.get(result.metric), result.score)
+    for name, colour, x, estimate in zip(("float", "quantized"), (FLOAT, QUANTIZED), places, estimates, strict=True):
+        if estimate is None:  # a distance from the float model, which has none of its own
+            axes.axvline(x, color=colour, linestyle="--", linewidth=1.2)
+            axes.annotate(name, (x, 0.9), (6, 0), xycoords=("data", "axes fraction"), textcoords="offset points")
+            continue
+        errors = [[max(estimate.value - estimate.low, 0)], [max(estimate.high - estimate.value, 0)]]
+        axes.errorbar(x, estimate.value, errors, fmt="o", color=colour, markersize=8, linewidth=1.4, capsize=3)
+        axes.annotate(name, (x, estimate.value), (9, 0), textcoords="offset points", va="center")
+    name, unit = METRICS.get(result.metric, (result.metric, ""))
+    axes.margins(y=0.3)
+    if unit == "%":
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, -0.05 * high), min(high, 100 + 0.05 * (100 - low)))
+    axes.set(xlim=(0, 1.4 * max(places) or 1), xlabel=label, ylabel=f"{name} ({unit})")
+    axes.locator_params(nbins=5)
+    axes.grid(axis="y")
+
+
+def _classes(axes: Axes, result: Result) -> None:
+    classes = words.classes(result.evaluation)
+    shown = classes[: words.MAX_CLASSES]
+    _paired(axes, [row.name for row in shown], [row.reference for row in shown], [row.quantized for row in shown])
+    which = "by class" if shown == classes else f"for the {len(shown)} classes that lose most"
+    axes.set(title=f"{_short(result.name)}: {words.metric_name(result.metric)} {which}", xlabel="%", xlim=(0, 100))
+
+
+def _layers(axes: Axes, result: Result) -> None:
+    shown = sorted((layer for layer in result.layers if layer.loss), key=lambda layer: -layer.loss)[: words.MAX_LAYERS]
+    names = [_short(layer.name) + ("" if layer.quantized else " (float)") for layer in shown]
+    colours = [QUANTIZED if layer.quantized else FLOAT for layer in shown]
+    axes.barh(range(len(shown)), [100 * layer.loss for layer in shown], 0.6, color=colours, tick_label=names)
+    axes.set(title=f"{_short(result.name)}: the layers that lose most", xlabel="share of the output's error (%)")
+    axes.invert_yaxis()
+
+
+def _operators(axes: Axes, result: Result) -> None:
+    times: dict[str, list[float]] = {}
+    for column, profile in enumerate((result.benchmark.reference_profile, result.benchmark.quantized_profile)):
+        for operator in profile.operators if profile else ():
+            times.setdefault(operator.op, [0, 0])[column] += operator.ms
+    names = sorted(times, key=lambda name: -max(times[name]))[: words.MAX_OPERATORS]
+    _paired(axes, names, [times[name][0] for name in names], [times[name][1] for name in names])
+    axes.set(title=f"{_short(result.name)}: time by operator on ONNX Runtime", xlabel="ms")
+
+
+def _paired(axes: Axes, names: Sequence[str], before: Sequence[float], after: Sequence[float]) -> None:
+    rows = range(len(names))
+    axes.barh([row - 0.19 for row in rows], before, 0.36, color=FLOAT, label="float")
+    axes.barh([row + 0.19 for row in rows], after, 0.36, color=QUANTIZED, label="quantized")
+    axes.set_yticks(rows, [_short(name) for name in names])
+    axes.invert_yaxis()
+    axes.grid(axis="x")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _short(name: str, limit: int = 36) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= limit else f"{name[: limit // 2]}…{name[1 - limit // 2 :]}"
+
+
+@contextmanager
+def _figure(width: float, height: float) -> Iterator[Figure]:
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page shows every name in the browser's fonts
+        yield Figure((width, height), dpi=120)
+
+
+def _save(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(
+        buffer, format=kind, metadata={"Software": None} if kind == "png" else {"Date": None, "Creator": None}
+    )
+    return buffer.getvalue()
