@@ -49,6 +49,18 @@ class Timing(Frozen):
     gflops: float | None = None
     gflops_needed: float | None = None
 
+    @property
+    def setting(self) -> str:
+        return f"{self.runtime} ({self.device}, {self.threads} thread{'s' * (self.threads > 1)}, batch {self.batch})"
+
+
+class Untimed(Frozen):
+    """A model that a runtime can't run, and why."""
+
+    model: str
+    runtime: str
+    error: str
+
 
 @contextmanager
 def machine_lock() -> Iterator[None]:

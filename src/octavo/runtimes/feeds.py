@@ -50,6 +50,14 @@ def fix_shapes(
     return fixed
 
 
+def image_shapes(inputs: Sequence[Port], batch: int, size: tuple[int, int] | None) -> Shapes:
+    """The shape of a model's one image input, with `batch` and `size` wherever it leaves them free."""
+    if size is None or len(inputs) != 1 or len(own := inputs[0].shape) != 4:
+        return {}
+    wanted = (batch, *size, 3) if own[3] in (1, 3) and own[1] not in (1, 3) else (batch, 3, *size)
+    return {inputs[0].name: [a if isinstance(a, int) else b for a, b in zip(own, wanted, strict=True)]}
+
+
 def random_feed(inputs: Sequence[Port], batch: int | None = None, shapes: Shapes | None = None, seed: int = 0) -> Feed:
     """Seeded random values of each input's type."""
     generator, fixed = np.random.default_rng(seed), fix_shapes(inputs, batch, shapes)

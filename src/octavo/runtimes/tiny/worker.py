@@ -117,7 +117,10 @@ def main() -> None:
         try:
             reply = answer(requests.get())
         except Exception as error:
-            if os.environ.get("XTB"): import traceback; traceback.print_exc(file=open("/tmp/sp/tb.txt","w"))
+            if os.environ.get("XTB"):
+                import traceback
+
+                traceback.print_exc(file=open("/tmp/sp/tb.txt", "w"))
             reply = Failure(explain(error))
         pickle.dump(reply, replies)
         replies.flush()
