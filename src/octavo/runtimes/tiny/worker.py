@@ -6,6 +6,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -117,11 +118,7 @@ def main() -> None:
         try:
             reply = answer(requests.get())
         except Exception as error:
-            if os.environ.get("XTB"):
-                import traceback
-
-                traceback.print_exc(file=open("/tmp/sp/tb.txt", "w"))
-            reply = Failure(explain(error))
+            reply = Failure(traceback.format_exc() if os.environ.get("OCTAVO_DEBUG") else explain(error))
         pickle.dump(reply, replies)
         replies.flush()
 
