@@ -1,0 +1,87 @@
+"""Makes a file runnable as its spec asks, and finds out what it takes and gives."""
+
+from pathlib import Path
+
+import onnx_ir as ir
+
+from octavo.config.errors import OctavoError
+from octavo.config.spec import Frozen, Spec
+from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
+
+
+class Facts(Frozen):
+    """What one run showed. `fault` says why the model cannot be run on images, and then there are no `outputs`."""
+
+    channels: int | None = None
+    pixels: bool = False  # the input is uint8, so the graph does its own normalising
+    sides: tuple[int | None, int | None] = (None, None)
+    outputs: tuple[tuple[int, ...], ...] = ()
+    anchors: tuple[tuple[float, ...], ...] | None = None
+    fault: str | None = None
+
+
+def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Facts:
+    """Writes `out` only where the file will not do as it is. `size` is for an input whose sides are free."""
+    inlined = bool(external.locations(load.parse(path), path))
+    model = load.load(path)
+    outdated = not opset.loads(opset.OLDEST, model.ir_version)
+    try:
+        tidy.tidy(model)
+        found = _anchors(model, spec, size)
+        model, reshaped = _reshape(model, spec, size)
+    except (ir.passes.PassError, ValueError) as error:
+        raise OctavoError(f"{path} is not a valid ONNX model: {probe.reason(error)}. Export it again.") from error
+    thawed = None if load.is_quantized(path) else batch.thaw(model, size)
+    model = thawed or model
+    if inlined or outdated or reshaped or thawed:
+        out.write_bytes(ir.serde.serialize_model(model).SerializeToString())
+    return _facts(model, size).model_copy(update={"anchors": found})
+
+
+def _anchors(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple[tuple[float, ...], ...] | None:
+    if not spec.outputs or spec.anchors or spec.task not in (None, "detect"):
+        return None
+    return anchors.from_tail(model, spec.outputs, size)
+
+
+def _reshape(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple[ir.Model, bool]:
+    """The cut comes first, since what it removes may be all that blocks another opset."""
+    if spec.opset and not (spec.opset >= opset.OLDEST and opset.loads(spec.opset)):
+        raise OctavoError(
+            f"opset: expected {opset.OLDEST} (the first with per-channel quantization) to {opset.newest()} "
+            f"(the last that this ONNX Runtime loads), received {spec.opset}."
+        )
+    if spec.outputs:
+        cut.cut(model, spec.outputs)
+    if spec.shapes:
+        shapes.fix(model, spec.shapes)
+    current = walk.opset(model)
+    # The runtime cannot run these as they stand, so there are no outputs to compare.
+    unrunnable = 0 < current < 7 or (current > opset.OLDEST and not opset.loads(current))
+    if unrunnable:
+        opset.convert(model, spec.opset or (opset.OLDEST if current < 7 else opset.newest()))
+    elif spec.opset not in (None, current):
+        from octavo.graph.prepare import checked, converting
+
+        model = checked(model, [converting(spec.opset)], probe.working_feed(model, size))
+    return model, bool(spec.outputs or spec.shapes or unrunnable or walk.opset(model) != current)
+
+
+def _facts(model: ir.Model, size: tuple[int, int] | None) -> Facts:
+    try:
+        image = image_input.find(model)
+    except OctavoError as error:
+        return Facts(fault=str(error))
+    facts = Facts(channels=image.channels, pixels=image.dtype == ir.DataType.UINT8, sides=(image.height, image.width))
+    if size is None and None in facts.sides:
+        fault = 'the model\'s input has a free height or width. Choose them, as in -S "preprocess.size=[224,224]".'
+        return facts.model_copy(update={"fault": fault})
+    try:
+        results = probe.run(model, probe.feed(model, size))
+    except probe.RunError as error:
+        fault = (
+            f'ONNX Runtime cannot run the model: {error}. Check "shapes:" and preprocess.size, cut before that node '
+            'with "outputs:", or export the model again.'
+        )
+        return facts.model_copy(update={"fault": fault})
+    return facts.model_copy(update={"outputs": tuple(result.shape for result in results.values())})

@@ -1,0 +1,58 @@
+"""Makes a batch axis as free as the file declares it."""
+
+import logging
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph import image_input, probe, shapes
+from octavo.graph.walk import activations, add_constant, constant, forget_shapes, inputs
+
+logger = logging.getLogger(__name__)
+
+
+def _frozen_reshapes(model: ir.Model) -> list[ir.Node]:
+    live = activations(model)
+    return [
+        node
+        for node in model.graph
+        if node.op_type == "Reshape"
+        and node.inputs[0] in live
+        and (target := constant(node.inputs[-1])) is not None
+        and target[:1].tolist() == [1]
+    ]
+
+
+def _keeps_images_apart(model: ir.Model, size: tuple[int, int] | None, batch: int) -> bool:
+    """Whether a batch runs, and no result that should have a row an image comes out with a single one."""
+    try:
+        results = probe.run(model, probe.feed(model, size, batch), probe.smooth_tensors(model))
+    except probe.RunError:
+        return False
+    return not any(result.ndim > 1 and len(result) == 1 for result in results.values())
+
+
+def thaw(model: ir.Model, size: tuple[int, int] | None) -> ir.Model | None:
+    """A copy whose Reshapes no longer freeze the batch at 1, or else one that declares so. None where all is well."""
+    values = inputs(model)
+    image = image_input.describe(values[0]) if len(values) == 1 else None
+    if image is None or image.batch == 1 or _keeps_images_apart(model, size, image.batch or 2):
+        return None
+    mended = model.clone()
+    for node in _frozen_reshapes(mended):
+        target = np.array(constant(node.inputs[1]))
+        target[0] = 0  # "as in the input"
+        node.replace_input_with(1, add_constant(mended.graph, f"{node.outputs[0].name}_shape", target))
+        node.attributes.pop("allowzero", None)
+    forget_shapes(mended)
+    shapes.infer(mended)
+    if _keeps_images_apart(mended, size, image.batch or 2):
+        logger.info("A Reshape froze the batch at 1, so it now follows the input.")
+        return mended
+    if image.batch or probe.working_feed(model, size) is None:
+        return None
+    logger.info("The model declares a free batch but takes one image at a time, so its batch is fixed at 1.")
+    pinned = model.clone()
+    value = inputs(pinned)[0]
+    value.shape = ir.Shape([1, *(value.shape or ())[1:]])
+    return pinned

@@ -1,0 +1,117 @@
+"""Running a graph on a seeded input: to check that it runs, and that a pass left its outputs alone."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from octavo.config import limits
+from octavo.graph import image_input
+from octavo.graph.walk import activations, downstream, inputs
+
+Arrays = Mapping[str, NDArray[Any]]
+
+# The last bit of a float can change these operators' answers altogether.
+_DISCONTINUOUS = {
+    *("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Round", "Floor", "Ceil", "Sign"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"),
+}
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+TRIAL_SIZE = (224, 224)  # for a free height and width, where nobody has given one
+
+
+class RunError(Exception):
+    """ONNX Runtime's reason for refusing a graph or an input."""
+
+
+def feed(model: ir.Model, size: tuple[int, int] | None = None, batch: int = 1) -> Arrays:
+    """Seeded inputs. An image's free axes take `batch` and `size`, and any other free axis is 1."""
+    random = np.random.default_rng(0)
+    arrays = {}
+    for value in inputs(model):
+        if not isinstance(value.type, ir.TensorType) or value.shape is None:
+            raise RunError(f'the input "{value.name}" is no tensor of known rank')
+        image = image_input.describe(value)
+        free = image.shape(batch, size or TRIAL_SIZE) if image else (batch, *[1] * len(value.shape))
+        shape = [dim or default for dim, default in zip(image_input.sizes(value), free, strict=False)]
+        if math.prod(shape) > 3 * limits.MAX_PIXELS:
+            raise RunError(
+                f'the input "{value.name}" of shape {shape} is over the limit of {limits.MAX_PIXELS:,} pixels'
+            )
+        dtype = value.type.dtype
+        if dtype.is_floating_point():
+            array: NDArray[Any] = random.standard_normal(shape, np.float32).astype(np.float16)  # exact in either width
+        else:
+            array = random.integers(0, 256, shape) if image else np.ones(shape)
+        arrays[str(value.name)] = array.astype(dtype.numpy())
+    return arrays
+
+
+def run(model: ir.Model, arrays: Arrays | None, names: Sequence[str] | None = None) -> Arrays:
+    """The named tensors, by default the outputs, as the graph computes them unoptimized. No input only loads it."""
+    proto = ir.serde.serialize_model(model)
+    outputs = [output.name for output in proto.graph.output]
+    wanted = outputs if names is None else list(names)
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in outputs)
+    content = proto.SerializeToString()
+    del proto
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        session = ort.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+        if arrays is None or not wanted:
+            return {}
+        types = {str(value.name): value.dtype.numpy() for value in inputs(model) if value.dtype}
+        results = session.run(wanted, {name: arrays[name].astype(dtype) for name, dtype in types.items()})
+    except Exception as error:  # the runtime's errors share no narrower base
+        raise RunError(reason(error)) from error
+    return {name: result for name, result in zip(wanted, results, strict=True) if isinstance(result, np.ndarray)}
+
+
+def working_feed(model: ir.Model, size: tuple[int, int] | None) -> Arrays | None:
+    """An input on which the model runs, or None where none can be made up."""
+    try:
+        run(model, arrays := feed(model, size))
+    except RunError:
+        return None
+    return arrays
+
+
+def reason(error: BaseException) -> str:
+    """An error of ONNX or its runtime on one line, without the C++ source location."""
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+:? (.*?\)(?: const)? (?=[A-Z]))?", "", str(error)
+    )
+    return " ".join(text.split())[:400].rstrip(".")
+
+
+def smooth_tensors(model: ir.Model) -> list[str]:
+    """The outputs, but in place of those behind NMS, ArgMax and the like, what goes into such operators."""
+    graph, live = model.graph, activations(model)
+    breaks = [n for n in graph if n.op_type in _RANDOM or (n.op_type in _DISCONTINUOUS and live & set(n.inputs))]
+    behind = downstream(graph, [value for node in breaks for value in node.outputs])
+    before = [value for node in breaks for value in node.inputs if value in live and value.producer()]
+    return list(dict.fromkeys(str(value.name) for value in [*graph.outputs, *before] if value not in behind))
+
+
+def difference(before: Arrays, after: Arrays, tolerance: float) -> str | None:
+    """Says which tensor moved by more than `tolerance` of its norm, if any did."""
+    for name in (name for name in before if name in after):
+        old, new = before[name], after[name]
+        if old.shape != new.shape:
+            return f'"{name}" went from shape {list(old.shape)} to {list(new.shape)}'
+        if old.dtype.kind in "fiub":
+            finite = np.isfinite(old)
+            old, new = old[finite].astype(np.float64), new[finite].astype(np.float64)
+            error, norm = float(np.linalg.norm(new - old)), float(np.linalg.norm(old))
+            if not error <= tolerance * norm + 1e-6:
+                return f'"{name}" changed by {error / max(norm, 1e-12):.2%}'
+    return None

@@ -1,0 +1,64 @@
+"""The checked float model: what `octavo export` writes, and what quantizing starts from."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from octavo.config import files
+from octavo.config.errors import OctavoError
+from octavo.graph import load, metadata, probe
+from octavo.graph.metadata import Metadata
+from octavo.jobs.resolve import Resolved, announce, graph_code
+from octavo.sources import cache
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The file that was written, its SHA-256 and size, and what it says of itself."""
+
+    path: Path
+    sha256: str
+    bytes: int
+    metadata: Metadata
+
+
+def export(resolved: Resolved, out: Path) -> Exported:
+    source = prepared(resolved)
+    announce(resolved)
+    with files.atomic(out) as draft:
+        shutil.copyfile(source, draft)
+    return Exported(out, files.sha256(out), out.stat().st_size, _metadata(resolved))
+
+
+def prepared(resolved: Resolved) -> Path:
+    """The same file, in the cache."""
+    if resolved.quantized:
+        raise OctavoError(
+            f"{resolved.name} is already quantized, and quantizing it again would only lose more. Give the float model "
+            'that it was made from; "octavo evaluate" and "octavo bench" take this one as it is.'
+        )
+    stamped = _metadata(resolved)
+
+    def fill(draft: Path) -> None:
+        from octavo.graph.prepare import prepare
+
+        model = load.load(resolved.path)
+        feed = probe.working_feed(model, stamped.preprocess.size)
+        proto = prepare(model, feed)
+        if feed is None:
+            logger.warning('%s ran on no made-up input, so its outputs went unchecked. Give "shapes:".', resolved.name)
+        metadata.stamp(proto, stamped)
+        (draft / "model.onnx").write_bytes(proto.SerializeToString())
+
+    key = (files.sha256(resolved.path), stamped.model_dump(), graph_code())
+    return cache.ensure(cache.entry("prepared", *key), fill) / "model.onnx"
+
+
+def _metadata(resolved: Resolved) -> Metadata:
+    spec = resolved.spec
+    if isinstance(spec.classes, str):  # of a model that takes no image, where names mean nothing
+        spec = spec.model_copy(update={"classes": None})
+    return Metadata.of(spec, hashes={"source": resolved.sha256 or files.sha256(resolved.path)})

@@ -1,0 +1,44 @@
+"""Training a classifier from its factory."""
+
+from pathlib import Path
+
+import numpy as np
+
+from octavo.config.errors import OctavoError
+from octavo.config.spec import Preprocess, Spec, Train
+from octavo.datasets.dataset import Dataset
+from octavo.datasets.inputs import pixels
+from octavo.datasets.preprocess import normalize
+from octavo.pytorch.optional import needing_pytorch
+from octavo.pytorch.shape import image_shape
+from octavo.runtimes.machine import cores
+from octavo.sources.kinds import kind
+from octavo.sources.urls import redact
+
+
+def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
+    """Writes the weights and class names as npz, which `weights:` then takes. One machine gives the same bytes."""
+    if kind(spec.source, base) != "factory" or spec.task not in (None, "classify"):
+        raise OctavoError(
+            f"train: only a classifier from a PyTorch factory can be trained, not {redact(spec.source)}. "
+            'Remove "train:", or use "source: file.py:function".'
+        )
+    labels = [sample.label for sample in images.samples]
+    if None in labels or len(set(labels)) < 2:
+        raise OctavoError(
+            "train: expected labelled images of two classes or more. Give the data a folder for each class."
+        )
+    preprocess = Preprocess(**spec.preprocess.model_dump() | {"size": image_shape(spec)[1:]})
+    with needing_pytorch(spec.source):
+        from octavo.pytorch import checkpoint, factory, training
+
+        module = factory.build(spec, base, len(images.classes))
+    rgb = pixels(images, preprocess)
+    training.fit(
+        module,
+        lambda rows: normalize(rgb[rows], preprocess),
+        np.array(labels, np.int64),
+        spec.train or Train(),
+        cores(),
+    )
+    checkpoint.write(module, images.classes, out)

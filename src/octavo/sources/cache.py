@@ -1,0 +1,63 @@
+"""Entries of the user's cache, each whole or absent, whoever else is running and whenever they are killed."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+
+from octavo.config.cache import cache_dir
+from octavo.config.errors import OctavoError
+
+
+def entry(section: str, *key: object) -> Path:
+    """The folder for `key`, which must hold everything that the content depends on."""
+    digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+    return cache_dir() / section / digest[:32]
+
+
+def ensure(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Returns `folder`, first having `fill` write its content elsewhere if it is not there yet."""
+    if folder.is_dir():
+        return folder
+    draft = folder.with_suffix(".draft")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                shutil.rmtree(draft, ignore_errors=True)  # what a killed process left
+                draft.mkdir()
+                try:
+                    fill(draft)
+                    draft.rename(folder)
+                finally:
+                    shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise OctavoError(
+            f"could not write to the cache {cache_dir()}: {error.strerror or error}. "
+            "Free some space, or set OCTAVO_CACHE to another folder."
+        ) from error
+    return folder
+
+
+def forget_download(path: Path) -> None:
+    """Drops a download that proved bad, so that a rerun fetches it again. Any other file is left alone."""
+    if path.parent.parent == cache_dir() / "downloads":
+        shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def made_by(libraries: Iterable[str], *code: str) -> list[str | None]:
+    """The part of a key that says which libraries, and which of Octavo's modules (as globs), made an entry."""
+    package = Path(__file__).parents[1]
+    files = sorted(file for pattern in code for file in package.glob(pattern))
+    return [*map(_version, libraries), hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()]
+
+
+def _version(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,108 @@
+"""One HTTP download, with time limits, retries and a bar."""
+
+import logging
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+
+from octavo.config import limits
+from octavo.config.errors import OctavoError
+from octavo.config.progress import track
+from octavo.sources.mirror import is_default
+from octavo.sources.urls import redact
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT = (10, 30)  # seconds to connect, and between two pieces
+PAUSES = (0.5, 2.0)  # before each retry
+_PIECE = 1 << 20
+_PASSING = {408, 429, 500, 502, 503, 504}
+_NOT_THE_FILE = {
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "an HTML page",
+    rb"version https://git-lfs": "a Git LFS pointer",
+    rb"\Z": "an empty file",
+}
+
+
+def get(url: str, timeout: float | tuple[float, float]) -> requests.Response:
+    """The open response. Without "identity", a server may send an archive as bytes that no hash matches."""
+    response = requests.get(url, stream=True, timeout=timeout, headers={"Accept-Encoding": "identity"})
+    if not response.ok:
+        response.close()
+        response.raise_for_status()
+    return response
+
+
+def download(url: str, out: Path, original: str) -> None:
+    """Writes the file at `url`, which is `original` or its mirror."""
+    for pause in (*PAUSES, None):
+        try:
+            with get(url, TIMEOUT) as response, out.open("wb") as file:
+                file.writelines(_pieces(response, url, out))
+            break
+        except (requests.RequestException, ValueError) as error:
+            if pause is None or not _may_pass(error):
+                elsewhere = (
+                    "set OCTAVO_MIRROR to a folder or URL that has this file"
+                    if is_default(original)
+                    else "download the file yourself and give its path"
+                )
+                # Not chained: the library's own message holds the whole URL.
+                raise OctavoError(
+                    f"could not download {redact(url)}: {cause(error)}. "
+                    f"Check the address and the network, or {elsewhere}."
+                ) from None
+            logger.debug("Trying %s again: %s.", redact(url), cause(error))
+            time.sleep(pause)
+    with out.open("rb") as file:
+        head = file.read(512)
+    for signature, what in _NOT_THE_FILE.items():
+        if re.match(signature, head):
+            raise OctavoError(f"{redact(url)} gave {what}, not the file. Use the link to the raw download.")
+
+
+def cause(error: BaseException) -> str:
+    """Why a request failed, in words that hold nothing of its URL."""
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        code = error.response.status_code
+        return f"the server answered {code} {next((s.phrase for s in HTTPStatus if s == code), '')}".strip()
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the download was cut off"
+    if isinstance(error, requests.TooManyRedirects):
+        return "the server redirects without end"
+    if (isinstance(error, ValueError) and not isinstance(error, OSError)) or isinstance(
+        error, requests.exceptions.InvalidURL
+    ):
+        return "that is no valid URL"
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    if isinstance(error, TimeoutError):
+        return "the server did not answer in time"
+    return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code in _PASSING
+    return not isinstance(error, ValueError | requests.exceptions.SSLError | requests.TooManyRedirects)
+
+
+def _pieces(response: requests.Response, url: str, out: Path) -> Iterator[bytes]:
+    room = min(
+        limits.MAX_MODEL_BYTES if out.suffix == ".onnx" else limits.MAX_UNPACKED_BYTES,
+        shutil.disk_usage(out.parent).free,
+    )
+    announced, received = int(response.headers.get("Content-Length", 0)), 0
+    for piece in track(response.iter_content(_PIECE), f"Downloading {out.name}", -(-announced // _PIECE) or None):
+        received += len(piece)
+        if max(announced, received) > room:
+            raise OctavoError(
+                f"{redact(url)} is larger than {room / limits.GIB:.1f} GB, the limit for such a file or the space left "
+                "for the cache. Use a smaller one, or set OCTAVO_CACHE to a folder with more space."
+            )
+        yield piece

@@ -1,0 +1,19 @@
+"""URLs as they may be shown."""
+
+import re
+from urllib.parse import unquote
+
+# The user part runs to the last "@" before the query, since people paste passwords that hold "/" or "@".
+_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+://)(?:[^/?#@]*@|[^/?#@]*:(?!\d+/).*@)*(?P<rest>[^?#]*)")
+
+
+def redact(source: str) -> str:
+    """A URL without user, password, query and fragment, any of which may be a secret. Anything else, as it is."""
+    match = _URL.match(source)
+    return match["scheme"] + match["rest"] if match and match["scheme"].lower() != "hf://" else source
+
+
+def file_name(url: str) -> str:
+    """The last part of a URL's path, safe to use as a file's name."""
+    name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", unquote(redact(url).rstrip("/").rpartition("/")[2]))
+    return name.strip(". ")[-100:] or "download"
