@@ -1,1 +1,162 @@
-"""Octavo: smaller, faster vision models, and the evidence of what that cost."""
+"""Octavo: smaller, faster vision models, and the evidence of what that cost.
+
+Each function does what the command of its name does. A model is a spec file, an ONNX path, a URL, `hf://owner/repo`,
+a catalog name or `models:/NAME@alias`, and `overrides` are the command's `-S key=value` strings. Bad input raises
+`OctavoError`. Notices go to the "octavo" logger. Nothing heavy is imported until it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octavo.config.errors import OctavoError
+
+if TYPE_CHECKING:
+    from octavo.jobs.evaluate import Evaluated
+    from octavo.jobs.export import Exported
+    from octavo.jobs.pull import Pulled
+    from octavo.measure.result import Estimate, Result, Verdict
+    from octavo.measure.timing import Timing, Untimed
+    from octavo.tasks.prediction import Prediction
+
+__all__ = [
+    "Estimate",
+    "Evaluated",
+    "Exported",
+    "OctavoError",
+    "Prediction",
+    "Pulled",
+    "Result",
+    "Timing",
+    "Untimed",
+    "Verdict",
+    "bench",
+    "evaluate",
+    "export",
+    "predict",
+    "pull",
+    "quantize",
+]
+
+_HOMES = {
+    "Estimate": "measure.result",
+    "Evaluated": "jobs.evaluate",
+    "Exported": "jobs.export",
+    "Prediction": "tasks.prediction",
+    "Pulled": "jobs.pull",
+    "Result": "measure.result",
+    "Timing": "measure.timing",
+    "Untimed": "measure.timing",
+    "Verdict": "measure.result",
+}
+
+
+def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ()) -> Exported:
+    """Writes the checked float32 model as one ONNX file."""
+    from octavo.jobs.destination import check_destination, own_files
+    from octavo.jobs.export import export
+    from octavo.jobs.resolve import resolve
+
+    resolved = resolve(model, overrides, images=False)
+    check_destination(Path(out), "-o", [model, *own_files(resolved)])
+    return export(resolved, Path(out))
+
+
+def quantize(
+    model: str | Path,
+    data: str | Path | None,
+    out: str | Path,
+    *,
+    eval_data: str | Path | None = None,
+    report: str | Path | None = None,
+    register: str | None = None,
+    overrides: Sequence[str] = (),
+) -> Result:
+    """Calibrates on `data` (None means the spec's own), writes the quantized file, and scores, times and judges it.
+
+    A file that fails the gate is written all the same: look at the result's `verdict`.
+    """
+    from octavo.jobs.oneoff import quantize_once
+
+    return quantize_once(model, data, Path(out), eval_data, overrides, Path(report) if report else None, register)
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path | None,
+    *,
+    reference: str | Path | None = None,
+    runtime: str = "onnxruntime",
+    limit: int | None = None,
+    predictions: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> Evaluated:
+    """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample."""
+    from octavo.jobs.evaluate import evaluate
+
+    return evaluate(model, data, reference, runtime, limit, Path(predictions) if predictions else None, overrides)
+
+
+def bench(
+    models: str | Path | Sequence[str | Path],
+    *,
+    runtime: str | Sequence[str] | None = None,
+    device: str | None = None,
+    threads: int = 1,
+    batch: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    runs: int | None = None,
+    target_ms: float | None = None,
+    beam: int = 0,
+    save_jit: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> list[Timing | Untimed]:
+    """Times models on random inputs, interleaved. A runtime that can't run one gives an `Untimed` with the reason."""
+    from octavo.jobs.bench import bench
+
+    return bench(
+        [models] if isinstance(models, str | Path) else models,
+        runtime=runtime,
+        device=device,
+        threads=threads,
+        batch=batch,
+        shapes=shapes,
+        runs=runs,
+        target_ms=target_ms,
+        beam=beam,
+        save_jit=save_jit,
+        overrides=overrides,
+    )
+
+
+def predict(
+    model: str | Path,
+    images: str | Path | Sequence[str | Path],
+    *,
+    draw: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> list[Prediction]:
+    """Labels, boxes or points for each image or folder of images; `draw` is a folder for pictures of them."""
+    from octavo.jobs.predict import predict
+
+    return predict(
+        model, [images] if isinstance(images, str | Path) else images, Path(draw) if draw else None, overrides
+    )
+
+
+def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
+    """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
+    from octavo.jobs.pull import pull
+
+    return pull(reference, out, tracking_uri)
+
+
+if not TYPE_CHECKING:  # so that a type checker still knows a misspelt name
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'octavo' has no attribute '{name}'")
+        return getattr(import_module(f"octavo.{_HOMES[name]}"), name)

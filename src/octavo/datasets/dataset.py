@@ -95,6 +95,9 @@ class Dataset:
         """The same data set with other samples."""
         return replace(self, listing=self.listing.model_copy(update={"samples": tuple(samples)}))
 
+    def first(self, count: int | None) -> Self:
+        return self.holding(self.samples[:count])
+
     def shuffled(self) -> Self:
         """In a seeded order that depends on each name alone, so that a small sample is part of every larger one."""
         return self.holding(sorted(self.samples, key=_lot))

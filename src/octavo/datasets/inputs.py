@@ -43,7 +43,9 @@ class ImageInput:
             if np.size(settings.mean) > 1 or np.size(settings.std) > 1:
                 raise OctavoError("preprocess: the model takes one channel. Give one number for mean, and one for std.")
             settings = settings.model_copy(update={"channels": "gray"})
-        return cls(port.name, port.dtype, batch if isinstance(batch, int) else 1, channels, channels_last, raw, settings)
+        return cls(
+            port.name, port.dtype, batch if isinstance(batch, int) else 1, channels, channels_last, raw, settings
+        )
 
     def tensor(self, pixels: Sequence[NDArray[np.uint8]]) -> NDArray[Any]:
         """One batch from resized RGB images. A short one is filled up with copies of its last image."""

@@ -52,7 +52,7 @@ def split(
     if learning is None and (train or not separate):
         reserved = min(len(whole) // 2, len(whole) if samples == "all" else max(samples, RESERVED))
         cut = max(1, round(len(whole) * (1 - HELD_OUT)) if train else reserved)
-        learning, scoring = whole.holding(scoring.samples[:cut]), whole.holding(scoring.samples[cut:])
+        learning, scoring = scoring.first(cut), whole.holding(scoring.samples[cut:])
     pool = (training_part(separate) or separate) if separate else learning
     assert pool is not None
     calibrating = _calibration(pool, samples)
@@ -100,7 +100,9 @@ def _training(dataset: Dataset) -> Picked:
         )
     if not labelled.classes:
         count = max(sample.label or 0 for sample in labelled.samples) + 1
-        labelled = replace(labelled, listing=labelled.listing.model_copy(update={"classes": tuple(map(str, range(count)))}))
+        labelled = replace(
+            labelled, listing=labelled.listing.model_copy(update={"classes": tuple(map(str, range(count)))})
+        )
     return pick(labelled, None, "training")
 
 

@@ -60,7 +60,9 @@ def find(folder: Path, image_names: list[str]) -> Listing | None:
     first = next(iter(found.values()))
     if None in splits or len(set(splits)) < len(splits) or any(f.classes != first.classes for f in found.values()):
         raise OctavoError(f"data: several COCO files fit {folder}: {', '.join(map(str, found))}. Give one as the data.")
-    samples = [replace(s, split=split) for split, part in zip(splits, found.values(), strict=True) for s in part.samples]
+    samples = [
+        replace(s, split=split) for split, part in zip(splits, found.values(), strict=True) for s in part.samples
+    ]
     return first.model_copy(update={"samples": tuple(samples)})
 
 

@@ -105,7 +105,7 @@ def _labelled(path: Path, root: Path) -> list[tuple[Sample, str | None]]:
 
 def _table(path: Path) -> tuple[list[str], list[Row]]:
     """The header, if any, and the rows that name an image. Each row's own image cell is blanked."""
-    lines = [(n, line) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip(",;|\t\" ")]
+    lines = [(n, line) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip(',;|\t" ')]
     lines = [(n, line) for n, line in lines if not line.lstrip().startswith("#")]
     probes = [line for _, line in lines if MENTION.match(line)][:200]
     if not probes:
@@ -161,7 +161,7 @@ def _labels(path: Path, header: list[str], rows: list[Row]) -> list[str | None]:
     for row in rows:
         label = ", ".join(row.cells[index] for index in used if index < len(row.cells) and row.cells[index])
         label = re.sub(r"^\+?(\d+)([.,]0*)?$", r"\1", label)
-        if not label or re.fullmatch(r"[-+\d.,\s]+", label) and not label.isdecimal():
+        if not label or (re.fullmatch(r"[-+\d.,\s]+", label) and not label.isdecimal()):
             raise OctavoError(
                 f'{path}, line {row.line}: expected a class name, or its number from 0 up, received "{label}".'
             )

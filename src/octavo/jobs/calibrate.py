@@ -1,0 +1,23 @@
+"""The calibrate stage: a float file and images to the statistics that quantizing needs."""
+
+from pathlib import Path
+
+from octavo import runtimes
+from octavo.config.files import atomic
+from octavo.config.spec import Spec
+from octavo.datasets.dataset import Dataset
+from octavo.datasets.inputs import ImageInput, Inputs
+from octavo.quantizer import calibrate as calibration
+
+
+def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:
+    """The images as the float file takes them, each decoded when it is asked for."""
+    with runtimes.load(model, threads=1) as runner:
+        return Inputs(images, ImageInput.of(runner.inputs, spec.preprocess))
+
+
+def calibrate(model: Path, spec: Spec, images: Dataset, out: Path) -> None:
+    """Writes the statistics of the prepared float file `model` to `out`, an npz file."""
+    statistics = calibration.calibrate(model, model_inputs(model, spec, images), spec.quant)
+    with atomic(out) as draft:
+        statistics.save(draft)

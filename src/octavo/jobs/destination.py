@@ -1,0 +1,24 @@
+"""Checks, before any long work, that a file can be written where the user asked."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from octavo.config.errors import OctavoError
+from octavo.jobs.resolve import Resolved
+
+
+def own_files(model: Resolved) -> list[Path]:
+    """The files that a model's spec names, where they are files."""
+    return [model.base / name for name in (model.spec.source, model.spec.weights) if name]
+
+
+def check_destination(path: Path, option: str, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuses a folder, a place that can't be written, and any of the command's own `inputs`."""
+    if path.is_dir():
+        raise OctavoError(f'{option}: expected a file to write, received the folder "{path}". Add a file name.')
+    if any(path.resolve() == Path(given).resolve() for given in inputs if given):
+        raise OctavoError(f'{option}: "{path}" is also used by this command, and would be lost. Choose another name.')
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise OctavoError(f'{option}: can\'t write in "{folder}". Choose another place.')

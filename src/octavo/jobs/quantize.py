@@ -1,0 +1,43 @@
+"""The quantize stage: a float file, images and their statistics to a quantized file that describes itself."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from octavo.config import files
+from octavo.config.layers import Layer
+from octavo.config.spec import Spec
+from octavo.datasets.dataset import Dataset
+from octavo.graph import metadata
+from octavo.jobs.calibrate import model_inputs
+from octavo.measure.evaluation import Prepared, tally
+from octavo.measure.predictor import Predictor
+from octavo.measure.result import Stored
+from octavo.quantizer import engine
+from octavo.quantizer.calibrate import Statistics
+
+
+class Quantization(Stored):
+    """What the quantizer tells beside the file."""
+
+    layers: tuple[Layer, ...]
+
+
+def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Path, base: Path) -> Quantization:
+    """Quantizes the prepared float file `model` by the spec's recipe. `base` is where its own decoder lies."""
+    error = partial(_error, model, spec, images, base)
+    quantized = engine.quantize(model, model_inputs(model, spec, images), Statistics.load(statistics), spec, error)
+    source = metadata.read(model)
+    hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
+    if spec.quant.mode == "static" or spec.quant.max_error is not None:
+        hashes["calibration"] = images.digest(labels=False)
+    metadata.stamp(quantized.model, metadata.Metadata.of(spec, spec.quant, hashes))
+    files.write(out, quantized.model.SerializeToString(deterministic=True))
+    return Quantization(layers=quantized.layers)
+
+
+def _error(model: Path, spec: Spec, images: Dataset, base: Path, candidate: Path, indices: Sequence[int]) -> float:
+    """A candidate's distance from the float model on some calibration images, in the unit of `quant.max_error`."""
+    chosen = Prepared(images.holding(images.samples[index] for index in indices), labelled=False, classes=())
+    with Predictor(model, spec, base) as reference, Predictor(candidate, spec, base, recipe=spec.quant) as tried:
+        return tried.task.budget_error(tally(chosen, tried, reference, description=None).model.statistics())

@@ -1,0 +1,58 @@
+"""Brings a model's files, scores and timings together, and judges them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from octavo.config import files
+from octavo.config.layers import Layer
+from octavo.config.spec import Spec
+from octavo.datasets.dataset import Dataset
+from octavo.measure import gate, intervals
+from octavo.measure.benchmark import Benchmark
+from octavo.measure.result import JUDGED_RUNTIME, Evaluation, Images, ModelFile, Result
+
+
+def judge(
+    name: str,
+    spec: Spec,
+    reference: Path,
+    quantized: Path,
+    calibration: Dataset,
+    evaluation: Dataset,
+    evaluations: Sequence[Evaluation],
+    benchmarks: Sequence[Benchmark],
+    layers: Sequence[Layer] = (),
+    notes: Sequence[str] = (),
+) -> Result:
+    """`evaluations` and `benchmarks` must each hold ONNX Runtime's. `notes` are shown wherever the result is."""
+    scored = next(found for found in evaluations if found.runtime == JUDGED_RUNTIME)
+    timed = next(found for found in benchmarks if found.runtime == JUDGED_RUNTIME)
+    assert timed.reference and timed.quantized, "ONNX Runtime has just scored both files"
+    speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
+    before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
+    return Result(
+        name=name,
+        spec=spec,
+        reference=before,
+        quantized=after,
+        calibration_data=_describe(calibration, labelled=False),
+        evaluation_data=_describe(evaluation, labelled=bool(scored.drops)),
+        evaluations=tuple(evaluations),
+        benchmarks=tuple(benchmarks),
+        layers=tuple(layers),
+        notes=tuple(dict.fromkeys([*notes, *filter(None, [evaluation.note])])),
+        metric=gate.ranking_metric(scored, evaluation.stand_in),
+        speedup=speedup,
+        verdict=gate.judge(spec, scored, speedup, after.bytes / before.bytes, evaluation.stand_in),
+    )
+
+
+def _describe(images: Dataset, labelled: bool) -> Images:
+    return Images(
+        name=images.source,
+        sha256=images.digest(labelled),
+        samples=len(images),
+        labelled=labelled,
+        stand_in=images.stand_in,
+        note=images.note,
+    )

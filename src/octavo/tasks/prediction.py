@@ -1,0 +1,60 @@
+"""A model's answer for one image, as users see it."""
+
+from collections import Counter
+
+from octavo.config.spec import Frozen
+
+
+class Label(Frozen):
+    """A class, its number in the model's output, and its probability or confidence from 0 to 1."""
+
+    label: str
+    index: int
+    score: float
+
+
+class Detection(Label):
+    """`box` is left, top, right and bottom, in the pixels of the upright image."""
+
+    box: tuple[float, float, float, float]
+
+
+class OutputSummary(Frozen):
+    name: str
+    shape: tuple[int, ...]
+    min: float
+    mean: float
+    max: float
+
+
+class Prediction(Frozen):
+    """One of the four lists is set, by the task. `points` are x, y in the pixels of the upright image."""
+
+    image: str
+    labels: tuple[Label, ...] | None = None
+    boxes: tuple[Detection, ...] | None = None
+    points: tuple[tuple[float, float], ...] | None = None
+    outputs: tuple[OutputSummary, ...] | None = None
+
+    def brief(self) -> str:
+        """The answer in a few words."""
+        if self.labels:
+            return f"{self.labels[0].label} ({self.labels[0].score:.0%})"
+        if self.boxes is not None:
+            return count_objects([box.label for box in self.boxes])
+        if self.points is not None:
+            return f"{len(self.points)} points"
+        return ", ".join(f"{output.name} {'×'.join(map(str, output.shape))}" for output in self.outputs or ())
+
+    def lines(self) -> list[str]:
+        """The whole answer, a line an item."""
+        return [
+            *(f"{label.score:6.1%}  {label.label}" for label in self.labels or ()),
+            *(f"{b.score:6.1%}  {b.label}  [{', '.join(f'{side:.0f}' for side in b.box)}]" for b in self.boxes or ()),
+            *(f"{index:4}  {x:.1f}, {y:.1f}" for index, (x, y) in enumerate(self.points or ())),
+            *(f"{o.name}: min {o.min:.4g}, mean {o.mean:.4g}, max {o.max:.4g}" for o in self.outputs or ()),
+        ]
+
+
+def count_objects(labels: list[str]) -> str:
+    return ", ".join(f"{count} × {label}" for label, count in Counter(labels).most_common()) or "nothing"
