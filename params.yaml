@@ -33,7 +33,7 @@ runtimes: [onnxruntime, tinygrad]
 
 evaluate:
   samples: all # images scored on ONNX Runtime, or a number for a seeded sample
-  cross_check: 8 # of those, the images that the other runtimes score too
+  cross_check: 32 # of those, the images that the other runtimes score too
 
 benchmark:
   threads: 1

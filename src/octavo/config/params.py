@@ -27,7 +27,7 @@ class Evaluate(Settings):
     """ONNX Runtime scores `samples` images, and each other runtime the first `cross_check` of those."""
 
     samples: PositiveInt | Literal["all"] = "all"
-    cross_check: PositiveInt = 8
+    cross_check: PositiveInt = 32
 
 
 class Benchmark(Settings):
@@ -75,7 +75,9 @@ def check_name(name: str) -> None:
     """A name becomes a folder, a DVC stage, a key for `-S`, which splits at dots, and a registered model."""
     if not re.fullmatch(r"\w[\w-]*", name):
         better = re.sub(r"[^\w-]+", "_", name).strip("-_") or "mine"
-        raise OctavoError(f'a model\'s name holds only letters, digits, "_" and "-", and "{name}" has more. Try "{better}".')
+        raise OctavoError(
+            f'a model\'s name holds only letters, digits, "_" and "-", and "{name}" has more. Try "{better}".'
+        )
 
 
 def read_params(path: Path) -> Params:
@@ -98,5 +100,7 @@ def parse_params(mapping: Mapping[str, Any], where: str = FILE) -> Params:
         check_name(name)
         check_version(f"{where}: models.{name}", spec.version)
         if (twin := seen.setdefault(name.casefold(), name)) != name:
-            raise OctavoError(f'{where}: models "{twin}" and "{name}" would share a folder on some systems. Rename one.')
+            raise OctavoError(
+                f'{where}: models "{twin}" and "{name}" would share a folder on some systems. Rename one.'
+            )
     return params

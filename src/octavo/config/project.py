@@ -5,7 +5,6 @@ from pathlib import Path
 
 from octavo.config.errors import OctavoError
 
-
 # Where `octavo init` puts the project in a folder that has a pipeline of its own.
 SUBFOLDER = "quantization"
 

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+MODEL = "model.onnx"
+RESULT = "result.json"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -25,14 +28,34 @@ class Workspace:
     def reports(self) -> Path:
         return self.folder / "reports" / "built"
 
-    def plan(self, model: str, step: str) -> Path:
+    @property
+    def page(self) -> Path:
+        return self.folder / "reports" / "octavo.html"
+
+    @property
+    def roster(self) -> Path:
+        return self.planned / "report.json"
+
+    @property
+    def built(self) -> tuple[Path, Path]:
+        return self.folder / "data" / "built", self.folder / "models" / "built"
+
+    @property
+    def code_folders(self) -> tuple[Path, Path]:
+        """Where the user's Python files are looked for: an experiment's snapshot of them comes first."""
+        return self.folder, self.root
+
+    def order(self, model: str, step: str) -> Path:
         return self.planned / model / f"{step}.json"
 
     def output(self, model: str, step: str) -> Path:
         """The folder that a model's step writes. A step is a stage, with "-RUNTIME" where it has one."""
-        if step == "data":
-            return self.folder / "data" / "built" / model
-        return self.folder / "models" / "built" / model / step
+        data, models = self.built
+        return data / model if step == "data" else models / model / step
+
+    def model(self, model: str, step: str) -> Path:
+        """The ONNX file of `fetch`, `export` or `quantize`."""
+        return self.output(model, step) / MODEL
 
     def result(self, model: str) -> Path:
         return self.reports / "results" / model

@@ -1,0 +1,62 @@
+"""What `plan` writes for the other stages. A stage reads its order and earlier outputs, never params.yaml."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from octavo.config import files
+from octavo.config.params import Benchmark, Data
+from octavo.config.reading import read_json
+from octavo.config.spec import Frozen, Spec
+
+
+class Stamped(Frozen):
+    """`stamp` holds the hashes and versions that a result depends on. No stage reads it: it makes DVC see a change."""
+
+    version: int = 1
+    stamp: dict[str, Any] = {}
+
+    def save(self, path: Path) -> None:
+        # A key that the user left unset must stay so, since a hub or the model's metadata may fill it.
+        content = {"version": self.version} | self.model_dump(mode="json", exclude_unset=True)
+        files.write(path, json.dumps(content, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return read_json(cls, path)
+
+
+class Order(Stamped):
+    """For one model and stage. An `idle` stage has nothing to do. `settings` holds the spec's keys that it uses."""
+
+    idle: bool = False
+    settings: dict[str, Any] = {}
+    data: Data | None = None
+    trains: bool = False
+    samples: int | Literal["all"] = "all"
+    limit: int | None = None
+    benchmark: Benchmark = Benchmark()
+
+
+class Fetched(Stamped):
+    """What `fetch` learnt of a model: its complete spec, the hash of its source's file, and what was assumed."""
+
+    spec: Spec
+    sha256: str | None
+    assumed: tuple[str, ...]
+
+
+class Entry(Frozen):
+    """A model as params.yaml gives it, and what a reader of its result must know."""
+
+    spec: Spec
+    data: Data
+    notes: tuple[str, ...] = ()
+
+
+class Roster(Stamped):
+    """For `report` and `publish`: the models that ran, and why each other one was skipped."""
+
+    models: dict[str, Entry] = {}
+    skipped: dict[str, str] = {}
+    runtimes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""One module a stage of dvc.yaml: files in, one call into `jobs`, files out."""

@@ -1,0 +1,44 @@
+"""Logs each result to MLflow, registers its file, and ends the run with a table."""
+
+from collections.abc import Mapping, Sequence
+
+from octavo.jobs.publish import Published, publish
+from octavo.measure.result import Result
+from octavo.pipeline.orders import Roster
+from octavo.pipeline.workspace import RESULT, Workspace
+from octavo.report import summary
+
+
+def run(workspace: Workspace) -> None:
+    roster = Roster.load(workspace.roster)
+    published = publish_all(workspace)
+    print()
+    summary.show([result for result, _ in published], roster.skipped)
+    print(_next_steps(published, roster))
+
+
+def publish_all(workspace: Workspace, tags: Mapping[str, str] | None = None) -> list[tuple[Result, Published]]:
+    published = []
+    for name in Roster.load(workspace.roster).models:
+        folder, model = workspace.result(name), workspace.model(name, "quantize")
+        result = Result.load(folder / RESULT)
+        artifacts = [folder / "report.html", *sorted(folder.glob("plots/*.png"))]
+        published.append((result, publish(result, model, name, artifacts, workspace.root, tags=tags)))
+    return published
+
+
+def _next_steps(published: Sequence[tuple[Result, Published]], roster: Roster) -> str:
+    if not published:
+        return "" if roster.skipped else "There is no model yet. Add one with: octavo add NAME MODEL --data PATH"
+    best = max((found for _, found in published), key=lambda found: found.champion is not None)
+    reference, what = (best.name, "champion") if best.champion else (f"{best.name}/{best.version}", "file")
+    change = "quant.calibration=minmax" if published[0][0].spec.quant.per_channel else "quant.per_channel=true"
+    commands = {
+        f"octavo pull {reference} -o {best.name}.onnx": f"take the {what}",
+        f"dvc exp run -S {change}": "try another recipe",
+        "octavo compare": "set the runs side by side",
+        "octavo ui": "browse them in MLflow",
+    }
+    width = max(map(len, commands))
+    lines = (f"  {command:{width}}  # {purpose}" for command, purpose in commands.items())
+    return "\n".join(["", "The report is reports/octavo.html. Next:", *lines])

@@ -1,0 +1,80 @@
+"""Judges each model by its gate, and writes the metrics, plots and pages."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from octavo.config import files
+from octavo.config.reading import read_json
+from octavo.datasets.dataset import Dataset, Manifest
+from octavo.jobs.quantize import Quantization
+from octavo.jobs.report import write_overview, write_page, write_plots
+from octavo.jobs.verdict import judge
+from octavo.measure.benchmark import Benchmark
+from octavo.measure.result import Evaluation, Result
+from octavo.pipeline.orders import Fetched, Roster
+from octavo.pipeline.step import FINDINGS, SPEC
+from octavo.pipeline.workspace import RESULT, Workspace, whole
+from octavo.sources.urls import redact
+
+
+def run(workspace: Workspace) -> None:
+    roster = Roster.load(workspace.roster)
+    results = [_result(workspace, roster, name) for name in roster.models]
+    with whole(workspace.reports / "results") as folders, whole(workspace.reports / "plots") as plots:
+        files.write(folders / "skipped.json", json.dumps(roster.skipped, indent=1) + "\n")
+        for result in results:
+            result.save(folders / result.name / RESULT)
+            write_page([result], folders / result.name / "report.html")
+            for plot in write_plots(result, folders / result.name / "plots"):
+                files.write(plots / f"{result.name}-{plot.name}", plot.read_bytes())
+        if results:
+            write_overview(results, plots / "overview.png")
+    write_page(results, workspace.page, roster.skipped)
+    _write_json(workspace.reports / "tradeoff.json", _tradeoff(results))
+    _write_json(workspace.folder / "metrics.json", {result.name: _headline(result) for result in results})
+
+
+def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
+    def findings(step: str) -> Path:
+        return workspace.output(name, step) / FINDINGS
+
+    entry, fetched = roster.models[name], Fetched.load(workspace.output(name, "export") / SPEC)
+    asked = entry.spec
+    train, data = None if asked.weights else asked.train, redact(entry.data.source)
+    return judge(
+        name,
+        fetched.spec.model_copy(update={"quant": asked.quant, "gate": asked.gate, "train": train, "data": data}),
+        workspace.model(name, "export"),
+        workspace.model(name, "quantize"),
+        _listed(workspace.output(name, "data") / "calibration.json"),
+        _listed(workspace.output(name, "data") / "evaluation.json"),
+        [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in roster.runtimes],
+        [read_json(Benchmark, findings(f"benchmark-{runtime}")) for runtime in roster.runtimes],
+        Quantization.load(findings("quantize")).layers,
+        (*entry.notes, *fetched.assumed),
+    )
+
+
+def _listed(path: Path) -> Dataset:
+    """A set's names, hashes and labels. The images needn't be here, as after `dvc pull`."""
+    manifest = read_json(Manifest, path)
+    return Dataset(manifest.source, path.parent, manifest.listing, manifest.note)
+
+
+def _headline(result: Result) -> dict[str, float]:
+    """Three numbers, since `dvc exp show` gives each a column."""
+    drop = result.evaluation.drops.get(result.metric)
+    cost = {"drop": drop.value} if drop else {"size_ratio": result.size_ratio}
+    numbers = {result.metric: result.score.value, **cost, "speedup": result.speedup.value}
+    return {name: round(value, 2) for name, value in numbers.items()}
+
+
+def _tradeoff(results: Sequence[Result]) -> list[dict[str, object]]:
+    return [
+        {"model": result.name, "size_ratio": result.size_ratio, "speedup": result.speedup.value} for result in results
+    ]
+
+
+def _write_json(path: Path, content: object) -> None:
+    files.write(path, json.dumps(content, indent=1) + "\n")
