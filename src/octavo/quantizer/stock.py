@@ -1,0 +1,161 @@
+"""ONNX Runtime's own quantizer with its default settings: the baseline that Octavo's engine is measured against."""
+
+import contextlib
+import io
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import NDArray
+from onnxruntime import quantization
+from onnxruntime.quantization import calibrate as calibrators
+
+from octavo.config.errors import OctavoError
+from octavo.config.progress import track
+from octavo.config.spec import Quant
+from octavo.graph import image_input, load, metadata, probe, select
+from octavo.runtimes.machine import cores
+
+Ranges = dict[str, tuple[float, float]]
+
+_TYPES = {"uint8": quantization.QuantType.QUInt8, "int8": quantization.QuantType.QInt8}
+_BINS = {"percentile": 2048, "entropy": 128}  # its defaults
+
+
+def check(quant: Quant) -> None:
+    """Refuses what the stock quantizer lacks."""
+    lacking = {
+        f"quant.mode={quant.mode}": quant.mode not in ("static", "dynamic"),
+        "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
+        "quant.max_error": quant.max_error is not None,
+        "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
+        "quant.activations=int8 with quant.weights=uint8": (quant.activations, quant.weights) == ("int8", "uint8"),
+    }
+    if what := next((what for what, asked in lacking.items() if asked), None):
+        raise OctavoError(f"the onnxruntime engine has no {what}. Change that, or use quant.engine=octavo.")
+
+
+def calibrate(model: Path, images: Sequence[NDArray[Any]], quant: Quant) -> Ranges:
+    """The ranges that its calibrators find when they hold every activation at once, in the memory of one image.
+
+    A first pass finds each tensor's extremes, which fix the bins that a second pass counts into.
+    """
+    check(quant)
+    if quant.mode == "dynamic":
+        return {}
+    activations = _Activations(model, images)
+    ranges = dict.fromkeys(activations.names, (np.inf, -np.inf))
+    for index, name, values in activations.stream("Calibrating"):
+        low, high = float(values.min()), float(values.max())
+        if not np.isfinite([low, high]).all():
+            image = images.names[index] if hasattr(images, "names") else f"number {index + 1}"
+            raise OctavoError(
+                f'the tensor "{name}" holds NaN or Inf on calibration image {image}. Check the preprocessing, '
+                'or cut before that tensor with "outputs:".'
+            )
+        ranges[name] = (min(ranges[name][0], low), max(ranges[name][1], high))
+    seen = {name: bounds for name, bounds in ranges.items() if bounds[0] <= bounds[1]}
+    found = _from_histograms(activations, seen, quant.calibration) if quant.calibration in _BINS else seen
+    return dict.fromkeys(ranges, (0.0, 0.0)) | found  # behind an NMS, a tensor may have been empty every time
+
+
+def quantize(model: Path, ranges: Mapping[str, tuple[float, float]], quant: Quant) -> onnx.ModelProto:
+    """Static mode writes QDQ. `quant.target` is ignored."""
+    check(quant)
+    graph = load.load(model)
+    options = {
+        "per_channel": quant.per_channel,
+        "weight_type": _TYPES[quant.weights],
+        "nodes_to_exclude": sorted(select.excluded(graph, quant.exclude)),
+    }
+    with tempfile.TemporaryDirectory() as scratch, _hushed():
+        # A copy, since it writes a file of its own beside the one that it reads.
+        source, out, table = (Path(scratch, name) for name in ("float.onnx", "int8.onnx", "ranges.json"))
+        source.write_bytes(model.read_bytes())
+        try:
+            if quant.mode == "dynamic":
+                quantization.quantize_dynamic(source, out, **options)
+            else:
+                bounds = {name: tuple(np.array(end, np.float32) for end in pair) for name, pair in ranges.items()}
+                calibrators.save_tensors_data(
+                    calibrators.TensorsData(calibrators.CalibrationMethod.MinMax, bounds), table
+                )
+                activations = _TYPES[quant.activations]
+                quantization.quantize_static(
+                    source, out, activation_type=activations, calibration_cache_path=table, **options
+                )
+        except (ValueError, RuntimeError, AssertionError, TypeError, KeyError) as error:
+            raise OctavoError(
+                f"ONNX Runtime's quantizer failed on this model: {probe.reason(error)}. "
+                "Keep that node in float with quant.exclude, or use quant.engine=octavo."
+            ) from error
+        quantized = onnx.load(out)
+    kept = {key: value for key, value in metadata.properties(quantized).items() if key in graph.metadata_props}
+    onnx.helper.set_model_props(quantized, kept)
+    return quantized
+
+
+class _Activations:
+    """Every float tensor of the main graph, one image at a time."""
+
+    def __init__(self, model: Path, images: Sequence[NDArray[Any]]) -> None:
+        self.images, self.port = images, image_input.find(load.load(model))
+        proto = onnx.shape_inference.infer_shapes(load.read(model))
+        graph, weights = proto.graph, {tensor.name for tensor in proto.graph.initializer}
+        floats = {
+            value.name: value
+            for value in (*graph.input, *graph.value_info, *graph.output)
+            if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT and value.name not in weights
+        }
+        outputs = {value.name for value in graph.output}
+        graph.output.extend(value for name, value in floats.items() if name not in outputs)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = cores(), 3
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.session = ort.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        self.names = list(floats)
+
+    def stream(self, description: str) -> Iterator[tuple[int, str, NDArray[np.float32]]]:
+        for index in track(range(len(self.images)), description):
+            image = self.images[index]
+            batch = np.broadcast_to(image, (self.port.batch or len(image), *image.shape[1:]))
+            results = self.session.run(self.names, {self.port.name: batch.astype(self.port.dtype.numpy(), order="C")})
+            yield from ((index, name, values) for name, values in zip(self.names, results, strict=True) if values.size)
+
+
+def _from_histograms(activations: _Activations, extremes: Ranges, method: str) -> Ranges:
+    """Its percentile method counts magnitudes, and its entropy method values in bins around zero."""
+    magnitudes, bins = method == "percentile", _BINS[method]
+    reach = {name: np.float32(max(-low, high)) for name, (low, high) in extremes.items()}
+    counts = {name: np.zeros(bins, np.int64) for name in extremes}
+    edges = {}
+    for _, name, values in activations.stream("Counting"):
+        span = (np.float32(0) if magnitudes else -reach[name], reach[name])
+        more, edges[name] = np.histogram(np.abs(values) if magnitudes else values, bins, span)
+        counts[name] += more
+    collector = calibrators.HistogramCollector(method, magnitudes, bins, 128, 99.999, "same")
+    collector.histogram_dict = {
+        name: (counts[name], edges[name].astype(np.float32), np.float32(low), np.float32(high), reach[name])
+        for name, (low, high) in extremes.items()
+    }
+    with _hushed():
+        return {
+            name: (float(low), float(high)) for name, (low, high, *_) in collector.compute_collection_result().items()
+        }
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """It prints to stdout, and logs advice through the root logger, to which that would add a handler."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.root.removeHandler(handler)
