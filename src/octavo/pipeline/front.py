@@ -1,0 +1,72 @@
+"""Which of a sweep's files are worth having, and which one to ship."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from octavo.measure.result import Result
+from octavo.tracking.champion import beats
+from octavo.tracking.standing import Standing
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model at one point of the grid, and its registered version. A sweep on Ray has no DVC experiment."""
+
+    settings: tuple[str, ...]
+    result: Result
+    version: int
+    experiment: str | None = None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Trials that can be compared: one model, scored on the same images. The best score comes first."""
+
+    trials: tuple[Trial, ...]
+    front: tuple[Trial, ...]
+    recommended: Trial | None
+    why: str
+
+
+def rank(trials: Sequence[Trial]) -> list[Ranking]:
+    groups: dict[tuple[str, str, str], list[Trial]] = {}
+    for trial in trials:
+        result = trial.result
+        groups.setdefault((result.name, result.evaluation_data.sha256, result.metric), []).append(trial)
+    return [_rank(group) for group in groups.values()]
+
+
+def pareto(costs: Sequence[tuple[float, ...]]) -> list[int]:
+    """The indices of the rows that no other matches in every cost and undercuts in one."""
+
+    def dominated(row: tuple[float, ...]) -> bool:
+        return any(other != row and all(a <= b for a, b in zip(other, row, strict=True)) for other in costs)
+
+    return [index for index, row in enumerate(costs) if not dominated(row)]
+
+
+def _rank(group: list[Trial]) -> Ranking:
+    # A speed-up is timed beside the float model, so it holds where the machine's load has changed between trials.
+    paired = len({(s.float_sha256, s.timing) for s in (Standing.of(trial.result) for trial in group)}) == 1
+
+    def costs(trial: Trial) -> tuple[float, float, float]:
+        standing = Standing.of(trial.result)
+        time = -standing.speedup if paired else standing.image_ms
+        return -standing.score if standing.higher_is_better else standing.score, time, trial.result.quantized.bytes
+
+    trials = tuple(sorted(group, key=costs))
+    front = tuple(trials[index] for index in pareto([costs(trial) for trial in trials]))
+    eligible = [trial for trial in trials if trial.result.verdict.eligible]
+    if not eligible:
+        return Ranking(
+            trials, front, None, f"no file may be champion. The best scoring: {trials[0].result.verdict.summary}"
+        )
+    # Each is held against the best score, so that a chain of small steps can't walk away from it.
+    best = eligible[0]
+    duels = [(trial, *beats(Standing.of(trial.result), Standing.of(best.result))) for trial in eligible[1:]]
+    if not (winners := [(trial, why) for trial, wins, why in duels if wins]):
+        return Ranking(
+            trials, front, best, "it scores best of the files that the gate allows, and none as good is faster."
+        )
+    chosen, why = min(winners, key=lambda winner: costs(winner[0])[1])
+    return Ranking(trials, front, chosen, f"beside the best scoring file that the gate allows, {why}.")
