@@ -5,19 +5,20 @@ from collections import OrderedDict
 from torch import nn
 
 
-def small_cnn(classes: int = 10, channels: int = 3, width: int = 32) -> nn.Module:
-    """Four blocks of a dense 3x3 convolution, for images from 8x8 up: 13 million multiply-adds at 32x32.
+def small_cnn(classes: int = 10, channels: int = 3, width: int = 16) -> nn.Module:
+    """Four blocks of a dense 3x3 convolution, for images from 8x8 up: 10 million multiply-adds at 32x32.
 
-    With `width` a multiple of 16, every layer after the first suits ONNX Runtime's fastest integer kernel.
+    With `width` a multiple of 16, every layer after the first suits ONNX Runtime's fastest integer kernel. The
+    first is narrow, since at full resolution it costs much training time and gains little from int8.
     """
     return nn.Sequential(
         OrderedDict(
             block1=_block(channels, width, nn.MaxPool2d(2)),
-            block2=_block(width, 2 * width, nn.MaxPool2d(2)),
-            block3=_block(2 * width, 4 * width, nn.MaxPool2d(2)),
-            block4=_block(4 * width, 4 * width, nn.AdaptiveAvgPool2d(1)),
+            block2=_block(width, 4 * width, nn.MaxPool2d(2)),
+            block3=_block(4 * width, 8 * width, nn.MaxPool2d(2)),
+            block4=_block(8 * width, 8 * width, nn.AdaptiveAvgPool2d(1)),
             flatten=nn.Flatten(),
-            classifier=nn.Linear(4 * width, classes),
+            classifier=nn.Linear(8 * width, classes),
         )
     )
 
