@@ -1,15 +1,21 @@
 """Small results with files that really run, and a plain view of what a store holds."""
 
 import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from onnx import TensorProto, helper, numpy_helper
 
 from octavo.config.files import sha256
 from octavo.config.spec import Spec
 from octavo.jobs.publish import publish
+from octavo.jobs.pull import pull
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
 from octavo.measure.timing import Timing
@@ -109,7 +115,7 @@ def put(root, seed=0, name="net", uri=None, artifacts=(), **figures):
     return publish(result_for(file, **figures), file, name, artifacts, root, tracking_uri=uri)
 
 
-def all_runs(client, view=1):
+def all_runs(client, view=ViewType.ACTIVE_ONLY):
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
     return client.search_runs(experiments, run_view_type=view, max_results=10000)
 
@@ -144,3 +150,43 @@ def state(uri, name="net"):
         "moves": sorted(client.get_registered_model(name).tags) if versions else [],
     }
     return repr(view).replace(name, "NAME")
+
+
+def publishers(*arguments):
+    command = [sys.executable, "-m", "tests.tracking.publisher", *map(str, arguments)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-5000:]
+
+
+def assert_sound(uri, name, folder):
+    """Holds at every moment: each version can be pulled."""
+    for version in MlflowClient(uri).search_model_versions(f"name = '{name}'"):
+        assert pull(f"{name}/{version.version}", folder / "pulled.onnx", uri).sha256 == version.tags["sha256"]
+
+
+def assert_published_once(uri, folder):
+    """The end state of `publishers("together", …)`."""
+    client, name = MlflowClient(uri), folder.name
+    hashes = [sha256(folder / "files" / f"model-{seed}.onnx") for seed in range(3)]
+    versions = client.search_model_versions(f"name = '{name}'")
+    assert sorted(version.tags["sha256"] for version in versions) == sorted(hashes)
+    runs = [run for run in all_runs(client, ViewType.ALL) if run.info.run_name.startswith(f"{name} ")]
+    kept = {run.info.run_id: run.info.status for run in runs if run.info.lifecycle_stage == "active"}
+    assert kept == {version.run_id: "FINISHED" for version in versions}
+    assert "RUNNING" not in {run.info.status for run in runs}
+    assert client.get_model_version_by_alias(name, "champion").tags["sha256"] == hashes[1]
+    assert_sound(uri, name, folder)
+
+
+def octavo(*arguments, cwd=None, env=None, status=0):
+    """The command as a user runs it, in a clean process."""
+    return run("octavo", *arguments, cwd=cwd, env=env, status=status)
+
+
+def run(*command, cwd=None, env=None, status=0):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path} | (env or {})
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "Traceback" not in done.stderr
+    return done

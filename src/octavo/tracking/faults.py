@@ -13,10 +13,19 @@ from octavo.tracking.location import Location, scrub
 
 _LIBRARIES = ("alembic", "boto", "mlflow", "psycopg", "requests", "sqlalchemy", "sqlite3", "urllib3")
 _EXTRAS = {"boto3": "s3", "botocore": "s3", "psycopg": "postgres"}
-_UNREACHABLE = ("max retries exceeded", "connection", "timed out", "timeout exception", "could not translate host")
-_REFUSED = ("401", "403", "unauthenticated", "permission_denied", "accessdenied", "authentication", "credentials")
-_SCHEMA = ("out-of-date database schema", "can't locate revision")
-_DAMAGED = ("not a database", "malformed")
+
+# MLflow wraps most faults in one exception with one code, so only their words tell them apart.
+_SCHEMA = r"out-of-date database schema|Can't locate revision"
+_DAMAGED = r"file is not a database|disk image is malformed"
+_REFUSED = (
+    r"error code 40[13]|40[13] Client Error|UNAUTHENTICATED|PERMISSION_DENIED|authentication failed|no password supplied"
+    r"|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|Unable to locate credentials"
+)
+_UNREACHABLE = (
+    r"Max retries exceeded|error code 50[234]|timeout exception|timed out|Connection (aborted|broken|refused|reset)"
+    r"|connection failed|connection to server|closed the connection|failed to resolve host|Could not connect"
+)
+_STRANGER = r"not in a valid JSON format|error code 40[45] "
 
 
 @contextmanager
@@ -47,17 +56,21 @@ def is_absent(error: MlflowException) -> bool:
 
 def may_be_a_clash(error: MlflowException) -> bool:
     """Whether another publisher's write at the same moment could have caused it, so that trying again may help."""
-    return not _mentions(error, _UNREACHABLE + _REFUSED + _SCHEMA + _DAMAGED)
+    return not _mentions(error, "|".join((_SCHEMA, _DAMAGED, _REFUSED, _UNREACHABLE, _STRANGER)))
 
 
-def _mentions(error: Exception, words: tuple[str, ...]) -> bool:
-    text = str(error).lower()
-    return any(re.search(rf"(?<![\w:/.-]){re.escape(word)}\b", text) for word in words)
+def _headline(error: Exception) -> str:
+    """Later lines quote SQL with its values, which are the user's words and not the fault's."""
+    return scrub(str(error)).strip().partition("\n")[0]
+
+
+def _mentions(error: Exception, pattern: str) -> bool:
+    return re.search(pattern, _headline(error)) is not None
 
 
 def _explain(error: Exception, location: Location) -> str:
     store = f"the MLflow store at {location}"
-    detail = scrub(str(error)).strip().partition("\n")[0][:300].rstrip(".")
+    detail = _headline(error)[:300].rstrip(".")
     if _mentions(error, _SCHEMA):
         return (
             f"{store} was made by another MLflow release. If that was an older one, back the store up and run "
@@ -75,4 +88,6 @@ def _explain(error: Exception, location: Location) -> str:
             f"could not reach {store}, or the place where it keeps files. Start it or correct MLFLOW_TRACKING_URI, "
             "then run the command again: it carries on where it stopped."
         )
+    if _mentions(error, _STRANGER):
+        return f"what answers at {location} is not an MLflow server, or not of release 3 or later. Correct the URI."
     return f"{store} failed: {detail}. Mend that and run the command again: it carries on where it stopped."

@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from octavo.config import files
 from octavo.config.errors import OctavoError, did_you_mean
-from octavo.tracking.names import CHAMPION, MODEL_FILE, SHA256_TAG, Reference, check_format
+from octavo.tracking.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
 from octavo.tracking.store import Store, if_present, pages
 
 _LISTED = 10
@@ -40,6 +41,21 @@ def version(store: Store, reference: Reference) -> ModelVersion:
     return found
 
 
+def champions(store: Store) -> list[ModelVersion]:
+    """Those of Octavo's models, in a registry that may hold others."""
+    models = [found for found in pages(store.client.search_registered_models) if CHAMPION in found.aliases]
+    held = [store.client.get_model_version_by_alias(found.name, CHAMPION) for found in models]
+    return [version for version in held if FORMAT_TAG in version.tags]
+
+
+def files_of(store: Store, version: ModelVersion) -> ArtifactRepository:
+    return store.files(store.client.get_model_version_download_uri(version.name, str(version.version)))
+
+
+def has_file(store: Store, version: ModelVersion) -> bool:
+    return MODEL_FILE in {entry.path for entry in files_of(store, version).list_artifacts()}
+
+
 def download(store: Store, version: ModelVersion, out: Path) -> str:
     """Writes the version's ONNX file, if it has the hash that was registered, and returns that hash.
 
@@ -51,11 +67,10 @@ def download(store: Store, version: ModelVersion, out: Path) -> str:
             f"{label} was not registered by Octavo, so there is no hash to check its file against. "
             f"Fetch it with `mlflow artifacts download -u 'models:/{version.name}/{version.version}'`."
         )
-    stored = store.files(store.client.get_model_version_download_uri(version.name, str(version.version)))
-    if MODEL_FILE not in {entry.path for entry in stored.list_artifacts()}:
+    if not has_file(store, version):
         raise OctavoError(f"the file of {label} is gone from the store. Publish it again (`dvc repro`) to restore it.")
     with tempfile.TemporaryDirectory() as folder:
-        fetched = Path(stored.download_artifacts(MODEL_FILE, folder))
+        fetched = Path(files_of(store, version).download_artifacts(MODEL_FILE, folder))
         if (received := files.sha256(fetched)) != expected:
             raise OctavoError(
                 f"the file of {label} has changed since it was registered: expected sha256 {expected}, received "
