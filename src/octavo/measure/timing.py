@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,7 +66,9 @@ class Untimed(Frozen):
 @contextmanager
 def machine_lock() -> Iterator[None]:
     """Held while timing, by every Octavo process of every user on this machine."""
-    lock = FileLock(Path(tempfile.gettempdir()) / "octavo-timing.lock", mode=0o666, is_singleton=True)
+    shared = Path("/tmp")  # not TMPDIR, which differs from one user or job to the next
+    folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
+    lock = FileLock(folder / "octavo-timing.lock", mode=0o666, is_singleton=True)
     try:
         lock.acquire(timeout=1)
     except Timeout:

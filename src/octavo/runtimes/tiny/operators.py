@@ -92,6 +92,19 @@ class Operators:
             return STOCK["DequantizeLinear"](x, scale, 0 if zero is None else zero, axis, **attributes)
         return (_steps(x, zero, axis) * _along(scale, axis, x)).cast(scale.dtype)
 
+    def Concat(self, *parts: Tensor, axis: int) -> Tensor:
+        # Fused into the copy, the parts' own work would sit behind branches, which clang can't vectorize.
+        large = self.tuned and parts[0].ndim > 2
+        return Tensor.cat(*(map(tiled.stored, parts) if large else parts), dim=axis)
+
+    def MaxPool(self, x: Tensor, **attributes: Any) -> Any:
+        pooled, indices = STOCK["MaxPool"](x, **attributes)
+        if self.tuned and x.ndim == 4 and tuple(attributes.get("dilations", (1, 1))) == (1, 1):
+            kernel, strides = attributes["kernel_shape"], attributes.get("strides", (1, 1))
+            before = _pads(x, kernel, strides, (1, 1), attributes)[:2]
+            pooled = tiled.max_pool(x, kernel, strides, before, pooled.shape[2:])
+        return pooled, indices
+
     def Softmax(self, x: Tensor, axis: int | None = None) -> Tensor:
         if self.opset >= 13:
             return x.softmax(-1 if axis is None else axis)
@@ -125,7 +138,7 @@ class Operators:
         if not self._tiles(x, w, 4) or (group > 1 and not group == channels == x.shape[1]):
             return self._count(STOCK["Conv"](x, w, None, **attributes), w.shape[1:], tiles=False)
         strides, dilations = tuple(attributes.get("strides", (1, 1))), tuple(attributes.get("dilations", (1, 1)))
-        window = tiled.Window(strides, dilations, _pads(x, w, strides, dilations, attributes), group > 1)
+        window = tiled.Window(strides, dilations, _pads(x, w.shape[2:], strides, dilations, attributes), group > 1)
         return self._count(tiled.convolve(x, self._derive(tiled.pack, w), channels, window), w.shape[1:], tiles=True)
 
     def _dense(self, a: Tensor, b: Tensor) -> Tensor:
@@ -187,11 +200,11 @@ def _round(steps: Tensor, zero: Zero, dtype: DType) -> Tensor:
     return (whole if zero is None else whole + zero.int()).clip(dtype.min, dtype.max).cast(dtype)
 
 
-def _pads(x: Tensor, w: Tensor, strides: Any, dilations: Any, attributes: dict[str, Any]) -> tuple[int, ...]:
+def _pads(x: Tensor, kernel: Any, strides: Any, dilations: Any, attributes: dict[str, Any]) -> tuple[int, ...]:
     rule = attributes.get("auto_pad", "NOTSET")
     if not rule.startswith("SAME"):
         return tuple(attributes.get("pads", (0, 0, 0, 0)))
-    sides = zip(x.shape[2:], w.shape[2:], strides, dilations, strict=True)
+    sides = zip(x.shape[2:], kernel, strides, dilations, strict=True)
     totals = [max((math.ceil(side / s) - 1) * s + (k - 1) * d + 1 - side, 0) for side, k, s, d in sides]
     before = [total // 2 if rule == "SAME_UPPER" else total - total // 2 for total in totals]
     return (*before, *(total - first for total, first in zip(totals, before, strict=True)))

@@ -67,14 +67,14 @@ class TinygradRunner(Runner):
             self.worker = None
 
     def _compile(self, feed: Feed, jit: Path) -> Program:
-        expected = self.reference.run(feed)  # first, since it explains a wrong input better, and sooner
+        self.reference.run(feed)  # first, since it explains a wrong input better, and sooner
         if not jit.exists():
             log.info("Compiling %s for tinygrad; later runs find it in the cache.", self.path.name)
         start = perf_counter()
         tuned = self.device in ("CPU", "CPU:CLANG") and not self.beam
         kernels, flops, cached = self._ask(Compile(self.path.absolute(), jit, feed, tuned))
         warmup_s = perf_counter() - start
-        if fault := disagreement(self.outputs, expected, self._ask(Run(jit, feed)), self.precision):
+        if fault := disagreement(self.reference, feed, self._ask(Run(jit, feed)), self.precision):
             jit.unlink(missing_ok=True)
             raise CannotRun(f"tinygrad can't run {self.path.name}: {fault}. Use ONNX Runtime for this file.")
         trim(self.folder, jit, CACHE_BYTES)

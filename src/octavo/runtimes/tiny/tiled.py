@@ -6,7 +6,7 @@ Activations are channels-last here, and each step of the inner loop adds to PIXE
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,21 @@ def convolve(x: Tensor, packed: Tensor, channels: int, window: Window) -> Tensor
     sums = Tensor.empty(*rows, blocks * LANES, dtype=dtypes.float32)
     sums = sums.custom_kernel(source, packed, fxn=partial(_kernel, window=window))[0]
     return sums.reshape(*shape, -1)[..., :channels].permute(0, 3, 1, 2)
+
+
+def stored(x: Tensor) -> Tensor:
+    """The same tensor, computed now into a buffer: a channels-last one if it is NCHW."""
+    return x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2) if x.ndim == 4 else x.contiguous()
+
+
+def max_pool(x: Tensor, kernel: Any, strides: Any, pads_before: Any, size: Any) -> Tensor:
+    """Along one axis and then the other, as maxima of shifted copies, which vectorize where a reduction doesn't."""
+    spans = [(count - 1) * stride + 1 for count, stride in zip(size, strides, strict=True)]
+    sides = zip(x.shape[2:], kernel, spans, pads_before, strict=True)
+    pads = [(before, max(span + k - 1 - before - side, 0)) for side, k, span, before in sides]
+    x = stored(x.pad((None, None, *pads), value=x.dtype.min))
+    x = stored(reduce(Tensor.maximum, (x[:, :, i : i + spans[0] : strides[0]] for i in range(kernel[0]))))
+    return stored(reduce(Tensor.maximum, (x[..., j : j + spans[1] : strides[1]] for j in range(kernel[1]))))
 
 
 def _kernel(out: Any, x: Any, weights: Any, window: Window) -> Any:

@@ -85,7 +85,7 @@ def lap(jit: Any, inputs: dict[str, Tensor]) -> Lap:
 
 
 def upload(feed: Feed) -> dict[str, Tensor]:
-    return {name: Tensor(np.array(value, order="C")).realize() for name, value in feed.items()}
+    return {name: Tensor(np.array(value, order="C")).clone().realize() for name, value in feed.items()}
 
 
 def download(outputs: dict[str, Tensor]) -> list[NDArray[Any]]:
