@@ -77,16 +77,19 @@ def _match(written: dict[int, str], classes: Sequence[str]) -> dict[int, int]:
         if alike > len(usual) / 2 or all(re.fullmatch(r"(label|class)?\W?_?\d+", c.lower()) for c in classes):
             tables[0] = {key: [index] for index, name in enumerate(usual) for key in _keys(name)[0]}
     matched = {}
+    exact = Counter(classes)
     for label, name in written.items():
         found = (table.get(key, []) for table, keys in zip(tables, _keys(name), strict=True) for key in sorted(keys))
-        if (first := next(filter(None, found), [])) and len(first) == 1:
+        if exact[name] == 1:
+            matched[label] = classes.index(name)
+        elif len(first := next(filter(None, found), [])) == 1:
             matched[label] = first[0]
     return matched
 
 
 def _keys(name: str) -> tuple[set[str], set[str], set[str]]:
     synset = names.SYNSET.match(name)
-    words = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name[synset.end() if synset else 0 :]).casefold())
+    words = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name[synset.end() if synset else 0 :]).casefold())
     synonyms = {word.strip() for word in words.split(",")} - {""}
     return {synset[0].lower()} if synset else set(), {words.strip()} - {""}, synonyms
 

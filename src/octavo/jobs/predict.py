@@ -18,7 +18,7 @@ from octavo.tasks.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
-SMALLEST_DRAWN = 320  # a smaller image is enlarged, to make room for its label
+SMALLEST_DRAWN = 128  # a smaller image is enlarged, to make room for its label
 
 
 def predict(

@@ -29,7 +29,7 @@ def estimate(statistic: Statistic) -> Estimate:
         return Estimate(value=value, low=value - reach, high=min(value + reach, MAX_DB))
     if not len(statistic.objects):  # with nothing to find, nothing is known
         return Estimate(value=value, low=0, high=100)
-    return _jackknife(value, statistic.weighted, statistic.images, floor=0)
+    return _jackknife(value, statistic.weighted, statistic.images, flattered=True)
 
 
 def drop(reference: Statistic, other: Statistic) -> Estimate:
@@ -39,7 +39,7 @@ def drop(reference: Statistic, other: Statistic) -> Estimate:
         return _paired_share(lost, gained, len(reference.hits))
     assert isinstance(reference, AveragePrecision) and isinstance(other, AveragePrecision)
     value = reference.value - other.value
-    return _jackknife(value, lambda weights: reference.weighted(weights) - other.weighted(weights), other.images, -100)
+    return _jackknife(value, lambda weights: reference.weighted(weights) - other.weighted(weights), other.images)
 
 
 def speedup(reference_ms: Sequence[float], other_ms: Sequence[float]) -> Estimate:
@@ -84,9 +84,13 @@ def _log_reach(influences: NDArray[np.float64]) -> float:
 
 
 def _jackknife(
-    value: float, metric: Callable[[NDArray[np.float32]], NDArray[np.float64]], images: int, floor: float
+    value: float, metric: Callable[[NDArray[np.float32]], NDArray[np.float64]], images: int, flattered: bool = False
 ) -> Estimate:
-    """The metric again with each group of images left out in turn (Kott, 2001). It needs no random numbers."""
+    """The metric again with each group of images left out in turn (Kott, 2001). It needs no random numbers.
+
+    A small sample flatters mAP, so its interval reaches down by the estimated bias too. In a difference that cancels.
+    """
+    floor = 0 if flattered else -100
     groups = min(images, GROUPS)
     if groups < 2:
         return Estimate(value=value, low=floor, high=100)
@@ -94,4 +98,5 @@ def _jackknife(
     blocks = np.array_split(weights, min(groups, 1 + images // 500))  # so that the work takes bounded memory
     without = np.concatenate([metric(rows) for rows in blocks])
     reach = float(stdtrit(groups - 1, 1 - TAIL) * np.sqrt((groups - 1) * without.var()))
-    return Estimate(value=value, low=max(floor, value - reach), high=min(100, value + reach))
+    centre = value - (groups - 1) * (without.mean() - value) if flattered else value
+    return Estimate(value=value, low=max(floor, min(centre, value) - reach), high=min(100, value + reach))

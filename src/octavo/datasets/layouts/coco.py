@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, FiniteFloat
 
 from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_json, validate
@@ -28,7 +28,7 @@ class _Image(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     iscrowd: bool = False
 
 
@@ -111,9 +111,12 @@ def _read(path: Path, root: Path) -> Listing:
 def _classes(content: _File) -> tuple[dict[int, int], tuple[str, ...]]:
     """Each category id's class number, and the names. COCO's own ids run to 90 for 80 classes, even in a subset."""
     listed = {annotation.category_id: "" for annotation in content.annotations}
-    listed |= {category.id: str(category.name) for category in content.categories}
+    listed |= {category.id: str(category.name).strip() for category in content.categories}
     standard = names.coco()
-    if set(listed) <= set(standard) and sum(name in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2:
+    if (
+        set(listed) <= set(standard)
+        and sum(name.lower() in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2
+    ):
         listed = standard
     ids = sorted(listed)
     return {number: index for index, number in enumerate(ids)}, tuple(listed[n] or str(n) for n in ids)

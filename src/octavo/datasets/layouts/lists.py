@@ -3,6 +3,8 @@
 import csv
 import logging
 import re
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +30,9 @@ class Row:
     line: int
     image: str
     cells: list[str]
+
+    def cell(self, index: int) -> str:
+        return self.cells[index] if index < len(self.cells) else ""
 
 
 def find(folder: Path, names: list[str]) -> Listing | None:
@@ -95,7 +100,7 @@ def _labelled(path: Path, root: Path) -> list[tuple[Sample, str | None]]:
     pairs: dict[str, tuple[Sample, str | None]] = {}
     for row, label, place in zip(rows, labels, places, strict=True):
         name = relative(place or path.parent / row.image, root)
-        split: Split | None = None if column is None else split_named("".join(row.cells[column : column + 1]))
+        split: Split | None = None if column is None else split_named(row.cell(column))
         if pairs.setdefault(name, (Sample(name, split=split), label))[1] != label:
             raise OctavoError(
                 f'{path}, line {row.line}: "{row.image}" is listed as {pairs[name][1]} and as {label}. Keep one.'
@@ -157,17 +162,29 @@ def _labels(path: Path, header: list[str], rows: list[Row]) -> list[str | None]:
         raise OctavoError(
             f'{path}: {len(used)} columns could hold the class. Add a header that calls the right one "label".'
         )
-    labels: list[str | None] = []
-    for row in rows:
-        label = ", ".join(row.cells[index] for index in used if index < len(row.cells) and row.cells[index])
-        label = re.sub(r"^\+?(\d+)([.,]0*)?$", r"\1", label)
-        if not label or (re.fullmatch(r"[-+\d.,\s]+", label) and not label.isdecimal()):
+    return _tidy(path, rows, [", ".join(filter(None, (row.cell(index) for index in used))) for row in rows])
+
+
+def _tidy(path: Path, rows: list[Row], written: list[str]) -> list[str | None]:
+    """One spelling for each class. A word among numbers is a slip, unless the data set lists it as a class."""
+    labels = [_spelling(label) for label in written]
+    numbers = sum(label.isdecimal() for label in labels) > len(labels) / 2
+    listed = names_near([path.parent]) if numbers else ()
+    for row, label in zip(rows, labels, strict=True):
+        if not label.isdecimal() and label not in listed and (numbers or re.fullmatch(r"[-+\d.,\s]*", label)):
+            expected = "a class number from 0 up, as in other rows" if numbers else "a class name or number"
             raise OctavoError(
-                f'{path}, line {row.line}: expected a class name, or its number from 0 up, received "{label}".'
+                f'{path}, line {row.line}: expected {expected}, received "{label}". '
+                "Mend the row or, if that is a class, list all classes in a classes.txt beside it."
             )
-        labels.append(label)
-    words = [(row, label) for row, label in zip(rows, labels, strict=True) if label and not label.isdecimal()]
-    if 0 < len(words) < len(rows) / 2 and len({label for _, label in words}) <= 2 < len(set(labels)) - 10:
-        row, word = words[0]
-        raise OctavoError(f'{path}, line {row.line}: expected a class number like the others, received "{word}".')
-    return labels
+    # Single letters keep their case, which is what tells them apart in a set of characters.
+    keys = {label: label.casefold().rstrip(".") if len(label) > 1 else label for label in labels}
+    usual = {keys[label]: label for label, _ in reversed(Counter(labels).most_common())}
+    return [usual[keys[label]] for label in labels]
+
+
+def _spelling(label: str) -> str:
+    """Spreadsheets write the number 3 as "3.0", "3,00" or "3E+00"."""
+    label = " ".join(unicodedata.normalize("NFKC", label).split())
+    whole = re.fullmatch(r"\+?\d+[.,]0*|\+\d+|\d(\.\d+)?[eE]\+0\d", label)
+    return f"{float(label.replace(',', '.')):.12g}" if whole else label

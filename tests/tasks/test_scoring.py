@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from faster_coco_eval import COCO, COCOeval_faster
+from hypothesis import given
+from hypothesis import strategies as st
+
+from octavo.datasets.dataset import Sample
+from octavo.tasks.classify import Answers
+from octavo.tasks.generic import Closeness
+from octavo.tasks.precision import Matcher
+
+
+def scenes(seed, count=10):
+    """Objects, some of them crowds, and detections near them, twice on them, or nowhere."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        corner, n = rng.uniform(0, 60, (8, 2)), rng.integers(0, 7)
+        boxes = np.column_stack([corner, corner + rng.uniform(15, 40, (8, 2))])
+        objects = np.column_stack([boxes, rng.random(8) < 0.1, rng.integers(0, 3, 8)])
+        found = objects[rng.integers(0, 8, rng.integers(0, 12))]
+        found[:, :4] += rng.normal(0, 1.5, (len(found), 4))
+        found[:, 4] = rng.random(len(found)).astype("f4")
+        yield found, objects[:n]
+
+
+def by_the_library(pairs):
+    def collection(side):
+        rows = [(image, row) for image, pair in enumerate(pairs) for row in pair[side].tolist()]
+        records = [
+            {"id": n, "image_id": image, "category_id": int(c), "bbox": [x, y, r - x, b - y], "area": (r - x) * (b - y)}
+            | {"score": value, "iscrowd": int(side and value)}
+            for n, (image, (x, y, r, b, value, c)) in enumerate(rows, 1)
+        ]
+        images, categories = [{"id": n} for n in range(len(pairs))], [{"id": n} for n in range(3)]
+        return COCO({"images": images, "categories": categories, "annotations": records})
+
+    run = COCOeval_faster(collection(1), collection(0), "bbox")
+    run.evaluate(), run.accumulate(), run.summarize()
+    return 100 * run.stats[0], 100 * run.stats[1]
+
+
+def streamed(pairs):
+    matcher = Matcher()
+    for pair in pairs:
+        matcher.add(*pair)
+    return matcher.statistic()
+
+
+@given(st.integers(0, 1000))
+def test_streamed_map_is_the_librarys_map(seed):
+    pairs = list(scenes(seed))
+    precision = streamed(pairs)
+    assert (precision.value, precision.at_half().value) == pytest.approx(by_the_library(pairs))
+
+
+def test_a_weight_of_zero_leaves_an_image_out():
+    pairs = list(scenes(0))
+    weights = np.float32([[0] * 3 + [1] * 7])
+    assert streamed(pairs).weighted(weights)[0] == pytest.approx(by_the_library(pairs[3:])[0])
+
+
+def test_top1_top5_and_flips():
+    tally, scores = Answers(), np.float32([9, 9, 8, 7, 6, 5, 4])
+    for label in (0, 1, 4, 5):
+        tally.against_label(scores, Sample("a", label), None)
+    tally.against_reference(scores, scores), tally.against_reference(scores, scores[::-1])
+    values = {name: statistic.value for name, statistic in tally.statistics().items()}
+    assert (values["top1"], values["top5"], values["flips"]) == (25, 75, 50)
+    assert tally.per_class() == {0: 100, 1: 0, 4: 0, 5: 0}
+
+
+@pytest.mark.parametrize("shift", [-1, 0, 1])
+def test_labels_that_are_one_off_are_noticed(shift):
+    tally = Answers()
+    for label in range(1, 11):
+        tally.against_label(np.eye(12)[label + shift], Sample("a", label), None)
+    assert tally.class_offset() == (shift or None)
+
+
+def test_streamed_decibels_are_those_of_all_outputs_at_once():
+    rng = np.random.default_rng(0)
+    reference = rng.normal(50, 1, (6, 40)) + np.arange(6)[:, None]
+    actual, tally = reference + rng.normal(0, 0.1, reference.shape), Closeness()
+    for row, expected in zip(actual, reference, strict=True):
+        tally.against_reference({"a": expected, "b": row}, {"a": expected, "b": expected})
+    decibels = 10 * np.log10(reference.var() / np.mean((actual - reference) ** 2))
+    assert tally.per_output() == {"a": 150, "b": pytest.approx(decibels)}
+    assert tally.statistics()["sqnr_db"].value == pytest.approx(decibels)
