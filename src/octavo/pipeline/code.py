@@ -27,21 +27,25 @@ def own_files(module: str) -> set[Path]:
 
 def users(reference: str, folders: Roots) -> str:
     """Covers a `file.py:function` or `package.module:function`, and the neighbours that it imports."""
+    return _digest(*users_files(reference, folders))
+
+
+def users_files(reference: str, folders: Roots) -> tuple[set[Path], Roots]:
+    """The files that `users` covers, and the folders that they are imported from."""
     place = reference.rpartition(":")[0]
     if place.endswith(".py"):
         found = [folder / place for folder in folders if (folder / place).is_file()][:1]
         roots = tuple(path.parent for path in found)
-        return _digest(_reach(iter(found), roots), roots)
+        return _reach(iter(found), roots), roots
     top = place.partition(".")[0]
     if top == PACKAGE.name:
-        return own(place)
+        return own_files(place), (PACKAGE.parent,)
     if (spec := find_spec(top)) and spec.origin and spec.has_location:
         home = Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]
         if home.is_relative_to(sysconfig.get_path("purelib")):
-            # A library: following its imports would take seconds.
-            return _digest(set(_files(place, (home,))), (home,))
+            return set(_files(place, (home,))), (home,)  # a library, whose imports would take seconds to follow
         folders = (home, *folders)
-    return _digest(_reach(_files(place, folders), folders), folders)
+    return _reach(_files(place, folders), folders), folders
 
 
 def _digest(paths: set[Path], roots: Roots) -> str:
