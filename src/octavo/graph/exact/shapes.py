@@ -1,0 +1,37 @@
+"""Replaces sizes that the graph computes at each run, but that never change, by constants."""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, variables
+from octavo.graph.exact.trace import template
+
+
+def fix_resize_scales(graph: ir.Graph) -> bool:
+    """Whole, constant scales let Resize run in the convolutions' own layout."""
+    changed = False
+    for node in nodes_of(graph, "Resize"):
+        before, after = template(operand(node)), template(node.outputs[0])
+        scales = constant(node, 2)
+        if before is None or after is None or (scales is not None and scales.size) or "axes" in node.attributes:
+            continue
+        if any(b % a for a, b in zip(before, after, strict=True)) or len(before) != 4 or before[:2] != after[:2]:
+            continue
+        if attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
+            continue
+        attributes = {name: item.value for name, item in node.attributes.items() if name != "keep_aspect_ratio_policy"}
+        ratios = np.array([b // a for a, b in zip(before, after, strict=True)], np.float32)
+        replace(node.outputs[0], insert(node, "Resize", [operand(node), None, ratios], **attributes))
+        changed = True
+    return changed
+
+
+def name_flattens(graph: ir.Graph) -> bool:
+    """A Reshape or Squeeze of pooled channels to a matrix as Flatten, which holds no channel count."""
+    changed = False
+    for node in nodes_of(graph, "Reshape", "Squeeze"):
+        before = template(operand(node)) if operand(node) in variables(node) else None
+        if before is not None and before[2:] == (1, 1) and template(node.outputs[0]) == before[:2]:
+            replace(node.outputs[0], insert(node, "Flatten", [operand(node)]))
+            changed = True
+    return changed
