@@ -1,0 +1,120 @@
+"""Our engine's path from a float network and its statistics to a quantized model."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from octavo.config.layers import Layer
+from octavo.config.spec import Quant
+from octavo.graph.exact import retrace
+from octavo.graph.exact.channels import find_chains, pad_channels
+from octavo.graph.exact.convolution import Conv
+from octavo.graph.exact.stem import is_stem, widen_stem
+from octavo.graph.exact.transposes import join_split_transposes
+from octavo.quantizer.fit import fit
+from octavo.quantizer.grids import Planner
+from octavo.quantizer.network import Network
+from octavo.quantizer.placement import Placer
+from octavo.quantizer.sensitivity import Sensitivity
+from octavo.quantizer.statistics import Statistics
+from octavo.quantizer.steps import Kind, Step, find_steps
+from octavo.quantizer.style import Style
+from octavo.quantizer.writer import Writer
+
+UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
+
+
+@dataclass(frozen=True)
+class Quantized:
+    model: onnx.ModelProto
+    layers: tuple[Layer, ...] = ()
+
+
+def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collection[Step]) -> Quantized:
+    """Uses up the network. The `pinned` steps stay as they are."""
+    style, steps, graph = Style.of(quant), network.steps, network.model.graph
+    exact = set(pinned)
+    candidates = [step for step in steps if step.kind is not Kind.FLOAT and step not in exact]
+    sensitivity = Sensitivity.of(Planner(steps, statistics.tensors, style), set(candidates))
+    if quant.mode != "static":
+        integer = {step for step in candidates if style.dynamic and step.kind is Kind.LINEAR}
+    elif style.accelerator:
+        integer = set(candidates)
+    else:
+        placer = Placer(steps, set(candidates), sensitivity, find_chains(graph), vnni=style.vnni)
+        integer = set(placer.choose().integer)
+    exact |= _worth_keeping([step for step in steps if step not in exact], integer, sensitivity)
+    layers = _describe(sensitivity.by_layer(steps, integer, set(steps) - exact), integer)
+
+    tensors = dict(statistics.tensors)
+    integer_nodes, exact_nodes = ({step.node for step in chosen} for chosen in (integer, exact))
+    if not style.accelerator and quant.mode == "static":
+        layouts = pad_channels(graph, {step.node for step in integer if step.kind is Kind.CONV}.__contains__)
+        tensors |= {
+            name: tensors[name].padded(o) for value, o in layouts.items() if (name := str(value.name)) in tensors
+        }
+        for step in steps:
+            if step in integer and step.kind is Kind.CONV and (conv := Conv.of(step.node)) and is_stem(conv):
+                integer_nodes.update(widen_stem(conv))
+        retrace(network.model, network.feeds[0])
+        steps = find_steps(graph)
+        integer, exact = ({step for step in steps if step.node in nodes} for nodes in (integer_nodes, exact_nodes))
+
+    writer = Writer(network.model, {} if style.dynamic else Planner(steps, tensors, style).grids(integer), style)
+    fit(writer, steps, network.feeds, integer, exact)
+    return Quantized(_finish(writer, network), layers)
+
+
+def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:
+    sizes = {step: step.layer.matrix.size for step in steps if step.layer}
+    room, kept = UNROUNDED_SHARE * sum(sizes.values()), set()
+    for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
+        if step not in integer and sizes[step] <= room:
+            room -= sizes[step]
+            kept.add(step)
+    return kept
+
+
+def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
+    total = max(sum(errors.values()), 1e-30)
+    return tuple(
+        Layer(name=str(step.node.name), op=step.node.op_type, quantized=step in integer, loss=error / total)
+        for step, error in errors.items()
+    )
+
+
+def _finish(writer: Writer, network: Network) -> onnx.ModelProto:
+    source = network.model
+    for value in source.graph.outputs:
+        writer.as_float(value)
+    inputs, outputs = (
+        [ir.serde.serialize_value(v) for v in ports] for ports in (source.graph.inputs, source.graph.outputs)
+    )
+    model = ir.from_proto(writer.model(inputs, outputs))
+    traced = {value.name: value.meta for node in source.graph for value in node.outputs}
+    for value in (value for node in model.graph for value in node.outputs):
+        value.meta.update(traced.get(value.name, {}))
+    join_split_transposes(model.graph)
+    RemoveUnusedNodesPass()(model)
+    _shorten_names(model.graph)
+    model.metadata_props.update(source.metadata_props)
+    model.doc_string, model.producer_name = source.doc_string, "octavo"
+    proto: onnx.ModelProto = ir.to_proto(model)
+    del proto.graph.value_info[:]
+    return proto
+
+
+def _shorten_names(graph: ir.Graph) -> None:
+    """Names would otherwise be a tenth of a small file. Inputs, outputs and layers keep theirs."""
+    nested = {value.name for inner in graph.subgraphs() for node in inner for value in node.outputs}
+    taken = nested | {value.name for value in (*graph.inputs, *graph.outputs)}
+    values = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    values = [value for value in values if value.name and not value.is_graph_output()]
+    names = [name for index in range(len(values) + len(taken)) if (name := f"_{index:x}") not in taken]
+    ir.convenience.rename_values(values, names[: len(values)])
+    for index, node in enumerate(graph):
+        if not any(word in node.op_type for word in ("Conv", "Gemm", "MatMul")):
+            node.name = f"_{index:x}"

@@ -1,0 +1,161 @@
+"""How long each step takes in ONNX Runtime, in float and in integers, predicted from the graph alone.
+
+A time is a sum of amounts times constants. `python -m benchmarks.kernels` measures the constants.
+"""
+
+import math
+from collections.abc import Container
+
+import onnx_ir as ir
+
+from octavo.graph.exact.channels import round_up
+from octavo.graph.exact.convolution import Conv
+from octavo.graph.exact.edit import attribute
+from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
+from octavo.graph.exact.trace import dims, template
+from octavo.quantizer.layers import Affine
+from octavo.quantizer.steps import Kind, Step
+
+Amounts = dict[str, float]
+
+# Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
+NANOSECONDS: Amounts = {
+    "node": 1500,
+    "convert": 0.65,
+    "float.dense.macs": 0.026,
+    "float.dense.outputs": 0.1,
+    "float.dense.weights": 0.1,
+    "float.stem.macs": 0.03,
+    "float.stem.outputs": 0.4,
+    "float.depthwise.macs": 0.06,
+    "float.depthwise.outputs": 0.15,
+    "float.grouped.macs": 0.2,
+    "float.add": 0.2,
+    "float.mul": 0.3,
+    "float.sigmoid": 1.0,
+    "float.hard": 0.25,
+    "float.pool": 0.25,
+    "float.copy": 0.3,
+    "int.dense.macs": 0.0125,
+    "int.dense.outputs": 0.2,
+    "int.dense.taps": 0.07,
+    "int.dense.weights": 0.04,
+    "int.generic.macs": 0.018,
+    "int.generic.outputs": 0.8,
+    "int.generic.rows": 6.0,
+    "int.depthwise.macs": 0.08,
+    "int.depthwise.outputs": 0.25,
+    "int.depthwise.rows": 1.0,
+    "int.matrix.macs": 0.014,
+    "int.matrix.outputs": 0.7,
+    "int.add": 0.2,
+    "int.mul": 0.38,
+    "int.broadcast.rows": 25.0,
+    "int.table": 0.45,
+    "int.pool": 0.1,
+    "int.average": 2.5,
+    "int.copy": 0.12,
+    "int.transpose": 0.3,
+}
+
+# VNNI does in one instruction what takes AVX2 three, but its CPUs' float kernels are faster too. This is the ratio of
+# the published speed-ups of ResNet-18 on the two kinds of CPU, 1.74× and 3.2×.
+VNNI_FACTOR = 0.54
+VNNI_TERMS = ("int.dense.macs", "int.generic.macs", "int.matrix.macs")
+
+
+def nanoseconds(amounts: Amounts, *, vnni: bool = False) -> float:
+    return sum(NANOSECONDS[key] * n * (VNNI_FACTOR if vnni and key in VNNI_TERMS else 1) for key, n in amounts.items())
+
+
+def size(value: ir.Value) -> int:
+    return math.prod(dims(value))
+
+
+def conversion(value: ir.Value) -> Amounts:
+    """To or from integers, with the changes of layout on both sides."""
+    return {"node": 3, "convert": size(value)}
+
+
+def in_float(step: Step) -> Amounts:
+    outputs, node = sum(map(size, step.outputs)), step.node
+    if layer := step.layer:
+        groups, rows, columns = layer.matrix.shape
+        if layer.depthwise:
+            return {"node": 1, "float.depthwise.macs": outputs * columns, "float.depthwise.outputs": outputs}
+        if groups > 1 and (rows % 8 or columns // layer.taps % 8):
+            return {"node": 1, "float.grouped.macs": outputs * columns}
+        outputs = layer.positions * groups * round_up(rows, 8)
+        if columns < 8 * layer.taps:
+            return {"node": 1, "float.stem.macs": outputs * columns, "float.stem.outputs": outputs}
+        macs = {"float.dense.macs": outputs * columns, "float.dense.weights": layer.matrix.size}
+        return {"node": 1, "float.dense.outputs": outputs} | macs
+    if step.kind in (Kind.GATE, Kind.SWISH) and node.op_type == "Sigmoid":
+        return {"node": 1, "float.sigmoid": outputs}
+    if step.kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY, Kind.CLAMP):
+        return {"float.hard": outputs}
+    if "Pool" in node.op_type:
+        return {"node": 1, "float.pool": _pooled(step)}
+    return {"node": 1, {Kind.ADD: "float.add", Kind.MUL: "float.mul"}.get(step.kind, "float.copy"): outputs}
+
+
+def in_integers(step: Step, paddable: Container[ir.Value]) -> Amounts:
+    outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
+    if step.layer:
+        return _layer(step, step.layer, paddable)
+    if kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY):
+        gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
+        return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
+    if kind in (Kind.ADD, Kind.MUL):
+        rows = outputs / dims(step.output)[1] * (len({dims(value) for value in step.operands}) > 1)
+        return {"node": 1, "int.add" if kind is Kind.ADD else "int.mul": outputs, "int.broadcast.rows": rows}
+    if "Pool" in node.op_type:
+        return {"node": 1, "int.average" if node.op_type == "AveragePool" else "int.pool": _pooled(step)}
+    if node.op_type == "Resize" and repeats(step) is None:
+        return {"node": 1, "int.average": outputs}
+    leaves_layout = node.op_type in ("Reshape", "Transpose", "Gather")
+    return {"node": 1, "int.transpose" if leaves_layout else "int.copy": outputs}
+
+
+def repeats(step: Step) -> tuple[int, int] | None:
+    """For a nearest Resize that only repeats each pixel: how often, down and across."""
+    before, after, node = template(step.operands[0]), template(step.output), step.node
+    modes = (attribute(node, "coordinate_transformation_mode", "half_pixel"), attribute(node, "nearest_mode", "round"))
+    exact = modes == ("asymmetric", "floor") or (modes[0].endswith("half_pixel") and modes[1].startswith("round"))
+    if before is None or after is None or not exact or after[2] % before[2] or after[3] % before[3]:
+        return None
+    return (after[2] // before[2], after[3] // before[3]) if before[:2] == after[:2] else None
+
+
+def _pooled(step: Step) -> int:
+    kernel = attribute(step.node, "kernel_shape")
+    return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.operands[0])
+
+
+def _layer(step: Step, layer: Affine, paddable: Container[ir.Value]) -> Amounts:
+    groups, rows, columns = layer.matrix.shape
+    positions, taps, width, extra = layer.positions, layer.taps, columns // layer.taps, {}
+    if step.kind is Kind.LINEAR:
+        work = {"int.matrix.macs": positions * rows * columns, "int.matrix.outputs": positions * rows}
+        return {"node": 3, "int.dense.weights": layer.matrix.size} | work
+    if layer.depthwise:
+        outputs = positions * (round_up(groups, 16) if step.output in paddable else groups * (2 if groups % 16 else 1))
+        work = {"int.depthwise.macs": outputs * taps, "int.depthwise.outputs": outputs}
+        return {"node": 1, "int.depthwise.rows": positions * taps} | work
+    conv = Conv.of(step.node)
+    if conv and is_stem(conv):
+        if blocked := blocked_window(conv):
+            taps, width, extra = blocked.taps, 4 * width, {"int.transpose": 2.0 * size(layer.source)}
+        elif max(conv.window.kernel) <= WIDEST_PADDED_KERNEL:
+            width, extra = 4, {"int.transpose": size(layer.source)}
+    if layer.source in paddable and groups == 1:
+        width = round_up(width, 8)
+    if step.output in paddable and groups == 1:
+        rows = max(round_up(rows, 8), 16)
+    if groups > 1 or width % 4 or rows % 8 or rows < 16:
+        outputs = positions * groups * round_up(rows, 16)
+        work = {"int.generic.macs": outputs * width * taps, "int.generic.outputs": outputs}
+        return {"node": 1, "int.generic.rows": positions * groups * taps} | work | extra
+    outputs = positions * round_up(rows, 16)
+    work = {"int.dense.macs": outputs * width * taps, "int.dense.outputs": outputs, "int.dense.taps": outputs * taps}
+    return {"node": 1, "int.dense.weights": layer.matrix.size} | work | extra

@@ -1,0 +1,93 @@
+"""Quantizing, for every engine and mode."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+from threadpoolctl import threadpool_limits
+
+from octavo.config.errors import OctavoError
+from octavo.config.spec import Quant, Spec
+from octavo.graph.exact.edit import Array
+from octavo.graph.pixels import take_pixels
+from octavo.graph.select import excluded
+from octavo.quantizer import budget, fp16, stock
+from octavo.quantizer.build import Quantized, build
+from octavo.quantizer.network import Network
+from octavo.quantizer.saturation import saturating_layers
+from octavo.quantizer.statistics import Statistics
+
+# The task's label-free error of a candidate file on some calibration images, in the unit of `quant.max_error`.
+Error = Callable[[Path, Sequence[int]], float]
+
+
+def check(spec: Spec) -> None:
+    """Refuses a recipe that its engine lacks."""
+    quant = spec.quant
+    if quant.engine == "onnxruntime":
+        stock.check(quant)
+        return
+    refusals = {
+        "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
+        "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
+        "target=accelerator has no mode=dynamic": quant.target == "accelerator" and quant.mode == "dynamic",
+        "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
+    }
+    for reason in (reason for reason, refused in refusals.items() if refused):
+        raise OctavoError(f"quant: in the octavo engine, {reason}. Change one of the two.")
+
+
+def quantize(
+    model: Path, images: Sequence[Array], statistics: Statistics, spec: Spec, error: Error | None = None
+) -> Quantized:
+    """`model`, `images` and `spec.quant` must be those that `statistics` came from."""
+    check(spec)
+    quant = spec.quant
+    if quant.mode == "fp16":
+        result = Quantized(fp16.halve(model, quant))
+    elif quant.engine == "onnxruntime":
+        result = Quantized(stock.quantize(model, statistics.ranges, quant))
+    elif quant.max_error is None:
+        result = _attempt(model, images, range(len(images)), statistics, quant)
+    else:
+        assert error is not None, "quant.max_error needs a measure of error"
+        result = _within_budget(model, images, statistics, spec, error)
+    if quant.input == "uint8":
+        edited = ir.from_proto(result.model)
+        take_pixels(edited, spec.preprocess, quant.layout)
+        result = replace(result, model=ir.to_proto(edited))
+    return result
+
+
+def _attempt(
+    model: Path,
+    images: Sequence[Array],
+    chosen: Sequence[int],
+    statistics: Statistics,
+    quant: Quant,
+    in_float: Sequence[str] = (),
+) -> Quantized:
+    names = excluded(ir.load(model, format="protobuf"), quant.exclude) if quant.exclude else set()
+    with threadpool_limits(1):  # a library's own threads would make sums depend on the number of cores
+        network = Network.load(model, images, quant)
+        network = replace(network, feeds=replace(network.feeds, chosen=chosen))
+        pinned = {step for step in network.steps if step.node.name in in_float or not step.origins.isdisjoint(names)}
+        result = build(network, statistics, quant, pinned)
+    if quant.target == "portable" and (layers := saturating_layers(ir.from_proto(result.model))):
+        raise AssertionError(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
+    return result
+
+
+def _within_budget(model: Path, images: Sequence[Array], statistics: Statistics, spec: Spec, error: Error) -> Quantized:
+    fitting, judging = budget.hold_out(len(images))
+    limit = spec.quant.max_error or 0
+
+    def meets(candidate: Quantized) -> bool:
+        with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
+            (path := Path(folder, "candidate.onnx")).write_bytes(candidate.model.SerializeToString())
+            found = error(path, judging)
+        return found >= limit if spec.task == "generic" else found <= limit
+
+    return budget.within_budget(lambda names: _attempt(model, images, fitting, statistics, spec.quant, names), meets)

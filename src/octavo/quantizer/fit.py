@@ -1,0 +1,149 @@
+"""Writes the graph step by step, fitting each layer to the inputs that the quantized layers before it really give."""
+
+import math
+import tempfile
+from collections.abc import Collection, Sequence
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.config.progress import track
+from octavo.graph.exact.edit import Array, constant, operand
+from octavo.graph.exact.trace import session
+from octavo.quantizer import rounding
+from octavo.quantizer.feeds import Feeds, in_parallel
+from octavo.quantizer.kernels import Rounded, stored, write_float_layer, write_integer_layer
+from octavo.quantizer.layers import Affine
+from octavo.quantizer.lowering import write_float, write_integer
+from octavo.quantizer.rounding import Moments
+from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.stream import Spool, Stream
+from octavo.quantizer.writer import Writer
+
+MOST_IMAGES = 512  # bounds the disk space; ranges come from every image
+SAMPLES_AN_INPUT = 32
+SAMPLES = (8192, 32768)  # fewest and most output positions that a layer is fitted on
+TASK_BYTES = 32 << 20
+FEWEST_STORED = 1024  # weights of other kinds of layer are rounded to nearest from this size on
+
+
+def fit(
+    writer: Writer, steps: Sequence[Step], feeds: Feeds, integer: Collection[Step], exact: Collection[Step]
+) -> None:
+    """Layers in `exact` keep their float weights. Others that aren't `integer` run in float from 8-bit weights."""
+    feeds = feeds.at_most(MOST_IMAGES)
+    layers = {step: step.layer for step in steps if step.layer and step not in exact}
+    with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
+        spool = Spool(Path(folder), len(feeds))
+        _spool_targets(writer.source, list(layers.values()), feeds, spool)
+        stream = Stream(writer, spool, [feeds.name])
+        reads = [step.reads for step in steps]
+        readers = {value: [i for i, found in enumerate(reads) if value in found] for found in reads for value in found}
+        for index, step in enumerate(track(steps, "Quantizing")):
+            on_grid = step in integer and not writer.style.dynamic
+            if step.layer and not on_grid:
+                writer.as_float(step.layer.source, guarded=step.output in writer.grids)
+            if layer := layers.get(step):
+                source = writer.as_integers(layer.source) if on_grid else writer.as_float(layer.source)
+                later = {value: [steps[i] for i in found if i >= index] for value, found in readers.items()}
+                stream.advance(_live(writer, later, integer))
+                rounded = _fit_layer(writer, step, spool, source, on_grid=on_grid, integer=step in integer)
+                (write_integer_layer if step in integer else write_float_layer)(writer, step, rounded)
+                spool.drop(layer)
+            elif step in integer:
+                write_integer(writer, step)
+            elif step in exact or not _store_plainly(writer, step):
+                write_float(writer, step)
+
+
+def _live(writer: Writer, readers: dict[ir.Value, list[Step]], integer: Collection[Step]) -> list[str]:
+    """The tensors written so far that these steps will read, in the form that they will need."""
+    names = []
+    for value, steps in readers.items():
+        forms = {True: writer.integers.get(value), False: str(value.name) if value in writer.floats else None}
+        for on_grid in {step in integer and value in step.operands and not writer.style.dynamic for step in steps}:
+            names.append(forms[on_grid] or forms[not on_grid])
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _positions(layer: Affine, image: int, images: int) -> Array:
+    wanted = np.clip(SAMPLES_AN_INPUT * layer.matrix.shape[2], *SAMPLES) / images
+    if wanted >= layer.positions:
+        return np.arange(layer.positions)
+    return np.sort(np.random.default_rng([image, layer.positions]).choice(layer.positions, math.ceil(wanted), False))
+
+
+def _spool_targets(model: ir.Model, layers: list[Affine], feeds: Feeds, spool: Spool) -> None:
+    """The images, and the float network's output of each layer at a sample of its positions."""
+    names = [str(layer.result.name) for layer in layers]
+    runner = session(ir.to_proto(model), names)
+    spool.reserve([feeds.name, *layers])
+
+    def run(chunk: range) -> None:
+        images, targets = [feeds[index] for index in chunk], []
+        for index, feed in zip(chunk, images, strict=True):
+            outputs = zip(layers, runner.run(names, feed), strict=False)
+            targets.append([layer.outputs_at(y, _positions(layer, index, len(feeds))) for layer, y in outputs])
+        spool.write(feeds.name, chunk, [feed[feeds.name] for feed in images])
+        for layer, arrays in zip(layers, zip(*targets, strict=True), strict=True):
+            spool.write(layer, chunk, arrays)
+
+    for _ in in_parallel(run, spool.chunks):
+        pass
+
+
+def _fit_layer(writer: Writer, step: Step, spool: Spool, source: str, *, on_grid: bool, integer: bool) -> Rounded:
+    """Works on the tensors as the file shows them, so the channels' own scales and offsets end up in the weights."""
+    layer, style = step.layer, writer.style
+    assert layer is not None
+    groups, rows, columns = layer.matrix.shape
+    weights, scale, zero = layer.matrix, 1.0, 0
+    gain, offset = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
+    if on_grid:
+        before = writer.grids[layer.source]
+        scale, zero = before.scale, int(writer.level(before.zero))
+        weights = weights * layer.by_column(before.scales / scale).astype(np.float32)
+        if step.kind is Kind.CONV:
+            after = writer.grids[step.output]
+            gain[:], offset[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
+            weights = weights * gain.reshape(groups, rows, 1)
+    images = spool.chunks[-1].stop
+
+    def measure(chunks: Sequence[range]) -> Moments:
+        inputs = [
+            layer.inputs_at(x, _positions(layer, index, images), zero)
+            for chunk in chunks
+            for index, x in zip(chunk, spool.read(source, chunk), strict=True)
+        ]
+        x = np.concatenate(inputs).swapaxes(0, 1).astype(np.float32, order="C")
+        x -= zero
+        x *= scale
+        y = np.concatenate([part for chunk in chunks for part in spool.read(layer, chunk)]) * gain + offset
+        y = y.reshape(-1, groups, rows).swapaxes(0, 1)
+        return Moments.of(x, y - x @ weights.swapaxes(1, 2))
+
+    chunk_bytes = 4 * groups * max(columns, rows) * len(_positions(layer, 0, images)) * len(spool.chunks[0])
+    each = int(np.clip(TASK_BYTES // chunk_bytes, 1, math.ceil(len(spool.chunks) / 2)))
+    tasks = [spool.chunks[first : first + each] for first in range(0, len(spool.chunks), each)]
+    moments = reduce(Moments.add, in_parallel(measure, tasks))
+    paired = style.paired and integer and not layer.depthwise
+    integers, steps, bias = rounding.round_layer(weights, moments, scale, paired=paired, per_channel=style.per_channel)
+    return Rounded(integers, steps.ravel(), bias.ravel())
+
+
+def _store_plainly(writer: Writer, step: Step) -> bool:
+    """Layers that aren't fitted, such as transposed or one-dimensional convolutions, still get 8-bit weights."""
+    node = step.node
+    weight = constant(node, 1) if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") else None
+    if weight is None or weight.dtype != np.float32 or weight.size < FEWEST_STORED or len(step.nodes) > 1:
+        return False
+    axis = {"Conv": 0, "ConvTranspose": 1}.get(node.op_type, weight.ndim - 1)
+    others = tuple(i for i in range(weight.ndim) if i != axis or not writer.style.per_channel)
+    steps = np.maximum(abs(weight).max(others, keepdims=True) / rounding.LARGEST, 1e-20)
+    for value in step.reads:
+        writer.as_float(value)
+    writer.copy(node, {operand(node, 1): stored(writer, rounding.round_to_nearest(weight, steps, paired=False), steps)})
+    writer.floats.update(step.outputs)
+    return True

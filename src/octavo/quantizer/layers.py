@@ -1,0 +1,121 @@
+"""Layers with weights, seen as matrices: a convolution is a product with its unfolded input."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from numpy.lib.stride_tricks import sliding_window_view
+
+from octavo.graph.exact.convolution import Conv, Window
+from octavo.graph.exact.edit import Array, array, attribute, constant, only_user, operand, variables
+from octavo.graph.exact.trace import dims, is_float
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """`matrix` is (groups, outputs, inputs), with the inputs in the kernels' order: row, column, then channel.
+
+    A matrix product has no window, and its channels come last.
+    """
+
+    nodes: tuple[ir.Node, ...]
+    matrix: Array
+    bias: Array
+    window: Window | None
+
+    @property
+    def source(self) -> ir.Value:
+        return operand(self.nodes[0])
+
+    @property
+    def result(self) -> ir.Value:
+        return self.nodes[-1].outputs[0]
+
+    @property
+    def taps(self) -> int:
+        return self.window.taps if self.window else 1
+
+    @property
+    def positions(self) -> int:
+        return math.prod(dims(self.result)) // self.bias.size
+
+    @property
+    def depthwise(self) -> bool:
+        return len(self.matrix) > 1 and self.matrix.shape[1:] == (1, self.taps)
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it is one matrix product over the channels of each position."""
+        window = self.window
+        return window is None or (
+            len(self.matrix) == 1 == self.taps and window.strides == (1, 1) and not any(window.pads)
+        )
+
+    def by_column(self, by_channel: Array) -> Array:
+        """One number an input channel, spread to broadcast against `matrix`."""
+        return np.tile(by_channel.reshape(len(self.matrix), 1, -1), self.taps)
+
+    def kernel(self, matrix: Array) -> Array:
+        """Back to a Conv's weight."""
+        assert self.window is not None
+        return matrix.reshape(self.bias.size, *self.window.kernel, -1).transpose(0, 3, 1, 2)
+
+    def inputs_at(self, x: Array, positions: Array, padding: int = 0) -> Array:
+        """What each of these output positions reads: (positions, groups, inputs)."""
+        if self.window is None:
+            return x.reshape(-1, 1, x.shape[-1])[positions]
+        window, groups = self.window, len(self.matrix)
+        x = x.transpose(0, 2, 3, 1)
+        if self.taps > 1 or any(window.pads):
+            top, left, bottom, right = window.pads
+            x = np.pad(np.ascontiguousarray(x), ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=padding)
+        spans = [(k - 1) * d + 1 for k, d in zip(window.kernel, window.dilations, strict=True)]
+        (down, across), (rows, columns) = window.strides, window.dilations
+        views = sliding_window_view(x, spans, axis=(1, 2))[:, ::down, ::across, :, ::rows, ::columns]
+        patches = views.transpose(0, 1, 2, 4, 5, 3)[np.unravel_index(positions, views.shape[:3])]
+        by_group = patches.reshape(len(positions), self.taps, groups, -1).transpose(0, 2, 1, 3)
+        return by_group.reshape(len(positions), groups, -1)
+
+    def outputs_at(self, y: Array, positions: Array) -> Array:
+        """(positions, outputs)."""
+        y = y.transpose(0, 2, 3, 1) if self.window else y.reshape(-1, self.bias.size)
+        return y[np.unravel_index(positions, y.shape[:-1])]
+
+
+def affine(node: ir.Node) -> Affine | None:
+    if conv := Conv.of(node):
+        matrix = conv.weight.transpose(0, 2, 3, 1).reshape(conv.groups, len(conv.weight) // conv.groups, -1)
+        return Affine((node,), matrix, conv.bias, conv.window)
+    if node.op_type not in ("Gemm", "MatMul") or variables(node) != [node.inputs[0]] or attribute(node, "transA", 0):
+        return None
+    weight = constant(node, 1)
+    if weight is None or weight.ndim != 2 or not is_float(operand(node)) or len(dims(operand(node))) < 2:
+        return None
+    matrix = weight if attribute(node, "transB", 0) else weight.T
+    if (alpha := attribute(node, "alpha", 1.0)) != 1:
+        matrix = matrix * np.float32(alpha)
+    nodes, bias = [node], constant(node, 2)
+    if bias is None and (add := only_user(node.outputs[0], "Add")) and len(variables(add)) == 1:
+        term = next(content for value in add.inputs if (content := array(value)) is not None)
+        if term.shape[-1:] == (term.size,) == (len(matrix),) and term.ndim <= len(dims(node.outputs[0])):
+            nodes, bias = [node, add], term
+    elif bias is not None:
+        if bias.ndim == 2 and len(bias) > 1:
+            return None
+        bias = bias * np.float32(attribute(node, "beta", 1.0))
+    full = np.zeros(len(matrix), np.float32) + (0 if bias is None else bias.ravel())
+    return Affine(tuple(nodes), matrix[None], full, None)
+
+
+def channel_axis(value: ir.Value) -> int:
+    """Where the tensor's channels are, judged by what reads and makes it."""
+    rank, producer = len(dims(value)), value.producer()
+    if any(node.op_type == "Conv" for node in (*value.consumers(), *([producer] if producer else []))):
+        return 1
+    multiplied = any(user.op_type == "MatMul" and user.inputs[0] is value for user in value.consumers())
+    return rank - 1 if rank != 4 or multiplied else 1
+
+
+def channels(value: ir.Value) -> int:
+    return dims(value)[channel_axis(value)]

@@ -1,0 +1,117 @@
+"""Writes the steps that have no weights, in the forms that ONNX Runtime fuses into its integer kernels."""
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.graph.exact.edit import attribute, constant, operand
+from octavo.graph.exact.trace import template
+from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+from octavo.quantizer.costs import repeats
+from octavo.quantizer.grids import Grid
+from octavo.quantizer.ranges import LEVELS
+from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.writer import Writer
+
+
+def write_float(writer: Writer, step: Step) -> None:
+    for value in step.reads:
+        writer.as_float(value)
+    for node in step.nodes:
+        writer.copy(node)
+    writer.floats.update(step.outputs)
+
+
+def write_integer(writer: Writer, step: Step) -> None:
+    for value in step.reads:
+        if value not in step.operands:
+            writer.as_float(value)
+    if step.kind is Kind.MOVE:
+        _move(writer, step)
+    elif step.kind is Kind.CLAMP:
+        writer.integers[step.output] = writer.as_integers(step.operands[0])
+        clamp(writer, step)
+    elif step.kind in (Kind.GATE, Kind.SWISH):
+        _gate(writer, step)
+    else:
+        finish(writer, step, _apply(writer, step.node, {value: writer.dequantized(value) for value in step.operands}))
+
+
+def finish(writer: Writer, step: Step, result: str) -> None:
+    """Rounds a step's float result to its grid, within its activation's bounds."""
+    if writer.style.plain and _levels(step, writer.grids[step.output]) != (0, LEVELS):
+        writer.quantize(_apply(writer, step.nodes[-1], {operand(step.nodes[-1]): result}), step.output)
+    else:
+        writer.quantize(result, step.output)
+        clamp(writer, step)
+
+
+def clamp(writer: Writer, step: Step) -> None:
+    """Mostly nothing to do: a grid that ends at the activation's bounds saturates there."""
+    low, high = _levels(step, writer.grids[step.output])
+    if (low, high) == (0, LEVELS):
+        return
+    if writer.style.plain:
+        finish(writer, step, writer.dequantized(step.output))
+    else:
+        bounds = writer.level(low), writer.level(high)
+        writer.integers[step.output] = writer.add("Clip", writer.integers[step.output], *bounds)
+
+
+def _levels(step: Step, grid: Grid) -> tuple[int, int]:
+    low, high = np.rint(np.array(step.bounds) / grid.scale + grid.zero).clip(0, LEVELS)
+    return int(low), int(high)
+
+
+def _apply(writer: Writer, node: ir.Node, inputs: dict[ir.Value, str]) -> str:
+    writer.copy(node, inputs, [output := f"octavo/{len(writer.nodes)}"])
+    return output
+
+
+def _gate(writer: Writer, step: Step) -> None:
+    source, node, style = step.operands[0], step.node, writer.style
+    unit = Grid(np.array([1 / 127 if style.symmetric else 1 / LEVELS]), np.array([128 if style.symmetric else 0]))
+    grid = writer.parameters(unit if step.kind is Kind.SWISH else writer.grids[step.output])
+    slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
+    if node.op_type == "HardSigmoid" and not style.plain and min(slope, offset) > 0 and grid == writer.parameters(unit):
+        # It has no integer kernel, but it is a sum that saturates at 0 and 1, and Add has one.
+        scale, zero = writer.parameters(writer.grids[source])
+        scaled = writer.add("DequantizeLinear", writer.as_integers(source), np.array(scale * slope, np.float32), zero)
+        shift = writer.add("DequantizeLinear", writer.level(1), np.array(offset, np.float32), writer.level(0))
+        result = writer.add("Add", scaled, shift, name=node.name)
+    else:
+        result = _apply(writer, node, {source: writer.dequantized(source)})
+    gate = writer.add("QuantizeLinear", result, *grid)
+    if step.kind is Kind.GATE:
+        writer.integers[step.output] = gate
+    else:
+        factors = {source: writer.dequantized(source), node.outputs[0]: writer.add("DequantizeLinear", gate, *grid)}
+        writer.quantize(_apply(writer, step.nodes[1], factors), step.output)
+
+
+def _move(writer: Writer, step: Step) -> None:
+    node, plain = step.node, writer.style.plain
+    inputs = {value: writer.dequantized(value) if plain else writer.as_integers(value) for value in step.operands}
+    source = inputs[step.operands[0]]
+    if node.op_type == "Pad" and not plain:
+        fill = writer.level(writer.grids[step.output].zero)
+        names = [writer.add("Pad", source, np.asarray(constant(node, 1)), fill, name=node.name)]
+    elif node.op_type == "Resize" and not plain and (times := repeats(step)):
+        names = [_repeat(writer, step, source, times)]
+    else:
+        names = [f"octavo/{len(writer.nodes)}.{index}" for index in range(len(step.outputs))]
+        writer.copy(node, inputs, names)
+    for name, value in zip(names, step.outputs, strict=True):
+        if plain:
+            writer.quantize(name, value)
+        else:
+            writer.integers[value] = name
+
+
+def _repeat(writer: Writer, step: Step, source: str, times: tuple[int, int]) -> str:
+    """Resize copies uint8 in NHWC one byte at a time; Expand copies each pixel's channels at once."""
+    batch, channels, height, width = template(step.operands[0]) or ()
+    spaced = np.array([-1, 1, width, 1, channels])
+    pixels = writer.add("Reshape", writer.add("Transpose", source, perm=TO_CHANNELS_LAST), spaced)
+    repeated = writer.add("Expand", pixels, np.array([1, times[0], 1, times[1], 1]), name=step.node.name)
+    joined = writer.add("Reshape", repeated, np.array([batch, height * times[0], width * times[1], channels]))
+    return writer.add("Transpose", joined, perm=TO_CHANNELS_FIRST)

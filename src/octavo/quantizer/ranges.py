@@ -1,0 +1,72 @@
+"""The range to quantize a tensor to, from its histogram."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import rel_entr
+
+from octavo.graph.exact.edit import Array
+
+Range = tuple[float, float]
+Curve = Callable[[Array], Array]
+
+LEVELS = 255
+PERCENTILE = 99.999
+CAUTION = 30  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
+
+
+def choose(method: str, values: Array, counts: Array, seen_through: Curve | None = None) -> Range:
+    """Always holds zero. `seen_through` is the activation that alone reads the tensor: what it discards is free."""
+    if method == "percentile":
+        return percentile(values, counts)
+    if method == "entropy":
+        return entropy(values, counts)
+    if method == "minmax":
+        return minmax(values)
+    return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
+
+
+def minmax(values: Array) -> Range:
+    return min(float(values[0]), 0), max(float(values[-1]), 0)
+
+
+def percentile(values: Array, counts: Array) -> Range:
+    tails = np.array([100 - PERCENTILE, PERCENTILE]) / 100 * counts.sum()
+    return minmax(values[np.searchsorted(np.cumsum(counts), tails).clip(max=len(values) - 1)])
+
+
+def mse(values: Array, counts: Array, caution: float = 1, seen_through: Curve | None = None) -> Range:
+    """The least squared error, with that of clipping multiplied by `caution`."""
+    curve = seen_through or (lambda x: x)
+    seen, nudge = curve(values), 1e-3 * max(abs(values).max(), 1e-30)
+    slopes = (curve(values + nudge) - curve(values - nudge)) / (2 * nudge)
+    rounding = (counts * slopes**2)[values != 0].sum() / (12 * LEVELS**2)  # zero itself is exact
+    low, high = (end * np.geomspace(1, 0.02, 80) for end in minmax(values))
+
+    def clipping(ends: Array, beyond: Array) -> Array:
+        return np.asarray((beyond * (seen - curve(ends)[:, None]) ** 2) @ counts)
+
+    below, above = clipping(low, values < low[:, None]), clipping(high, values > high[:, None])
+    errors = rounding * (high - low[:, None]) ** 2 + caution * (below[:, None] + above)
+    row, column = np.unravel_index(errors.argmin(), errors.shape)
+    return float(low[row]), float(high[column])
+
+
+def entropy(values: Array, counts: Array) -> Range:
+    """The least Kullback-Leibler divergence from the quantized magnitudes (Migacz, 2017)."""
+    low, high = minmax(values)
+    top, bins, levels = max(-low, high), 2048, 128 if low < 0 else 256
+    sizes, weights = abs(values[values != 0]), counts[values != 0]
+    if not len(sizes):
+        return low, high
+    order = np.argsort(sizes)
+    fine = np.diff(np.interp(np.linspace(0, top, bins + 1), sizes[order], np.cumsum(weights[order]), left=0))
+
+    def divergence(kept: int) -> float:
+        inside = fine[:kept].reshape(levels, -1)
+        coarse = (inside > 0) * inside.sum(axis=1, keepdims=True) / np.maximum((inside > 0).sum(1, keepdims=True), 1)
+        clipped = np.r_[fine[: kept - 1], fine[kept - 1 :].sum()] + 1e-9
+        return float(rel_entr(clipped / clipped.sum(), (coarse.ravel() + 1e-9) / clipped.sum()).sum())
+
+    limit = top * min(range(bins, levels, -levels), key=divergence) / bins
+    return max(low, -limit), min(high, limit)

@@ -1,0 +1,61 @@
+"""How much of the error at the outputs each rounding causes: its noise times the gain that calibration measured."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import onnx_ir as ir
+
+from octavo.quantizer.grids import EXPONENT_DENSE, Planner, equalize
+from octavo.quantizer.ranges import LEVELS
+from octavo.quantizer.rounding import weight_steps
+from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.ties import COPYING
+
+LEFT_BY_FEEDBACK = 0.25  # roughly the share of nearest rounding's error that error feedback leaves
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    entering: Mapping[ir.Value, float]  # of rounding a float tensor for integer readers
+    made: Mapping[ir.Value, float]  # of an integer step's rounding its own output
+    weights: Mapping[Step, float]
+
+    @classmethod
+    def of(cls, planner: Planner, candidates: Collection[Step]) -> Self:
+        grids, statistics, style = planner.grids(candidates), planner.statistics, planner.style
+        entering, made = {}, {}
+        for value, grid in grids.items():
+            gain, (low, high) = statistics[str(value.name)].gain, planner.limits(value)
+            free = (high - low).max() * equalize(high - low, EXPONENT_DENSE) / LEVELS
+            made[value] = float(gain @ grid.scales**2) / 12
+            entering[value] = min(made[value], float(gain @ free**2) / 12)
+        for step in candidates:
+            if step.kind in COPYING:
+                made |= dict.fromkeys(step.outputs, 0.0)
+        weights = {}
+        for step in planner.steps:
+            if layer := step.layer:
+                steps = weight_steps(layer.matrix, paired=style.paired and not layer.depthwise, per_channel=True)
+                spread = layer.by_column(statistics[str(layer.source.name)].variance).sum(axis=2, keepdims=True)
+                noise = (steps**2 * spread).ravel() / 12
+                weights[step] = LEFT_BY_FEEDBACK * float(statistics[str(step.output.name)].gain @ noise)
+        return cls(entering, made, weights)
+
+    def by_layer(self, steps: list[Step], integer: Collection[Step], stored: Collection[Step]) -> dict[Step, float]:
+        """Each layer's error, with that of its input's rounding and of the steps that follow it."""
+        errors = {step: self.weights[step] * (step in integer or step in stored) for step in self.weights}
+        owners: dict[ir.Value, Step] = {}
+        rounded: set[ir.Value] = set()
+        for step in steps:
+            owner = step if step.layer else next((owners[v] for v in reversed(step.reads) if v in owners), None)
+            if owner is not None:
+                owners |= dict.fromkeys(step.outputs, owner)
+            if step in integer:
+                error = sum(self.entering[value] for value in step.operands if value not in rounded)
+                outputs = [] if step.kind is Kind.LINEAR else step.outputs
+                rounded.update(step.operands, outputs)
+                if owner is not None:
+                    errors[owner] += error + float(np.sum([self.made[value] for value in outputs]))
+        return errors
