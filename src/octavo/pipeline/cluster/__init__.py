@@ -1,0 +1,20 @@
+"""A sweep on a Ray cluster: workers calibrate, quantize and score, and the driver times and publishes."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from octavo.config.errors import OctavoError
+from octavo.pipeline.front import Trial
+from octavo.pipeline.grid import Point
+
+
+def run(address: str, root: Path, points: Sequence[Point]) -> list[Trial]:
+    """The trials that ended well. One that fails is named, and the rest go on."""
+    if find_spec("ray") is None:
+        raise OctavoError('--ray needs Ray, which is not installed. In Octavo\'s folder, run: pip install ".[ray]"')
+    from octavo.pipeline.cluster.connection import connected
+    from octavo.pipeline.cluster.driver import sweep
+
+    with connected(address):
+        return sweep(root, points)
