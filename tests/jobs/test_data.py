@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,14 @@ def test_a_manifest_is_the_same_in_any_folder_and_opens_after_a_move(tmp_path):
         split("d", tmp_path / project).evaluation.save(tmp_path / f"{project}.json")
     assert (tmp_path / "a.json").read_bytes() == (tmp_path / "b é.json").read_bytes()
     assert Dataset.load(tmp_path / "a.json", tmp_path / "b é") == split("d", tmp_path / "b é").evaluation
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems' file names are always Unicode")
+def test_names_that_are_not_utf8_survive_a_manifest(tmp_path):
+    flat(tmp_path / "d" / os.fsdecode(b"caf\xe9"), 4)
+    split("d", tmp_path).evaluation.save(tmp_path / "manifest.json")
+    loaded = Dataset.load(tmp_path / "manifest.json", tmp_path)
+    assert [loaded.path(sample).is_file() for sample in loaded.samples] == [True, True]
 
 
 def test_overlap_is_found_by_pixels_whatever_the_name_and_format(tmp_path, caplog):

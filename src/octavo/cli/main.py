@@ -12,11 +12,11 @@ from octavo.cli.options import BAD_INPUT, INTERRUPTED
 from octavo.config.errors import OctavoError
 
 # Each name is a module of this package that holds a function of the same name.
-COMMANDS = {
-    "One model, no project": ("export", "quantize", "evaluate", "bench", "predict", "inspect"),
-    "A project": ("init", "add", "sweep", "doctor", "stage"),
-    "Runs and the registry": ("compare", "pull", "promote", "ui"),
-}
+COMMANDS = (
+    *("export", "quantize", "evaluate", "bench", "predict", "inspect"),
+    *("init", "add", "sweep", "doctor", "stage"),
+    *("compare", "pull", "promote", "ui"),
+)
 
 app = typer.Typer(name="octavo", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -39,10 +39,9 @@ def _root(
     """
 
 
-for _panel, _names in COMMANDS.items():
-    for _name in _names:
-        if (__import__("pathlib").Path(__file__).parent / f"{_name}.py").exists():
-            app.command(_name)(getattr(import_module(f"octavo.cli.{_name}"), _name))
+for _name in COMMANDS:
+    _command = getattr(import_module(f"octavo.cli.{_name}"), _name)
+    app.command(_name, short_help=_command.__doc__.splitlines()[0])(_command)
 
 
 class _Notices(logging.Handler):

@@ -12,11 +12,15 @@ from octavo.config.errors import OctavoError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a draft beside `path`, with the same suffix, that replaces it once the block ends well."""
+    if path.exists() and not path.is_file():
+        raise OctavoError(f"could not write {path}: it is a folder or a device. Give the name of a file.")
     draft = path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the new name without its content
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from octavo.config import files
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen
 from octavo.datasets.builtin import PHOTOGRAPHS
+from octavo.datasets.files import on_disk
 from octavo.datasets.locate import locate, root_of
 
 Split = Literal["train", "val", "test"]
@@ -89,7 +90,7 @@ class Dataset:
         return len(self.samples)
 
     def path(self, sample: Sample) -> Path:
-        return self.root / sample.name
+        return self.root / on_disk(sample.name)
 
     def holding(self, samples: Iterable[Sample]) -> Self:
         """The same data set with other samples."""
@@ -119,4 +120,4 @@ class Dataset:
 
 
 def _lot(sample: Sample) -> bytes:
-    return hashlib.sha256(unicodedata.normalize("NFC", sample.name).encode(errors="replace")).digest()
+    return hashlib.sha256(unicodedata.normalize("NFC", sample.name).encode()).digest()

@@ -8,8 +8,21 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".avif", ".gif", ".tif", ".tiff")
-IMAGE_SUFFIXES += (".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
 LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}  # and every name that starts with a dot
 SPLITS: dict[Literal["train", "val", "test"], str] = {
     "train": "train|training|calib|calibration",
@@ -55,6 +68,16 @@ def split_named(name: str, within: bool = False) -> Literal["train", "val", "tes
     return None
 
 
+def printable(name: str) -> str:
+    """A name from an old archive may not be UTF-8. Its odd bytes are spelled out, so that JSON can hold it."""
+    return re.sub("[\udc80-\udcff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
+
+
+def on_disk(name: str) -> str:
+    """Undoes `printable`."""
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda odd: chr(0xDC00 + int(odd[1], 16)), name)
+
+
 def relative(path: Path, root: Path) -> str:
     return Path(os.path.relpath(path, root)).as_posix()
 
@@ -95,7 +118,8 @@ def find_listed(names: Sequence[str], index: Path) -> list[Path | None]:
 def _near(index: Path) -> list[Path]:
     """Its own folder and those below it, and where it lies in a folder of annotations, those beside that."""
     home = index.parent
-    tops = [home, home.parent] if re.search("annot|label|list|split|meta", home.name.lower()) else [home]
+    apart = re.fullmatch("(annotation|label|list|split|meta|metadata)s?", home.name.lower())
+    tops = [home, home.parent] if apart else [home]
     return [folder for top in tops for folder in (top, *entries(top), *entries(top / "images")) if folder.is_dir()]
 
 

@@ -73,4 +73,6 @@ def arrange(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.uint8
 def normalize(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.float32]:
     """`(pixel / divide - mean) / std`, channels last, for one RGB image or a batch."""
     values = arrange(pixels, settings).astype(np.float32) / np.float32(settings.divide)
-    return (values - np.asarray(settings.mean, np.float32)) / np.asarray(settings.std, np.float32)
+    values -= np.asarray(settings.mean, np.float32)
+    values /= np.asarray(settings.std, np.float32)
+    return values

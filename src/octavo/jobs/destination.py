@@ -15,8 +15,8 @@ def own_files(model: Resolved) -> list[Path]:
 
 def check_destination(path: Path, option: str, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuses a folder, a place that can't be written, and any of the command's own `inputs`."""
-    if path.is_dir():
-        raise OctavoError(f'{option}: expected a file to write, received the folder "{path}". Add a file name.')
+    if path.exists() and not path.is_file():
+        raise OctavoError(f'{option}: expected a file to write, but "{path}" is a folder or a device. Name a file.')
     if any(path.resolve() == Path(given).resolve() for given in inputs if given):
         raise OctavoError(f'{option}: "{path}" is also used by this command, and would be lost. Choose another name.')
     folder = next(parent for parent in path.absolute().parents if parent.exists())

@@ -122,13 +122,13 @@ def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[S
         "detect": ["prediction", "index", "score", "left", "top", "right", "bottom"],
         "landmarks": ["prediction", "x", "y"],
     }.get(model.task.spec.task or "", ["prediction", "min", "mean", "max"])
-    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["image", *columns])
 
         def write(sample: Sample, answers: list[Answered]) -> None:
             found = model.task.explain(answers[0].answer, sample.name, answers[0].placement, data.classes)
-            rows = [
+            rows: list[Sequence[object]] = [
                 *([truth(sample, data), a.label, a.index, round(a.score, 6)] for a in (found.labels or ())[:1]),
                 *([box.label, box.index, round(box.score, 6), *box.box] for box in found.boxes or ()),
                 *([index, *point] for index, point in enumerate(found.points or ())),

@@ -17,7 +17,7 @@ from octavo.jobs.quantize import quantize
 from octavo.jobs.resolve import resolve
 from octavo.jobs.score import score
 from octavo.jobs.verdict import judge
-from octavo.measure.evaluation import check_labels
+from octavo.measure.evaluation import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.quantizer import engine
@@ -51,13 +51,13 @@ def quantize_once(
         sets = split_once(
             data_source(data, resolved), str(eval_data) if eval_data else None, Path(), spec.quant.samples
         )
-        check_labels(sets.evaluation, predictor)
+        scoring = prepare(sets.evaluation, predictor).dataset
 
     with TemporaryDirectory(prefix="octavo-") as scratch:
         statistics, quantized = Path(scratch) / "statistics.npz", Path(scratch) / f"{out.stem}.onnx"
         calibrate(reference, spec, sets.calibration, statistics)
         layers = quantize(reference, spec, sets.calibration, statistics, quantized, base).layers
-        scored = score(reference, quantized, spec, sets.evaluation, base)
+        scored = score(reference, quantized, spec, scoring, base)
         timed = benchmark(reference, quantized, size=spec.preprocess.size)
         name = register or resolved.name
         result = judge(

@@ -10,7 +10,7 @@ from octavo.measure.result import JUDGED_RUNTIME
 
 
 def open_predictor(model: Resolved, runtime: str = JUDGED_RUNTIME) -> Predictor:
-    return Predictor(model.path, model.spec, model.base, runtime, model.metadata and model.metadata.recipe)
+    return Predictor(model.path, model.spec, model.base, runtime, model.metadata.recipe if model.metadata else None)
 
 
 def data_source(typed: str | Path | None, model: Resolved) -> str:

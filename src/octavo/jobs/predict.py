@@ -9,7 +9,7 @@ from PIL import Image
 from octavo.config.errors import OctavoError
 from octavo.config.files import atomic
 from octavo.datasets import images
-from octavo.datasets.files import images_under
+from octavo.datasets.files import images_under, printable
 from octavo.jobs.opening import open_predictor
 from octavo.jobs.resolve import resolve
 from octavo.measure.evaluation import shown_classes
@@ -47,7 +47,7 @@ def predict(
             (found,) = predictor.answer([picture])
             if found.broken:
                 raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
-            predictions.append(predictor.task.explain(found.answer, str(file), found.placement, classes))
+            predictions.append(predictor.task.explain(found.answer, printable(str(file)), found.placement, classes))
             if draw:
                 _save(predictor.task.picture(found.answer) or picture, predictions[-1], _free_name(draw, file, taken))
     skipped.report()

@@ -14,7 +14,7 @@ from octavo.measure.evaluation import Prepared, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Stored
 from octavo.quantizer import engine
-from octavo.quantizer.calibrate import Statistics
+from octavo.quantizer.statistics import Statistics
 
 
 class Quantization(Stored):

@@ -5,7 +5,7 @@ import heapq
 import io
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from octavo.config.errors import OctavoError
@@ -66,17 +66,8 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Pr
         if need_labels:
             raise
         log.warning("Scoring without labels. %s", error)
-        return unlabelled
+        return replace(unlabelled, dataset=dataset.holding(replace(sample, label=None) for sample in dataset.samples))
     return Prepared(aligned, True, readable(aligned.classes))
-
-
-def check_labels(dataset: Dataset, model: Predictor) -> None:
-    """Raises now what scoring would raise later, and leaves the notices to it."""
-    logging.disable(logging.WARNING)
-    try:
-        prepare(dataset, model)
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def tally(

@@ -39,7 +39,8 @@ def suppress(rows: Array) -> Array:
     """Greedy NMS within each class."""
     rows = best_first(rows, MAX_CANDIDATES)
     areas = (rows[:, 2] - rows[:, 0]) * (rows[:, 3] - rows[:, 1])
-    alive, kept = np.ones(len(rows), bool), []
+    alive = np.ones(len(rows), bool)
+    kept: list[int] = []
     while alive.any() and len(kept) < MAX_DETECTIONS:
         kept.append(best := int(alive.argmax()))
         rivals = np.flatnonzero(alive & (rows[:, 5] == rows[best, 5]))

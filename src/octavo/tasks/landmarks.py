@@ -31,7 +31,7 @@ def points(output: Array, size: tuple[int, int]) -> Array | None:
     if output.ndim == 4 and min(output.shape[2:]) > 3:
         height, width = output.shape[2:]
         cells = output.reshape(-1, height * width).argmax(axis=1)
-        return np.stack([(cells % width + 0.5) / width, (cells // width + 0.5) / height], axis=1) * size[::-1]
+        return np.column_stack([(cells % width + 0.5) * size[1] / width, (cells // width + 0.5) * size[0] / height])
     columns = 3 if output.ndim > 2 and output.shape[-1] == 3 else 2
     if output.size % columns or not output.size:
         return None

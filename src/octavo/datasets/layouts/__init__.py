@@ -1,11 +1,12 @@
 """The ways in which people lay out images and labels, one a module."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from octavo.config.errors import OctavoError
 from octavo.datasets.dataset import Dataset, Listing
-from octavo.datasets.files import IMAGE_SUFFIXES, images_under, is_image
+from octavo.datasets.files import IMAGE_SUFFIXES, images_under, is_image, printable
 from octavo.datasets.layouts import coco, folders, lists, yolo
 from octavo.datasets.locate import locate, root_of
 from octavo.sources.urls import redact
@@ -28,7 +29,8 @@ def open_dataset(source: str, base: Path, sha256: str | None = None) -> Dataset:
         raise OctavoError(
             f'data: no images in "{redact(source)}". Expected files that end in {", ".join(IMAGE_SUFFIXES)}.'
         )
-    return Dataset(redact(source), root_of(path), listing)
+    named = (s if s.name.isascii() else replace(s, name=printable(s.name)) for s in listing.samples)
+    return Dataset(printable(redact(source)), root_of(path), listing).holding(named)
 
 
 def _list_folder(folder: Path) -> Listing:

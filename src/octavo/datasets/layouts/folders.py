@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from octavo.datasets.dataset import Listing, Sample, Split
-from octavo.datasets.files import split_named
+from octavo.datasets.files import printable, split_named
 from octavo.datasets.names import SYNSET, names_near
 
 NOT_CLASSES = {"images", "imgs", "img", "data", "jpegimages"}
@@ -19,7 +19,7 @@ def read(folder: Path, names: list[str]) -> Listing:
         inner = [paths[index][depth:] if split else paths[index] for index in members]
         level = _shared_depth(inner)
         for index, parts in zip(members, inner, strict=True):
-            labels[index] = _label(parts, level)
+            labels[index] = (label := _label(parts, level)) and printable(label)
     samples = [Sample(name, split=split) for name, split in zip(names, splits, strict=True)]
     wrapper = folder.joinpath(*paths[0][: _shared_depth(paths)]) if paths else folder
     return with_labels(samples, labels, names_near([folder, wrapper]))

@@ -72,7 +72,10 @@ def read(path: Path) -> Listing:
 
 
 def _listing(pairs: list[tuple[Sample, str | None]], path: Path) -> Listing:
-    return folders.with_labels([pair[0] for pair in pairs], [pair[1] for pair in pairs], names_near([path.parent]))
+    samples = [sample for sample, _ in pairs]
+    splits, _ = folders.find_splits([sample.name.split("/") for sample in samples])
+    samples = [Sample(sample.name, split=sample.split or split) for sample, split in zip(samples, splits, strict=True)]
+    return folders.with_labels(samples, [pair[1] for pair in pairs], names_near([path.parent]))
 
 
 def _is_label_list(path: Path, mentioning: str = "") -> bool:

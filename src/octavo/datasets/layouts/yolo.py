@@ -51,7 +51,7 @@ def _images_at(file: Path, root: str, place: str) -> list[str]:
 
 
 def _in_labels_folder(folder: Path, name: str) -> Path:
-    path = re.sub(r"(.*)/images/", r"\1/labels/", (folder / name).as_posix(), count=1, flags=re.IGNORECASE)
+    path = re.sub(r"(.*)/(?:jpeg)?images/", r"\1/labels/", (folder / name).as_posix(), count=1, flags=re.IGNORECASE)
     return Path(path).with_suffix(".txt" if "/labels/" in path else ".none")
 
 
