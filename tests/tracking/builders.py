@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from onnx import TensorProto, helper, numpy_helper
@@ -190,3 +191,12 @@ def run(*command, cwd=None, env=None, status=0):
     assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
     assert "Traceback" not in done.stderr
     return done
+
+
+@pytest.fixture
+def new_user(tmp_path_factory, monkeypatch):
+    """Someone who has never told git who they are."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path_factory.mktemp("home") / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for name in ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"):
+        monkeypatch.delenv(name, raising=False)

@@ -10,6 +10,7 @@ import os
 import shutil
 import signal
 import sys
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
@@ -37,6 +38,8 @@ def together(folder, uri=None):
     workers = [FORK.Process(target=work, args=(number,)) for number in range(4)]
     for worker in workers:
         worker.start()
+    wait([worker.sentinel for worker in workers])
+    barrier.abort()  # or a failure would leave the others waiting
     for worker in workers:
         worker.join()
     sys.exit(any(worker.exitcode for worker in workers))

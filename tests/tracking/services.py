@@ -70,7 +70,7 @@ def postgres(folder):
 
         def database(name):
             subprocess.run([programs / "createdb", *address, name], check=True)
-            return f"postgresql+psycopg://team:hunter2@{HOST}:{port}/{name}"
+            return f"postgresql://team:hunter2@{HOST}:{port}/{name}"
 
         def ready():
             return subprocess.run([programs / "pg_isready", "-q", *address, "-d", "postgres"]).returncode == 0

@@ -9,9 +9,11 @@ import pytest
 from mlflow import MlflowClient
 
 from octavo.config.errors import OctavoError
+from octavo.config.files import sha256
 from octavo.jobs.compare import compare
 from octavo.jobs.promote import promote
 from octavo.jobs.pull import pull
+from tests.pipeline.projects import Project
 from tests.tracking import services
 from tests.tracking.builders import all_runs, assert_published_once, assert_sound, octavo, publishers, put, state
 
@@ -102,6 +104,34 @@ def test_four_machines_publish_at_once_straight_to_an_empty_postgresql(team, tmp
     assert_published_once(database, tmp_path / "racing")
 
 
+def test_a_second_clone_gets_every_result_and_the_champion_without_running_a_stage(team, tmp_path):
+    env = team.aws | {"MLFLOW_TRACKING_URI": team.uri}
+    first, second = Project(Project.with_net(tmp_path / "first").root, env), Project(tmp_path / "second", env)
+    first.commit().run("dvc", "remote", "add", "--default", "team", "s3://team/dvc")
+    first.run("git", "init", "--quiet", "--bare", tmp_path / "origin.git")
+    first.run("git", "remote", "add", "origin", tmp_path / "origin.git")
+    first.run("dvc", "repro")
+    baseline = first.built()
+    first.run("git", "add", "dvc.lock", "metrics.json", ".dvc/config")
+    first.run("git", "commit", "--quiet", "--message", "Results")
+    first.run("git", "push", "--quiet", "origin", "HEAD")
+    first.run("dvc", "push")
+    first.run("dvc", "exp", "run", "--name", "coarse", "-S", "quant.per_channel=false")
+    first.run("dvc", "exp", "push", "origin", "coarse")
+
+    first.run("git", "clone", "--quiet", tmp_path / "origin.git", second.root)
+    second.run("dvc", "pull")
+    assert second.built() == baseline
+    second.run("dvc", "exp", "pull", "origin", "coarse")
+    second.run("dvc", "exp", "apply", "coarse")
+    assert second.built() == first.built() != baseline
+    assert second.result("net") == first.result("net")
+    second.run("octavo", "pull", "net", "-o", "champion.onnx")
+    versions = {number: digest for name, number, digest in second.versions() if name == "net"}
+    assert (len(versions), sha256(second.root / "champion.onnx")) == (2, versions[second.champions()["net"]])
+    assert not [*first.root.glob("ml*"), *second.root.glob("ml*")]
+
+
 def is_write(method, path):
     return method != "GET" and not path.endswith("/search")
 
@@ -129,18 +159,18 @@ def test_a_server_lost_after_any_write_leaves_what_a_rerun_finishes(team, tmp_pa
     assert last >= 15
 
 
-def test_requests_that_mlflow_repeats_after_a_lost_answer_leave_no_duplicates(team, tmp_path, undisturbed):
+def test_writes_whose_answers_are_lost_are_not_made_twice(team, tmp_path, undisturbed):
     seen = set()
 
     def lose_each_first_answer(method, path, forward):
         answer = forward()
-        if is_write(method, path) and path not in seen:
+        if path.endswith(("runs/create", "logged-models", "model-versions/create")) and path not in seen:
             return seen.add(path)
         return answer
 
     with services.relay(team.port, lose_each_first_answer) as uri:
         put(tmp_path, name="twice", uri=uri)
-    assert any(path.endswith("model-versions/create") for path in seen)
+    assert len(seen) == 3
     assert state(team.uri, "twice") == undisturbed
 
 

@@ -14,10 +14,13 @@ def with_entry(text: str, section: str, name: str, entry: dict[str, Any]) -> str
     """`text` with `name: entry` last in the top-level mapping `section`. Lines must end in a bare newline."""
     text = text if text.endswith("\n") or not text else f"{text}\n"
     document = YAML(typ="safe", pure=True).compose(text)
-    value = next((value for key, value in (document.value if document else ()) if key.value == section), None)
-    if value is None:
+    found = [(key, value) for key, value in (document.value if document else ()) if key.value == section]
+    if not found:
         return text + _block({section: {name: entry}}, 0)
+    key, value = found[0]
     start, end = value.start_mark.index, value.end_mark.index
+    if start == end:  # the marks of a value that was left out lie at whatever comes next
+        start = end = text.index(":", key.end_mark.index) + 1
     if not isinstance(value, MappingNode) or not value.value:  # {}, null or nothing
         head, tail = text[:start].rstrip(" "), text[end:]
         rest_of_line, _, below = tail.partition("\n")
@@ -34,7 +37,7 @@ def _last_index(node: Node) -> int:
     if isinstance(node, ScalarNode) or getattr(node, "flow_style", False):
         return int(node.end_mark.index)
     children = [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else node.value
-    return max(map(_last_index, children))
+    return max(_last_index(child) for child in children if child.start_mark.index < child.end_mark.index)
 
 
 def _block(mapping: dict[str, Any], indent: int) -> str:

@@ -49,7 +49,7 @@ def init(folder: Path) -> Initialized:
         if not (root / name).exists():
             files.write(root / name, text)
             made.append(name)
-        elif _extend(root / name, text):
+        elif (first or "dvc.yaml" in made) and _extend(root / name, text):
             extended.append(name)
     if git.dvc_root(root) is None:
         _start_dvc(root)

@@ -18,8 +18,8 @@ _EXTRAS = {"boto3": "s3", "botocore": "s3", "psycopg": "postgres"}
 _SCHEMA = r"out-of-date database schema|Can't locate revision"
 _DAMAGED = r"file is not a database|disk image is malformed"
 _REFUSED = (
-    r"error code 40[13]|40[13] Client Error|UNAUTHENTICATED|PERMISSION_DENIED|authentication failed|no password supplied"
-    r"|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|Unable to locate credentials"
+    r"error code 40[13]|40[13] Client Error|UNAUTHENTICATED|PERMISSION_DENIED|authentication failed"
+    r"|no password supplied|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|Unable to locate credentials"
 )
 _UNREACHABLE = (
     r"Max retries exceeded|error code 50[234]|timeout exception|timed out|Connection (aborted|broken|refused|reset)"
@@ -54,8 +54,10 @@ def is_absent(error: MlflowException) -> bool:
     return bool(error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"))
 
 
-def may_be_a_clash(error: MlflowException) -> bool:
-    """Whether another publisher's write at the same moment could have caused it, so that trying again may help."""
+def is_worth_retrying(error: MlflowException) -> bool:
+    """True of a clash with another publisher, and of a write whose answer was lost, which MLflow won't send again."""
+    if _mentions(error, "Connection aborted") and not _mentions(error, "Max retries exceeded"):
+        return True
     return not _mentions(error, "|".join((_SCHEMA, _DAMAGED, _REFUSED, _UNREACHABLE, _STRANGER)))
 
 
@@ -65,7 +67,7 @@ def _headline(error: Exception) -> str:
 
 
 def _mentions(error: Exception, pattern: str) -> bool:
-    return re.search(pattern, _headline(error)) is not None
+    return re.search(pattern, f"{getattr(error, 'error_code', '')} {_headline(error)}") is not None
 
 
 def _explain(error: Exception, location: Location) -> str:

@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from octavo.measure.result import Result
 from octavo.tracking import champion, runs, versions
-from octavo.tracking.faults import may_be_a_clash
+from octavo.tracking.faults import is_worth_retrying
 from octavo.tracking.standing import STANDING_TAG, Standing
 from octavo.tracking.store import Store
 
@@ -58,7 +58,7 @@ class Publisher:
             try:
                 return self._attempt()
             except MlflowException as error:
-                if not may_be_a_clash(error):
+                if not is_worth_retrying(error):
                     raise
                 time.sleep(random.uniform(0, 0.3 * attempt))
         return self._attempt()

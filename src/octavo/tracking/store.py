@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.entities.paged_list import PagedList
+from sqlalchemy import NullPool, create_engine
 
 from octavo.config.cache import cache_dir
 from octavo.config.errors import OctavoError
@@ -91,7 +93,7 @@ def open_store(location: Location, *, create: bool = False) -> Iterator[Store]:
             with locked(location):
                 if not local.exists(file):
                     local.create(file)
-        client = MlflowClient(location.uri)
+        client = _connect(location.uri)
         if file:
             local.follow_move(file)
         yield Store(client, location)
@@ -115,6 +117,17 @@ def locked(location: Location) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _connect(uri: str) -> MlflowClient:
+    """MLflow makes its tables on connecting, and two machines that do so at once break each other's."""
+    if not uri.startswith("postgresql"):
+        return MlflowClient(uri)
+    with create_engine(uri, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+        # Polled, since a migration that builds an index waits for every statement that is under way.
+        while not connection.exec_driver_sql("SELECT pg_try_advisory_lock(hashtext('octavo'))").scalar():
+            time.sleep(0.2)
+        return MlflowClient(uri)
 
 
 def pages(search: Callable[..., PagedList[T]], **query: Any) -> Iterator[T]:

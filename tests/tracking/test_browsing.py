@@ -1,0 +1,57 @@
+"""MLflow as a person meets it: its UI in a browser, and its model server."""
+
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from octavo.config.errors import OctavoError
+from octavo.jobs.ui import ui
+from tests.browser import browser, page  # noqa: F401
+from tests.tracking import services
+from tests.tracking.builders import put
+
+PROGRAMS = Path(sys.executable).parent
+PATIENCE_MS = 180_000
+
+
+def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeypatch):  # noqa: F811
+    (root / "report.html").write_text("<h1>The report</h1>")
+    monkeypatch.setenv("DVC_EXP_NAME", "baseline")
+    put(root, 0, quant={"per_channel": False})
+    monkeypatch.setenv("DVC_EXP_NAME", "finer")
+    put(root, 1, top1=81, artifacts=[root / "report.html"], data="<b>photos</b> *2*", cpu="Test CPU")
+    (port,), log = services.free_ports(), root / "ui.log"
+    page.set_default_timeout(PATIENCE_MS)
+    expect.set_options(timeout=PATIENCE_MS)
+
+    command = [PROGRAMS / "octavo", "ui", "--port", str(port)]
+    with services.running(command, lambda: "MLflow is at" in log.read_text(), log) as process:
+        page.goto(re.search(r"MLflow is at (\S+)", log.read_text())[1])
+        expect(page.get_by_role("link", name="net v1 per-tensor (baseline)")).to_be_visible()
+        page.screenshot(path=root / "runs.png")
+        process.terminate()
+        assert process.wait() == 0
+        assert not services.answers(port)
+
+
+def test_a_busy_port_is_named(root):
+    with socket.create_server((services.HOST, 0)) as taken, pytest.raises(OctavoError, match="--port"):
+        ui(taken.getsockname()[1], print)
+
+
+def test_mlflow_serves_the_champion_from_the_projects_root(root):
+    put(root, seed=7)
+    (port,) = services.free_ports()
+    command = [PROGRAMS / "mlflow", "models", "serve", "-m", "models:/net@champion", "--env-manager", "local"]
+    env = os.environ | {"PATH": os.pathsep.join([str(PROGRAMS), os.environ["PATH"]])}
+    with services.running([*command, "--port", str(port)], lambda: services.answers(port), root / "serve.log", env=env):
+        images = {"inputs": np.ones((2, 3, 4, 4)).tolist()}
+        answer = requests.post(f"http://{services.HOST}:{port}/invocations", json=images, timeout=120)
+    assert answer.json() == {"predictions": {"logits": [[8, 8, 8]] * 2}}
