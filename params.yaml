@@ -28,7 +28,7 @@ gate:
   max_size: 0.55 # of the float32 size
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5
 
-# ONNX Runtime's numbers are the ones judged. Any other runtime is a cross-check.
+# A list, even of one. ONNX Runtime's numbers are the ones judged; any other runtime is a cross-check.
 runtimes: [onnxruntime, tinygrad]
 
 evaluate:

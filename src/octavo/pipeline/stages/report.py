@@ -42,6 +42,7 @@ def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
     entry, fetched = roster.models[name], Fetched.load(workspace.output(name, "export") / SPEC)
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
+    assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
     return judge(
         name,
         fetched.spec.model_copy(update={"quant": asked.quant, "gate": asked.gate, "train": train, "data": data}),
@@ -52,7 +53,7 @@ def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in roster.runtimes],
         [read_json(Benchmark, findings(f"benchmark-{runtime}")) for runtime in roster.runtimes],
         Quantization.load(findings("quantize")).layers,
-        (*entry.notes, *fetched.assumed),
+        (*entry.notes, *assumed),
     )
 
 
