@@ -7,6 +7,7 @@ a catalog name or `models:/NAME@alias`, and `overrides` are the command's `-S ke
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from octavo.measure.result import Estimate, Result, Verdict
     from octavo.measure.timing import Timing, Untimed
     from octavo.tasks.prediction import Prediction
+
+# ONNX Runtime reports its use to its makers unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Estimate",

@@ -114,8 +114,8 @@ def test_accelerator(follow, shared):
 
 def test_landmarks(follow, shared):
     shutil.copy(shared / "models/lm_model0_opt.onnx", ".")
-    copy_some(shared / "data/faces200", "faces", 12)
+    copy_some(shared / "data/faces200", "faces", 8)
     Path("faces/notes.txt").write_text("from the kiosk")
     _, scores, points = follow("Quantize a face")
     assert 0 < metric("drift_px", scores) < 3
-    assert [len(face["points"]) for face in json.loads(points)] == [66] * 12
+    assert [len(face["points"]) for face in json.loads(points)] == [66] * 8

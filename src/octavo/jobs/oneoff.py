@@ -20,7 +20,7 @@ from octavo.jobs.verdict import judge
 from octavo.measure.evaluation import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
-from octavo.quantizer import engine
+from octavo.quantizer import recipes
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def quantize_once(
     check_destination(out, "-o", given)
     if report:
         check_destination(report, "--report", [*given, out])
-    engine.check(spec)
+    recipes.check(spec)
     reference = prepared(resolved)
     with Predictor(reference, spec, base) as predictor:
         sets = split_once(
@@ -60,17 +60,9 @@ def quantize_once(
         scored = score(reference, quantized, spec, scoring, base)
         timed = benchmark(reference, quantized, size=spec.preprocess.size)
         name = register or resolved.name
+        notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
         result = judge(
-            name,
-            spec,
-            reference,
-            quantized,
-            sets.calibration,
-            sets.evaluation,
-            [scored],
-            [timed],
-            layers,
-            resolved.assumed,
+            name, spec, reference, quantized, sets.calibration, sets.evaluation, [scored], [timed], layers, notes
         )
         with atomic(out) as draft:
             shutil.copyfile(quantized, draft)
