@@ -164,6 +164,13 @@ def test_a_table_that_is_no_label_list_leaves_a_folders_images_usable(tmp_path):
     assert "people.csv" in dataset.listing.fault
 
 
+def test_a_list_of_a_few_images_hides_none_of_the_others(tmp_path):
+    (flat(tmp_path / "d", 3) / "notes.txt").write_text("1.png is blurry\n")
+    assert labels_of(opened(tmp_path / "d")) == {"0.png": None, "1.png": None, "2.png": None}
+    (tmp_path / "d/notes.txt").write_text("1.png 7\n")
+    assert labels_of(opened(tmp_path / "d")) == {"0.png": None, "1.png": 7, "2.png": None}
+
+
 def yolo_folder(root):
     for split in ("train", "val"):
         flat(root / "images" / split, 3)

@@ -59,9 +59,12 @@ def find(folder: Path, names: list[str]) -> Listing | None:
     ]
     if not any(label is not None for _, label in pairs):
         return None
-    if (unlisted := len(set(names) - {sample.name for sample, _ in pairs})) > 0:
-        log.info("%d images in %s are not in %s, and are left out.", unlisted, folder, next(iter(found)).name)
-    return _listing(pairs, next(iter(found)))
+    listing, listed = _listing(pairs, next(iter(found))), {sample.name for sample, _ in pairs}
+    if len(listed) < len(names) / 2 and not listing.numbered:
+        return None  # more likely notes on a few images than their classes
+    # The others still serve where no label is needed.
+    others = tuple(Sample(name) for name in names if name not in listed)
+    return listing.model_copy(update={"samples": listing.samples + others})
 
 
 def read(path: Path) -> Listing:
