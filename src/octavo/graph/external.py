@@ -47,7 +47,7 @@ def _external(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def _location(tensor: onnx.TensorProto, path: Path) -> str:
-    location = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    location: str = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
     as_path = PureWindowsPath(location)  # splits at either kind of slash
     if as_path.anchor or ".." in as_path.parts or "\0" in location:
         raise _outside(path, location)

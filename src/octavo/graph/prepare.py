@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 from octavo.config.errors import OctavoError
 from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.batch_norm import fold_batch_norm
+from octavo.graph.bias import flatten_biases
 from octavo.graph.fold import fold_constants
 from octavo.graph.unfuse import unfuse
 from octavo.graph.widen import widen
@@ -43,6 +44,7 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
         converting(max(walk.opset(model), opset.OLDEST)),
         Pass("folding constants", fold_constants, optional=True),
         Pass("folding batch normalisation", fold_batch_norm, optional=True),
+        Pass("flattening biases", flatten_biases, optional=True),
     ]
     model = checked(model, passes, feed)
     common.NameFixPass()(model)

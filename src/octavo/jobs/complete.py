@@ -82,7 +82,7 @@ def _preprocess(stated: Preprocess, task: str, size: tuple[int, int], facts: Fac
         else "stretch"
     )
     fitting = {"resize": resize, "channels": "gray" if facts.channels == 1 else "rgb"}
-    settings = Preprocess(**Preprocess().model_dump() | fitting | given | {"size": size})
+    settings = Preprocess.model_validate(Preprocess().model_dump() | fitting | given | {"size": size})
     channels = 1 if settings.channels == "gray" else 3
     if facts.channels not in (None, channels) and not facts.pixels:
         raise OctavoError(

@@ -10,6 +10,7 @@ from octavo.config import files
 from octavo.config.errors import OctavoError
 from octavo.config.spec import Frozen
 from octavo.graph import load, probe, shapes, tidy, walk
+from octavo.graph.flops import flops
 from octavo.graph.metadata import KEY, Metadata
 from octavo.jobs.resolve import Resolved
 from octavo.measure.profile import Profile, profile
@@ -121,7 +122,7 @@ def inspect(resolved: Resolved) -> Inspection:
     shapes.infer(model)
     live = walk.activations(model)
     nodes = [node for node in model.graph if not live.isdisjoint(node.outputs)]
-    measured, error = _profile(resolved, model)
+    work, measured, error = _measure(resolved, model)
     return Inspection(
         name=resolved.name,
         sha256=files.sha256(resolved.path),
@@ -133,7 +134,7 @@ def inspect(resolved: Resolved) -> Inspection:
         outputs=tuple(map(Tensor.of, model.graph.outputs)),
         operators=dict(Counter(node.op_type for node in nodes).most_common()),
         quantized=resolved.quantized,
-        flops=2 * measured.macs if measured else None,
+        flops=work,
         profile=measured,
         error=error,
         metadata=resolved.metadata,
@@ -147,11 +148,12 @@ def inspect(resolved: Resolved) -> Inspection:
     )
 
 
-def _profile(resolved: Resolved, model: ir.Model) -> tuple[Profile | None, str | None]:
+def _measure(resolved: Resolved, model: ir.Model) -> tuple[int | None, Profile | None, str | None]:
     try:
-        return profile(resolved.path, dict(probe.feed(model, resolved.spec.preprocess.size))), None
+        feed = probe.feed(model, resolved.spec.preprocess.size)
+        return flops(model, feed), profile(resolved.path, dict(feed)), None
     except (OctavoError, probe.RunError) as error:
-        return None, str(error)
+        return None, None, str(error)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

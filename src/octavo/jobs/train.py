@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from octavo.config.errors import OctavoError
-from octavo.config.spec import Preprocess, Spec, Train
+from octavo.config.spec import Spec, Train
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import pixels
 from octavo.datasets.preprocess import normalize
@@ -28,7 +28,7 @@ def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
         raise OctavoError(
             "train: expected labelled images of two classes or more. Give the data a folder for each class."
         )
-    preprocess = Preprocess(**spec.preprocess.model_dump() | {"size": image_shape(spec)[1:]})
+    preprocess = spec.preprocess.model_copy(update={"size": image_shape(spec)[1:]})
     with needing_pytorch(spec.source):
         from octavo.pytorch import checkpoint, factory, training
 

@@ -62,8 +62,10 @@ def read(path: Path) -> Checkpoint:
 
 def write(module: torch.nn.Module, classes: Sequence[str], path: Path) -> None:
     arrays: dict[str, Any] = {name: tensor.contiguous().numpy() for name, tensor in module.state_dict().items()}
+    if classes:
+        arrays[_CLASSES] = np.array(classes)
     with atomic(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays, **({_CLASSES: np.array(classes)} if classes else {}))
+        np.savez(file, **arrays)
 
 
 def _diagnosis(path: Path, error: Exception) -> str:

@@ -52,7 +52,7 @@ def _transformers(config: Mapping[str, Any], folder: Path) -> torch.nn.Module:
 
     name = str((config.get("architectures") or ["no architecture"])[0])
     architecture: Any = getattr(transformers, name, None)
-    if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
+    if transformers.PreTrainedModel not in getattr(architecture, "__mro__", ()):
         raise OctavoError(
             f'its model is "{name}", which transformers {transformers.__version__} lacks, and Octavo runs no code from '
             "a repository. Upgrade transformers, or export the model to ONNX yourself."

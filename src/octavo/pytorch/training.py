@@ -63,7 +63,7 @@ def _layout(module: torch.nn.Module, images: torch.Tensor, classes: int) -> torc
     for layout in (torch.channels_last, torch.contiguous_format):
         try:
             with torch.no_grad():
-                module.to(memory_format=layout)  # type: ignore[call-overload]
+                module.to(memory_format=layout)
                 logits = module.eval()(images.contiguous(memory_format=layout))
         except Exception as error:  # the user's code may raise anything
             fault = f"{type(error).__name__}: {error}"

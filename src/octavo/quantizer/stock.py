@@ -50,6 +50,7 @@ def calibrate(model: Path, images: Sequence[NDArray[Any]], quant: Quant) -> Rang
         return {}
     activations = _Activations(model, images)
     ranges = dict.fromkeys(activations.names, (np.inf, -np.inf))
+    least = dict.fromkeys(activations.names, np.inf)
     for index, name, values in activations.stream("Calibrating"):
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
@@ -59,8 +60,10 @@ def calibrate(model: Path, images: Sequence[NDArray[Any]], quant: Quant) -> Rang
                 'or cut before that tensor with "outputs:".'
             )
         ranges[name] = (min(ranges[name][0], low), max(ranges[name][1], high))
+        if quant.calibration == "percentile":
+            least[name] = min(least[name], float(np.abs(values).min()))
     seen = {name: bounds for name, bounds in ranges.items() if bounds[0] <= bounds[1]}
-    found = _from_histograms(activations, seen, quant.calibration) if quant.calibration in _BINS else seen
+    found = _from_histograms(activations, seen, least, quant.calibration) if quant.calibration in _BINS else seen
     return dict.fromkeys(ranges, (0.0, 0.0)) | found  # behind an NMS, a tensor may have been empty every time
 
 
@@ -129,14 +132,14 @@ class _Activations:
             yield from ((index, name, values) for name, values in zip(self.names, results, strict=True) if values.size)
 
 
-def _from_histograms(activations: _Activations, extremes: Ranges, method: str) -> Ranges:
-    """Its percentile method counts magnitudes, and its entropy method values in bins around zero."""
+def _from_histograms(activations: _Activations, extremes: Ranges, least: dict[str, float], method: str) -> Ranges:
+    """Its percentile method counts magnitudes from the `least` up, and its entropy method values in bins around zero."""
     magnitudes, bins = method == "percentile", _BINS[method]
     reach = {name: np.float32(max(-low, high)) for name, (low, high) in extremes.items()}
     counts = {name: np.zeros(bins, np.int64) for name in extremes}
     edges = {}
     for _, name, values in activations.stream("Counting"):
-        span = (np.float32(0) if magnitudes else -reach[name], reach[name])
+        span: Any = (np.float32(least[name]) if magnitudes else -reach[name], reach[name])
         more, edges[name] = np.histogram(np.abs(values) if magnitudes else values, bins, span)
         counts[name] += more
     collector = calibrators.HistogramCollector(method, magnitudes, bins, 128, 99.999, "same")

@@ -65,10 +65,12 @@ class Repository:
         return replace(self, revision=path.parents[file.count("/")].name) if path else self
 
     def files(self) -> list[str]:
-        from huggingface_hub import model_info
+        from huggingface_hub import HfApi
 
         with self._explained():
-            return sorted(file.rfilename for file in model_info(self.name, revision=self.revision).siblings or ())
+            return sorted(
+                file.rfilename for file in HfApi().model_info(self.name, revision=self.revision).siblings or ()
+            )
 
     def is_cached(self) -> bool:
         from huggingface_hub import try_to_load_from_cache

@@ -19,5 +19,6 @@ _SPELLINGS: dict[Kind, str] = {
 
 def kind(source: str, base: Path | None = None) -> Kind:
     """With `base`, a file that is there wins over a catalog name or a factory spelt the same."""
-    found = "catalog" if source in CATALOG else next((k for k, v in _SPELLINGS.items() if re.match(v, source)), "file")
+    spelt: list[Kind] = [name for name, pattern in _SPELLINGS.items() if re.match(pattern, source)]
+    found: Kind = "catalog" if source in CATALOG else spelt[0] if spelt else "file"
     return "file" if base and found in ("catalog", "factory") and (base / source).is_file() else found
