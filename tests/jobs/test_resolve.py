@@ -97,6 +97,23 @@ def test_a_reshape_that_freezes_a_free_batch_is_mended(target):
     np.testing.assert_array_equal(run(resolved(proto).path, x)[0], x.reshape(3, 192))
 
 
+def test_a_batch_freed_by_editing_the_input_alone_stays_free():
+    text = """g (float[1,3,8,8] x) => (float[1,3,8,8] y) {
+        r = Relu(x)
+        shape = Shape(r)
+        flat = Flatten(r)
+        y = Reshape(flat, shape) }"""
+    proto = onnx.shape_inference.infer_shapes(build(text))
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    x = noise(3, 3, 8, 8)
+    np.testing.assert_array_equal(run(export(resolved(proto), Path("out.onnx")).path, x)[0], np.maximum(x, 0))
+
+
+def test_shapes_on_which_the_model_fails_are_not_exported():
+    with pytest.raises(OctavoError, match="cannot run the model"):
+        export(resolved(classifier(), "shapes.x=[1,1,8,8]", images=False), Path("out.onnx"))
+
+
 def test_a_batch_that_cannot_be_freed_is_declared_fixed():
     proto = build("g (float[N,3,8,8] x) => (float[3,64] y) { y = Reshape(x, target) }", target=[3, 64])
     assert load.load(resolved(proto).path).graph.inputs[0].shape[0] == 1

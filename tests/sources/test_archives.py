@@ -85,6 +85,14 @@ def test_a_bomb_is_refused_from_its_header(tmp_path, size, limit):
         unpack(tmp_path / "d.tar")
 
 
+def test_a_huge_header_is_refused_unread(tmp_path):
+    info = tarfile.TarInfo("header")
+    info.type, info.size = tarfile.XHDTYPE, 4 << 30
+    (tmp_path / "d.tar").write_bytes(info.tobuf(tarfile.USTAR_FORMAT))
+    with pytest.raises(OctavoError, match="a header claims 4,294,967,296 bytes"):
+        unpack(tmp_path / "d.tar")
+
+
 @pytest.mark.parametrize("name", ["d.zip", "d.tar"])
 def test_too_many_files_are_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(limits, "MAX_ARCHIVE_FILES", 1)

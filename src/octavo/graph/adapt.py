@@ -18,11 +18,14 @@ class Facts(Frozen):
     outputs: tuple[tuple[int, ...], ...] = ()
     anchors: tuple[tuple[float, ...], ...] | None = None
     fault: str | None = None
+    broken: bool = False  # it is an image model, and failed on an image
 
 
 def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Facts:
     """Writes `out` only where the file will not do as it is. `size` is for an input whose sides are free."""
-    inlined = bool(external.locations(load.parse(path), path))
+    proto = load.parse(path)
+    inlined, quantized = bool(external.locations(proto, path)), load.is_quantized(proto)
+    del proto
     model = load.load(path)
     outdated = not opset.loads(opset.OLDEST, model.ir_version)
     try:
@@ -31,9 +34,11 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Fa
         model, reshaped = _reshape(model, spec, size)
     except (ir.passes.PassError, ValueError) as error:
         raise OctavoError(f"{path} is not a valid ONNX model: {probe.reason(error)}. Export it again.") from error
-    thawed = None if load.is_quantized(path) else batch.thaw(model, size)
-    model = thawed or model
-    if inlined or outdated or reshaped or thawed:
+    original = model
+    if not quantized:
+        model = shapes.refreshed(model) or model
+        model = batch.thaw(model, size) or model
+    if inlined or outdated or reshaped or model is not original:
         out.write_bytes(ir.serde.serialize_model(model).SerializeToString())
     return _facts(model, size).model_copy(update={"anchors": found})
 
@@ -83,5 +88,5 @@ def _facts(model: ir.Model, size: tuple[int, int] | None) -> Facts:
             f'ONNX Runtime cannot run the model: {error}. Check "shapes:" and preprocess.size, cut before that node '
             'with "outputs:", or export the model again.'
         )
-        return facts.model_copy(update={"fault": fault})
+        return facts.model_copy(update={"fault": fault, "broken": True})
     return facts.model_copy(update={"outputs": tuple(result.shape for result in results.values())})

@@ -55,8 +55,10 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
     proto: onnx.ModelProto = ir.serde.serialize_model(model)
     try:
         onnx.checker.check_model(proto)
-    except onnx.checker.ValidationError as error:
-        raise OctavoError(f"the model fails the ONNX checker: {probe.reason(error)}. Export it again.") from error
+        if feed is None:
+            probe.run(model, None)
+    except (onnx.checker.ValidationError, probe.RunError) as error:
+        raise OctavoError(f"the model is not valid ONNX: {probe.reason(error)}. Export it again.") from error
     return proto
 
 

@@ -76,10 +76,10 @@ def run(model: ir.Model, arrays: Arrays | None, names: Sequence[str] | None = No
     return {name: result for name, result in zip(wanted, results, strict=True) if isinstance(result, np.ndarray)}
 
 
-def working_feed(model: ir.Model, size: tuple[int, int] | None) -> Arrays | None:
+def working_feed(model: ir.Model, size: tuple[int, int] | None, batch: int = 1) -> Arrays | None:
     """An input on which the model runs, or None where none can be made up."""
     try:
-        run(model, arrays := feed(model, size))
+        run(model, arrays := feed(model, size, batch))
     except RunError:
         return None
     return arrays

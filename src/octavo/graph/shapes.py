@@ -27,3 +27,22 @@ def fix(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> None:
 def infer(model: ir.Model) -> None:
     """Fills in what ONNX can infer. It stops, without an error, at an operator that it doesn't know."""
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+
+def refreshed(model: ir.Model) -> ir.Model | None:
+    """A copy with its shapes inferred anew, if the file still gives a size for an axis that its input has since freed.
+
+    People free a batch by editing the input alone. Optimizers would trust the old sizes, and freeze it again.
+    """
+    free = {dim.value for value in inputs(model) for dim in value.shape or () if not isinstance(dim, int) and dim.value}
+    if not free:
+        return None
+    fresh = model.clone()
+    forget_shapes(fresh)
+    infer(fresh)
+    for old, new in zip(model.graph, fresh.graph, strict=True):
+        stated, inferred = old.outputs[0], new.outputs[0]
+        axes = () if stated.is_graph_output() else zip(stated.shape or (), inferred.shape or (), strict=False)
+        if any(isinstance(was, int) and not isinstance(now, int) and now.value in free for was, now in axes):
+            return fresh
+    return None

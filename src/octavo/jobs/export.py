@@ -40,13 +40,16 @@ def prepared(resolved: Resolved) -> Path:
             f"{resolved.name} is already quantized, and quantizing it again would only lose more. Give the float model "
             'that it was made from; "octavo evaluate" and "octavo bench" take this one as it is.'
         )
+    if resolved.fault:
+        raise OctavoError(f"{resolved.name}: {resolved.fault}")
     stamped = _metadata(resolved)
 
     def fill(draft: Path) -> None:
         from octavo.graph.prepare import prepare
 
         model = load.load(resolved.path)
-        feed = probe.working_feed(model, stamped.preprocess.size)
+        size = stamped.preprocess.size
+        feed = probe.working_feed(model, size, batch=2) or probe.working_feed(model, size)
         proto = prepare(model, feed)
         if feed is None:
             logger.warning('%s ran on no made-up input, so its outputs went unchecked. Give "shapes:".', resolved.name)

@@ -39,6 +39,7 @@ class Resolved:
     sha256: str | None = None
     quantized: bool = False
     assumed: tuple[str, ...] = ()
+    fault: str | None = None  # why an image model does not run; it can still be inspected
 
 
 def resolve(model: str | Path, overrides: Sequence[str] = (), *, images: bool = True) -> Resolved:
@@ -84,7 +85,10 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> R
         raise OctavoError(f"{name}: {facts.fault}")
     filled, assumed = (filled, ()) if facts.fault else complete(filled, spec, facts, base)
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
-    resolved = Resolved(path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed)
+    fault = facts.fault if facts.broken else None
+    resolved = Resolved(
+        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed, fault
+    )
     if images:
         announce(resolved)
     return resolved

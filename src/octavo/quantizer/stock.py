@@ -133,7 +133,7 @@ class _Activations:
 
 
 def _from_histograms(activations: _Activations, extremes: Ranges, least: dict[str, float], method: str) -> Ranges:
-    """Its percentile method counts magnitudes from the `least` up, and its entropy method values in bins around zero."""
+    """Its percentile method counts magnitudes from the `least` up; its entropy method, values around zero."""
     magnitudes, bins = method == "percentile", _BINS[method]
     reach = {name: np.float32(max(-low, high)) for name, (low, high) in extremes.items()}
     counts = {name: np.zeros(bins, np.int64) for name in extremes}

@@ -1,6 +1,6 @@
 """Unpacks tar and zip archives into the cache: plain files only, inside their folder, within the limits."""
 
-import gzip
+import errno
 import logging
 import lzma
 import posixpath
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO
+from typing import IO, Self
 
 from octavo.config import files, limits
 from octavo.config.errors import OctavoError
@@ -24,6 +24,17 @@ logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SMALL = 256 << 20  # any ratio is plausible below this size
+_DAMAGE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
+_ARCHIVES_FAULT = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)  # bad data, or bad names
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,26 @@ class _Member:
     target: str | None = None
 
 
+class _Header(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, however large it claims to be."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        header = super().frombuf(buf, encoding, errors)
+        if not header.isfile() and header.size > 1 << 20:
+            raise ValueError(f"a header claims {header.size:,} bytes")
+        return header
+
+
 def is_archive(path: Path) -> bool:
     """By name, or by content where a download has no telling name."""
-    if not path.is_file():
-        return False
+    named = path.name.lower().endswith(_SUFFIXES)
+    return path.is_file() and (named or (not path.suffix and _starts_with(path, b"PK", b"\x1f\x8b")))
+
+
+def _starts_with(path: Path, *signatures: bytes) -> bool:
     with path.open("rb") as file:
-        return path.name.lower().endswith(_SUFFIXES) or (not path.suffix and file.read(2) in (b"PK", b"\x1f\x8b"))
+        return file.read(8).startswith(signatures)
 
 
 def unpack(path: Path) -> Path:
@@ -52,9 +77,7 @@ def unpack(path: Path) -> Path:
 def _extract(path: Path, folder: Path) -> None:
     packed, total, links = path.stat().st_size, 0, []
     try:
-        members = (
-            _zip_members(path) if zipfile.is_zipfile(path) and not tarfile.is_tarfile(path) else _tar_members(path)
-        )
+        members = _zip_members(path) if _starts_with(path, b"PK\x03\x04", b"PK\x05\x06") else _tar_members(path)
         for count, member in enumerate(track(members, f"Unpacking {path.name}"), 1):
             total += member.size
             _check_extent(path, packed, total, count)
@@ -65,14 +88,13 @@ def _extract(path: Path, folder: Path) -> None:
             elif content := member.open():
                 with content, out.open("wb") as file:
                     shutil.copyfileobj(content, file)
-    except (
-        *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError),
-        *(RuntimeError, FileExistsError, IsADirectoryError, NotADirectoryError),  # a password; names that clash
-    ) as error:
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno not in _ARCHIVES_FAULT:
+            raise
         cache.forget_download(path)
+        reason = (getattr(error, "strerror", None) or str(error)).partition("\n")[0].rstrip(":.")
         raise OctavoError(
-            f"{path} is cut off, damaged or no tar or zip archive: {str(error).splitlines()[0].rstrip(':.')}. "
-            "Download or pack it again."
+            f"{path} is cut off, damaged or no tar or zip archive: {reason}. Download or pack it again."
         ) from error
     # Links come last and as copies, so that nothing is ever written through one.
     for out, target in links:
@@ -85,7 +107,7 @@ def _extract(path: Path, folder: Path) -> None:
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:
-    with tarfile.open(path) as archive:
+    with tarfile.open(path, tarinfo=_Header) as archive:
         for info in archive:
             if info.isfile():
                 yield _Member(info.name, info.size, partial(archive.extractfile, info))
