@@ -54,13 +54,14 @@ def align(dataset: Dataset, classes: tuple[str, ...], count: int | None) -> Data
         numbers, final = _in_sorted_order(dataset, matched, classes, count), dataset.classes
     if left_out := len(dataset) - len(samples):
         log.warning("%d images of %s have no label, and are left out.", left_out, dataset.source)
-    renumbered = dataset.holding(_renumber(sample, numbers) for sample in samples)
+    same = all(label == number for label, number in numbers.items())
+    renumbered = dataset.holding(sample if same else _renumber(sample, numbers) for sample in samples)
     return replace(renumbered, listing=renumbered.listing.model_copy(update={"classes": final, "numbered": True}))
 
 
 def _renumber(sample: Sample, numbers: dict[int, int]) -> Sample:
     if sample.label is not None:
-        return sample if numbers[sample.label] == sample.label else replace(sample, label=numbers[sample.label])
+        return replace(sample, label=numbers[sample.label])
     return replace(sample, boxes=tuple(box._replace(label=numbers[box.label]) for box in sample.boxes or ()))
 
 

@@ -76,7 +76,10 @@ class Matcher:
 
     def add(self, detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[Any]:
         """Returns the image's detections as `FOUND` records."""
-        found = _match(detections, objects)
+        # A detection of a class that the image lacks is a miss at any threshold, and most are such.
+        contested = np.isin(detections[:, 5], objects[:, 5])
+        misses = np.array([(0, label, score, 0, 0) for score, label in detections[~contested, 4:].tolist()], FOUND)
+        found = np.concatenate([_match(detections[contested], objects), misses])
         found["image"] = self.images
         self._found += found.tobytes()
         self._objects += np.array([(self.images, label) for label in objects[objects[:, 4] == 0, 5]], OBJECT).tobytes()
