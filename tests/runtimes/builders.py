@@ -14,13 +14,13 @@ class Graph:
 
     def __getattr__(self, op):
         def add(*inputs, **attributes):
-            names = [self._name(value) for value in inputs]
+            names = [self.constant(value) for value in inputs]
             self.nodes.append(helper.make_node(op, names, [f"{op}_{len(self.nodes)}"], **attributes))
             return self.nodes[-1].output[0]
 
         return add
 
-    def _name(self, value):
+    def constant(self, value):
         if isinstance(value, str):
             return value
         self.initializers.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.initializers)}"))

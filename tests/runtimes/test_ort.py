@@ -42,15 +42,16 @@ def test_a_wrong_input_is_named_with_its_shape(tmp_path):
         runner.run({"x": np.ones((1, 5), np.float32)})
 
 
-def test_an_accelerator_file_does_not_saturate(tmp_path):
+def test_an_accelerator_file_does_not_saturate_even_where_layers_share_a_zero_point(tmp_path):
     graph = Graph()
-    unit, result = (scale(1), np.uint8(0)), (scale(4096), np.uint8(0))
-    weights = graph.DequantizeLinear(np.full((16, 16, 1, 1), 127, np.int8), scale(1), np.int8(0))
-    sums = graph.Conv(graph.DequantizeLinear(graph.input("x", [1, 16, 4, 4], "uint8"), *unit), weights)
-    graph.output(graph.QuantizeLinear(sums, *result))
+    x = graph.DequantizeLinear(graph.input("x", [1, 16, 4, 4], "uint8"), scale(1), np.uint8(0))
+    zero = graph.constant(np.int8(0))
+    for weight in (127, 100):
+        weights = graph.DequantizeLinear(np.full((16, 16, 1, 1), weight, np.int8), scale(1), zero)
+        graph.output(graph.QuantizeLinear(graph.Conv(x, weights), scale(4096), np.uint8(0)))
     with runtimes.load(graph.save(tmp_path / "m.onnx", metadata={TARGET_KEY: "accelerator"})) as runner:
-        (answer,) = runner.run({"x": np.full((1, 16, 4, 4), 255, np.uint8)})
-    assert (answer == round(16 * 127 * 255 / 4096)).all()
+        answers = runner.run({"x": np.full((1, 16, 4, 4), 255, np.uint8)})
+    assert [np.unique(answer).tolist() for answer in answers] == [[round(16 * w * 255 / 4096)] for w in (127, 100)]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def tone(result: Result) -> str:
 def notes(result: Result) -> list[str]:
     """What the reader must know beside the verdict, each thing once."""
     data = [images.note for images in (result.calibration_data, result.evaluation_data) if images]
-    errors = [part.error for part in (*result.evaluations, *result.benchmarks)]
+    errors = [part.error for part in result.evaluations] + [part.error for part in result.benchmarks]
     disagreements = [
         f"{runtime_name(evaluation.runtime)} and ONNX Runtime don't agree on the quantized file's outputs."
         for evaluation in result.evaluations

@@ -64,6 +64,15 @@ def random_feed(inputs: Sequence[Port], batch: int | None = None, shapes: Shapes
     return {port.name: _random(generator, port.dtype, fixed[port.name]) for port in inputs}
 
 
+def scrambled(feed: Feed, seed: int) -> Feed:
+    """New random values, but for wide integers, which may be indices or sizes and stay as they are."""
+    generator = np.random.default_rng(seed)
+    return {
+        name: _random(generator, value.dtype, value.shape) if value.dtype.kind == "f" or value.itemsize == 1 else value
+        for name, value in feed.items()
+    }
+
+
 def _random(generator: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     if dtype.kind in "iu" and dtype.itemsize == 1:
         return np.asarray(generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))

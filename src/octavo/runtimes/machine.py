@@ -24,7 +24,7 @@ class Machine(Frozen):
 @cache
 def cores() -> int:
     """The cores that this process may use: a container's quota and the affinity mask count, not the host's."""
-    import joblib
+    import joblib  # type: ignore[import-untyped]
 
     return int(joblib.cpu_count())
 
@@ -53,7 +53,7 @@ def fingerprint() -> Machine:
 @cache
 def _describe_cpu() -> tuple[str, list[str]]:
     if platform.system() != "Linux":
-        from numpy._core._multiarray_umath import __cpu_features__
+        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
         return platform.processor(), [name for name, present in __cpu_features__.items() if present]
     # NumPy doesn't look for AVX-VNNI, which Linux lists.

@@ -26,19 +26,19 @@ DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 class OrtRunner(Runner):
     runtime = "onnxruntime"
 
-    def __init__(self, path: Path, options: Options, settings: Any = None) -> None:
-        """`settings` are session options to start from."""
+    def __init__(self, path: Path, options: Options, settings: Any = None, exact: bool = False) -> None:
+        """`settings` are session options to start from. `exact` takes integer kernels that can't saturate."""
         if options.beam:
             raise OctavoError("BEAM search belongs to tinygrad. Add --runtime tinygrad, or leave --beam out.")
-        self.path, provider, default = path, find_provider(options.device), settings is None
+        self.path, provider = path, find_provider(options.device)
         settings = _configure(settings or ort.SessionOptions(), options.threads or machine.cores())
         self.session = _open(path, settings, provider)
         target = self.session.get_modelmeta().custom_metadata_map.get(TARGET_KEY)
-        if target == "accelerator":
+        if exact or target == "accelerator":
             # Full-range weights saturate x86's 16-bit sums, which no accelerator does.
             settings.add_session_config_entry(NO_SATURATION, "1")
-            self.session = _open(path, settings, provider)
-        elif target == machine.VNNI and provider == CPU and default:
+            self.session = _open(path, settings, provider, _unshared(path))
+        elif target == machine.VNNI and provider == CPU:
             _warn_without_vnni(path.name, machine.fingerprint())
         self.device = short_name(self.session.get_providers()[0])
         self.threads = self.session.get_session_options().intra_op_num_threads
@@ -64,9 +64,7 @@ def load(path: Path, options: Options) -> Runner:
 
 def exact_runner(path: Path) -> Runner:
     """On one CPU thread, with integer kernels that can't saturate: the answers that another runtime should give."""
-    settings = ort.SessionOptions()
-    settings.add_session_config_entry(NO_SATURATION, "1")
-    return OrtRunner(path, Options(threads=1), settings)
+    return OrtRunner(path, Options(threads=1), exact=True)
 
 
 def short_name(provider: str) -> str:
@@ -93,9 +91,9 @@ def _configure(settings: Any, threads: int) -> Any:
     return settings
 
 
-def _open(path: Path, settings: Any, provider: str) -> Any:
+def _open(path: Path, settings: Any, provider: str, content: bytes | None = None) -> Any:
     try:
-        session = ort.InferenceSession(path, settings, providers=[provider], enable_fallback=False)
+        session = ort.InferenceSession(content or path, settings, providers=[provider], enable_fallback=False)
     except Exception as error:  # its errors share no base class
         raise CannotRun(f"ONNX Runtime could not load {path.name}: {_cause(error)}") from error
     if (used := session.get_providers()[0]) != provider:
@@ -104,6 +102,26 @@ def _open(path: Path, settings: Any, provider: str) -> Any:
             "Install that provider's driver and libraries, or leave --device out."
         )
     return session
+
+
+def _unshared(path: Path) -> bytes | None:
+    """The model with a copy of each int8 constant for each use. None where none is used twice.
+
+    To avoid saturation, the runtime rewrites each layer's weights and zero point, and fails on any that it meets again.
+    """
+    import onnx
+
+    model = onnx.load(path, format="protobuf")
+    signed = {tensor.name: tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    seen, copies = set(), 0
+    for node in model.graph.node:
+        for index, name in enumerate(node.input):
+            if name in signed and name in seen:
+                copies += 1
+                model.graph.initializer.append(signed[name])
+                model.graph.initializer[-1].name = node.input[index] = f"{name}/copy_{copies}"
+            seen.add(name)
+    return model.SerializeToString() if copies else None
 
 
 @cache

@@ -39,7 +39,7 @@ def relative_error(right: NDArray[Any], given: NDArray[Any]) -> float:
     """Over the values that are finite in `right`."""
     finite = np.isfinite(right)
     a, b = right[finite].astype(np.float64), given[finite].astype(np.float64)
-    return float(np.linalg.norm(a - b) / max(np.linalg.norm(a), 1e-6))
+    return float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(a)), 1e-6)
 
 
 def _nudge(feed: Feed, seed: int) -> Feed:

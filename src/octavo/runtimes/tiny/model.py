@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from tinygrad import Tensor
 from tinygrad.helpers import NOOPT
 from tinygrad.nn.onnx import Domain, OnnxRunner, onnx_ops
+from tinygrad.tensor import Tensor
 
 from octavo.config.errors import OctavoError
 from octavo.runtimes.base import Feed
@@ -29,7 +29,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     nodes = [node for node in model.graph.node if not _fold(node, constants)]
     operators = Operators(opset, tuned)
-    table = onnx_ops | operators.table()
+    table: dict[str, Any] = onnx_ops | operators.table()
     lacking = {node.op_type for node in _walk(nodes) if node.op_type not in table or node.domain not in DOMAINS}
     if lacking:
         raise OctavoError(f"it lacks the operator{'s' * (len(lacking) > 1)} {', '.join(sorted(lacking))}")
@@ -84,8 +84,8 @@ def _fold(node: onnx.NodeProto, constants: dict[str, NDArray[Any]]) -> bool:
             value = x.astype(helper.tensor_dtype_to_np_dtype(to))
         case "Mul", [x, y], _:
             value = x * y
-        case "Reshape", [x, shape], _ if shape.all():
-            value = x.reshape(shape)
+        case "Reshape", [x, sizes], _ if sizes.all():
+            value = x.reshape(sizes)
         case "Transpose", [x], attributes:
             value = x.transpose(attributes.get("perm"))
         case "DequantizeLinear", [x, scale, *zero], attributes if not attributes.get("block_size"):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tinygrad import Tensor, dtypes
-from tinygrad.dtype import DType
+from tinygrad.dtype import DType, dtypes
 from tinygrad.nn.onnx import onnx_ops
+from tinygrad.tensor import Tensor
 
 from octavo.runtimes.tiny import tiled
 
@@ -61,8 +61,8 @@ class Operators:
         return self._convolve(_steps(x, x_zero), w, w_zero, attributes).int()
 
     def QLinearConv(self, *inputs: Any, **attributes: Any) -> Tensor:
-        x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = (*inputs, None)[:9]
-        sums = _plus(self._convolve(_steps(x, x_zero), w, w_zero, attributes), bias)
+        x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs[:8]
+        sums = _plus(self._convolve(_steps(x, x_zero), w, w_zero, attributes), *inputs[8:])
         scale = self._derive(lambda x, w, y: x * w / y, x_scale, w_scale, y_scale)
         return _round(sums * _along(scale, 1, sums), y_zero, y_zero.dtype)
 
@@ -74,8 +74,8 @@ class Operators:
     def Gemm(self, a: Tensor, b: Tensor, c: Zero = None, **attributes: Any) -> Tensor:
         a = a.T if attributes.get("transA") else a
         y = self.MatMul(a, self._derive(lambda b: b.T, b) if attributes.get("transB") else b)
-        y = y * attributes.get("alpha", 1.0)
-        return y if c is None else y + c * attributes.get("beta", 1.0)
+        alpha, beta = float(attributes.get("alpha", 1)), float(attributes.get("beta", 1))
+        return y * alpha if c is None else y * alpha + c * beta
 
     def MatMulInteger(self, a: Tensor, b: Tensor, a_zero: Zero = None, b_zero: Zero = None) -> Tensor:
         a, b = _steps(a, a_zero, -2), self._weights(b, b_zero, -1)
@@ -121,7 +121,7 @@ class Operators:
             attributes.get("nearest_mode", "round_prefer_floor"),
         )
         if rule in REPEATS and not attributes.keys() & {"axes", "keep_aspect_ratio_policy"}:
-            factors = scales or [new / old for new, old in zip(sizes, x.shape, strict=True)]
+            factors = scales or [new / old for new, old in zip(sizes or (), x.shape, strict=True)]
             if all(factor == int(factor) for factor in factors):
                 for axis, factor in enumerate(factors):
                     x = x.repeat_interleave(int(factor), axis)
@@ -185,7 +185,7 @@ def _along(values: Tensor, axis: int, x: Tensor) -> Tensor:
     return values.reshape([-1 if other == axis % x.ndim else 1 for other in range(x.ndim)])
 
 
-def _plus(x: Tensor, bias: Zero) -> Tensor:
+def _plus(x: Tensor, bias: Zero = None) -> Tensor:
     return x if bias is None else x + _along(bias, 1, x).cast(x.dtype)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from typing import Any
 
 import psutil
@@ -27,8 +27,6 @@ class WorkerError(Exception):
 
 class Worker:
     def __init__(self, device: str, beam: int, cache: Path) -> None:
-        self.folder = TemporaryDirectory(prefix="octavo-tinygrad-")
-        self.output = Path(self.folder.name) / "output.txt"
         settings = {
             "DEV": device,
             "BEAM": "0",
@@ -43,14 +41,14 @@ class Worker:
             "CACHEDB": str(cache / "kernels.db"),
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
-        with self.output.open("wb") as output:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "octavo.runtimes.tiny.worker"],
-                env=os.environ | settings,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=output,
-            )
+        self.output = TemporaryFile()  # noqa: SIM115  # it lives as long as the process
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "octavo.runtimes.tiny.worker"],
+            env=os.environ | settings,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.output,
+        )
 
     def ask(self, request: Request, time_limit_s: float) -> Any:
         assert self.process.stdin and self.process.stdout
@@ -75,7 +73,7 @@ class Worker:
         self._kill()
         with suppress(OSError), self.process:  # closes the pipes, one of which may hold what was never read
             pass
-        self.folder.cleanup()
+        self.output.close()
 
     def _expire(self, expired: threading.Event) -> None:
         expired.set()
@@ -91,7 +89,8 @@ class Worker:
     def _cause_of_death(self) -> str:
         status = self.process.wait()
         how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-        last_words = self.output.read_text(errors="replace").strip().rpartition("\n")[2]
+        self.output.seek(0)
+        last_words = self.output.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"its process died ({how})" + (f": {last_words}" if last_words else "")
 
 

@@ -16,6 +16,7 @@ from octavo.config.cache import cache_dir
 from octavo.config.files import sha256
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner
+from octavo.runtimes.feeds import scrambled
 from octavo.runtimes.ort import exact_runner
 from octavo.runtimes.tiny.agreement import disagreement
 from octavo.runtimes.tiny.messages import Compile, Request, Run, Time
@@ -68,6 +69,7 @@ class TinygradRunner(Runner):
 
     def _compile(self, feed: Feed, jit: Path) -> Program:
         self.reference.run(feed)  # first, since it explains a wrong input better, and sooner
+        feed = scrambled(feed, seed=1)  # a blank image would pass the checks even if the replay were stale
         if not jit.exists():
             log.info("Compiling %s for tinygrad; later runs find it in the cache.", self.path.name)
         start = perf_counter()

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tinygrad import Tensor, UOp, dtypes
-from tinygrad.dtype import AddrSpace
-from tinygrad.uop.ops import AxisType, KernelInfo
+from tinygrad.dtype import AddrSpace, dtypes
+from tinygrad.tensor import Tensor
+from tinygrad.uop.ops import AxisType, KernelInfo, UOp
 
 LANES = 16
 PIXELS = 4
@@ -23,7 +23,7 @@ PIXELS = 4
 class Window:
     strides: tuple[int, int] = (1, 1)
     dilations: tuple[int, int] = (1, 1)
-    pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+    pads: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom, right
     depthwise: bool = False
 
 

@@ -14,7 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tinygrad import Device, GlobalCounters, Tensor, TinyJit
+from tinygrad.device import Device
+from tinygrad.engine.jit import TinyJit
+from tinygrad.helpers import GlobalCounters
+from tinygrad.tensor import Tensor
 
 from octavo.config.errors import OctavoError
 from octavo.config.files import atomic
