@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 from onnxruntime import quantization
@@ -18,7 +19,7 @@ from onnxruntime.quantization import calibrate as calibrators
 from octavo.config.errors import OctavoError
 from octavo.config.progress import track
 from octavo.config.spec import Quant
-from octavo.graph import image_input, load, metadata, probe, select
+from octavo.graph import image_input, load, metadata, probe, select, walk
 from octavo.runtimes.machine import cores
 
 Ranges = dict[str, tuple[float, float]]
@@ -74,7 +75,7 @@ def quantize(model: Path, ranges: Mapping[str, tuple[float, float]], quant: Quan
     options = {
         "per_channel": quant.per_channel,
         "weight_type": _TYPES[quant.weights],
-        "nodes_to_exclude": sorted(select.excluded(graph, quant.exclude)),
+        "nodes_to_exclude": sorted(select.excluded(graph, quant.exclude) | _feeding_bodies(graph)),
     }
     with tempfile.TemporaryDirectory() as scratch, _hushed():
         # A copy, since it writes a file of its own beside the one that it reads.
@@ -101,6 +102,12 @@ def quantize(model: Path, ranges: Mapping[str, tuple[float, float]], quant: Quan
     kept = {key: value for key, value in metadata.properties(quantized).items() if key in graph.metadata_props}
     onnx.helper.set_model_props(quantized, kept)
     return quantized
+
+
+def _feeding_bodies(model: ir.Model) -> set[str]:
+    """It drops a Relu or Clip whose work the next quantization does, but an If or Loop would still read from before."""
+    captured = {value for node in model.graph for value in walk.reads(node)[sum(v is not None for v in node.inputs) :]}
+    return {str(node.name) for node in model.graph if node.op_type in ("Relu", "Clip") and node.outputs[0] in captured}
 
 
 class _Activations:
