@@ -1,6 +1,7 @@
 """What every test shares: no outside host but the model hub, seeded properties, and the real files."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,10 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     NNCF_CI="1",
+    ORT_DISABLE_TELEMETRY="1",
     OCTAVO_MIRROR="http://127.0.0.1:9",
 )
+os.environ.setdefault("OCTAVO_CACHE", str(Path(tempfile.gettempdir()) / "octavo-tests"))
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)

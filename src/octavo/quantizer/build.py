@@ -48,7 +48,14 @@ def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collec
         integer = set(placer.choose().integer)
     exact |= _worth_keeping([step for step in steps if step not in exact], integer, sensitivity)
     layers = _describe(sensitivity.by_layer(steps, integer, set(steps) - exact), integer)
+    return Quantized(write(network, statistics, quant, integer, exact), layers)
 
+
+def write(
+    network: Network, statistics: Statistics, quant: Quant, integer: Collection[Step], exact: Collection[Step]
+) -> onnx.ModelProto:
+    """The model for a given placement: shaped for the integer kernels, fitted, and tidied."""
+    style, steps, graph = Style.of(quant), network.steps, network.model.graph
     tensors = dict(statistics.tensors)
     integer_nodes, exact_nodes = ({step.node for step in chosen} for chosen in (integer, exact))
     if not style.accelerator and quant.mode == "static":
@@ -65,7 +72,7 @@ def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collec
 
     writer = Writer(network.model, {} if style.dynamic else Planner(steps, tensors, style).grids(integer), style)
     fit(writer, steps, network.feeds, integer, exact)
-    return Quantized(_finish(writer, network), layers)
+    return _finish(writer, network)
 
 
 def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:

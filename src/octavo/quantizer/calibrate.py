@@ -23,8 +23,9 @@ from octavo.quantizer.objective import directions
 from octavo.quantizer.statistics import Statistics, TensorStatistics, histogram, occupied
 from octavo.quantizer.steps import Kind
 
-BACKWARD_IMAGES = (8, 48)  # fewest and most
-BACKWARD_WORK = 6e10  # multiply-adds that the backward passes may take between those limits
+BACKWARD_IMAGES = (8, 32)  # fewest and most
+BACKWARD_WORK = 1e11  # multiply-adds that the backward passes may take between those limits
+WORK_AN_ACTIVATION = 300
 IMAGES_A_TASK = 8
 
 
@@ -70,7 +71,9 @@ class _Summary:
 
     def finish(self, gain: Array) -> TensorStatistics:
         variance = np.maximum(self.squares / self.size - (self.total / self.size) ** 2, 0)
-        return TensorStatistics(self.low, self.high, variance, gain, *occupied(self.counts))
+        values, counts = occupied(self.counts)
+        values[0], values[-1] = self.low.min(), self.high.max()
+        return TensorStatistics(self.low, self.high, variance, gain, values, counts)
 
 
 def _by_channel(x: Array, axis: int) -> Array:
@@ -113,7 +116,8 @@ def _summarize(network: Network) -> dict[ir.Value, _Summary]:
 
 def _gains(network: Network, task: TaskName | None, values: list[ir.Value]) -> dict[ir.Value, Array]:
     graph = network.model.graph
-    work = sum(step.layer.matrix.size * step.layer.positions for step in network.steps if step.layer)
+    layers = [step.layer for step in network.steps if step.layer]
+    work = sum((layer.matrix.size + WORK_AN_ACTIVATION * layer.bias.size) * layer.positions for layer in layers)
     feeds = network.feeds.at_most(int(np.clip(BACKWARD_WORK / max(work, 1), *BACKWARD_IMAGES)))
     everything = [*graph.inputs, *(value for node in graph for value in node.outputs if value.name)]
     names = [str(value.name) for value in everything]
@@ -133,11 +137,11 @@ def _gains(network: Network, task: TaskName | None, values: list[ir.Value]) -> d
             for source, g in backward.run(tensors, directions(task, graph, tensors, random), random):
                 for value in wanted.get(source, ()):
                     rows = _by_channel(g, channel_axis(value))
-                    found[value] = np.nan_to_num(np.einsum("cp,cp->c", rows, rows))
+                    found[value] = np.einsum("cp,cp->c", rows, rows)
         return found
 
     gains = {value: np.zeros(channels(value)) for value in values}
     for found in track(in_parallel(one, range(len(feeds))), "Ranking layers", len(feeds)):
         for value, gain in found.items():
-            gains[value] += gain / len(feeds)
+            gains[value] += np.where(np.isfinite(gain), gain, 0) / len(feeds)
     return gains

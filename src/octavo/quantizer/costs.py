@@ -20,42 +20,43 @@ Amounts = dict[str, float]
 
 # Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
 NANOSECONDS: Amounts = {
-    "node": 1500,
-    "convert": 0.65,
-    "float.dense.macs": 0.026,
-    "float.dense.outputs": 0.1,
-    "float.dense.weights": 0.1,
-    "float.stem.macs": 0.03,
-    "float.stem.outputs": 0.4,
-    "float.depthwise.macs": 0.06,
-    "float.depthwise.outputs": 0.15,
-    "float.grouped.macs": 0.2,
-    "float.add": 0.2,
-    "float.mul": 0.3,
-    "float.sigmoid": 1.0,
-    "float.hard": 0.25,
-    "float.pool": 0.25,
-    "float.copy": 0.3,
-    "int.dense.macs": 0.0125,
-    "int.dense.outputs": 0.2,
-    "int.dense.taps": 0.07,
-    "int.dense.weights": 0.04,
-    "int.generic.macs": 0.018,
-    "int.generic.outputs": 0.8,
-    "int.generic.rows": 6.0,
-    "int.depthwise.macs": 0.08,
-    "int.depthwise.outputs": 0.25,
-    "int.depthwise.rows": 1.0,
+    "node": 2540,
+    "convert": 0.67,
+    "float.dense.macs": 0.0255,
+    "float.dense.outputs": 0.0965,
+    "float.dense.weights": 0.124,
+    "float.stem.macs": 0.0235,
+    "float.stem.outputs": 0.352,
+    "float.depthwise.macs": 0.047,
+    "float.depthwise.edges": 0.045,
+    "float.depthwise.outputs": 0.0895,
+    "float.grouped.macs": 0.18,
+    "float.add": 0.104,
+    "float.mul": 0.391,
+    "float.sigmoid": 0.515,
+    "float.hard": 0.48,
+    "float.pool": 0.148,
+    "float.copy": 0.2,
+    "int.dense.macs": 0.0122,
+    "int.dense.outputs": 0.0819,
+    "int.dense.taps": 0.0283,
+    "int.dense.weights": 0.00936,
+    "int.generic.macs": 0.00743,
+    "int.generic.outputs": 0.791,
+    "int.generic.rows": 5.71,
+    "int.depthwise.macs": 0.0432,
+    "int.depthwise.outputs": 0.0795,
+    "int.depthwise.rows": 0.919,
     "int.matrix.macs": 0.014,
     "int.matrix.outputs": 0.7,
-    "int.add": 0.2,
-    "int.mul": 0.38,
-    "int.broadcast.rows": 25.0,
-    "int.table": 0.45,
-    "int.pool": 0.1,
-    "int.average": 2.5,
-    "int.copy": 0.12,
-    "int.transpose": 0.3,
+    "int.add": 0.205,
+    "int.mul": 0.25,
+    "int.broadcast.rows": 14.4,
+    "int.table": 0.424,
+    "int.pool": 0.167,
+    "int.average": 3.88,
+    "int.copy": 0.102,
+    "int.transpose": 0.693,
 }
 
 # VNNI does in one instruction what takes AVX2 three, but its CPUs' float kernels are faster too. This is the ratio of
@@ -82,7 +83,8 @@ def in_float(step: Step) -> Amounts:
     if layer := step.layer:
         groups, rows, columns = layer.matrix.shape
         if layer.depthwise:
-            return {"node": 1, "float.depthwise.macs": outputs * columns, "float.depthwise.outputs": outputs}
+            work = {"float.depthwise.macs": outputs * columns, "float.depthwise.outputs": outputs}
+            return {"node": 1, "float.depthwise.edges": outputs * columns * _edge_share(layer)} | work
         if groups > 1 and (rows % 8 or columns // layer.taps % 8):
             return {"node": 1, "float.grouped.macs": outputs * columns}
         outputs = layer.positions * groups * round_up(rows, 8)
@@ -127,9 +129,15 @@ def repeats(step: Step) -> tuple[int, int] | None:
     return (after[2] // before[2], after[3] // before[3]) if before[:2] == after[:2] else None
 
 
+def _edge_share(layer: Affine) -> float:
+    """The share of output columns whose window overlaps the padding, which the float kernels take one by one."""
+    window = layer.window
+    return min((window.pads[1] + window.pads[3]) / window.strides[1] / dims(layer.result)[3], 1) if window else 0
+
+
 def _pooled(step: Step) -> int:
     kernel = attribute(step.node, "kernel_shape")
-    return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.operands[0])
+    return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.reads[0])
 
 
 def _layer(step: Step, layer: Affine, paddable: Container[ir.Value]) -> Amounts:

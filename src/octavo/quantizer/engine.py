@@ -8,7 +8,6 @@ from pathlib import Path
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.edit import Array
 from octavo.graph.pixels import take_pixels
@@ -16,27 +15,12 @@ from octavo.graph.select import excluded
 from octavo.quantizer import budget, fp16, stock
 from octavo.quantizer.build import Quantized, build
 from octavo.quantizer.network import Network
+from octavo.quantizer.recipes import check as check
 from octavo.quantizer.saturation import saturating_layers
 from octavo.quantizer.statistics import Statistics
 
 # The task's label-free error of a candidate file on some calibration images, in the unit of `quant.max_error`.
 Error = Callable[[Path, Sequence[int]], float]
-
-
-def check(spec: Spec) -> None:
-    """Refuses a recipe that its engine lacks."""
-    quant = spec.quant
-    if quant.engine == "onnxruntime":
-        stock.check(quant)
-        return
-    refusals = {
-        "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
-        "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
-        "target=accelerator has no mode=dynamic": quant.target == "accelerator" and quant.mode == "dynamic",
-        "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
-    }
-    for reason in (reason for reason, refused in refusals.items() if refused):
-        raise OctavoError(f"quant: in the octavo engine, {reason}. Change one of the two.")
 
 
 def quantize(

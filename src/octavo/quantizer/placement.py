@@ -43,16 +43,16 @@ class Placer:
         *,
         vnni: bool,
     ) -> None:
-        self._candidates = [step for step in steps if step in candidates]
+        self.candidates = [step for step in steps if step in candidates]
         self._weights = sensitivity.weights
         self._in_float = {step: costs.nanoseconds(costs.in_float(step)) for step in steps}
-        self._in_integers = {s: costs.nanoseconds(costs.in_integers(s, paddable), vnni=vnni) for s in self._candidates}
-        makers = {value: step for step in self._candidates if step.kind is not Kind.LINEAR for value in step.outputs}
+        self._in_integers = {s: costs.nanoseconds(costs.in_integers(s, paddable), vnni=vnni) for s in self.candidates}
+        makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
         floats = {v for step in steps for v in step.reads if step not in candidates or v not in step.operands}
         self._tensors = [
             _Tensor(
                 makers.get(value),
-                [step for step in self._candidates if value in step.operands],
+                [step for step in self.candidates if value in step.operands],
                 value in floats or value.is_graph_output(),
                 costs.nanoseconds(costs.conversion(value)),
                 sensitivity.entering[value],
@@ -82,7 +82,7 @@ class Placer:
 
     def _cheapest(self, price: float) -> Option:
         cut = Cut()
-        for step in self._candidates:
+        for step in self.candidates:
             cut.if_float(step, self._in_float[step])
             cut.if_any_integer([step], self._in_integers[step] + price * self._weights.get(step, 0))
         for tensor in self._tensors:
@@ -94,4 +94,4 @@ class Placer:
             if tensor.maker:
                 cut.if_any_integer([tensor.maker], price * max(tensor.made - tensor.entering, 0))
         chosen = cut.integers()
-        return self.assess([step for step in self._candidates if step in chosen])
+        return self.assess([step for step in self.candidates if step in chosen])

@@ -9,22 +9,24 @@ from typing import Any, Self
 import numpy as np
 
 from octavo.config.files import atomic
+from octavo.config.formats import check_version
 from octavo.graph.exact.channels import relay
 from octavo.graph.exact.edit import Array
 
-BINS = 1 << 16
+SHIFT = 18  # leaves a float32 its sign, its exponent and five more bits
+BINS = 1 << (32 - SHIFT)
 
 
 def histogram(x: Array) -> Array:
-    """Counts by the top 16 bits of each float32: bins under 1% wide at any magnitude, so no range is needed first."""
-    return np.bincount(np.ascontiguousarray(x, np.float32).reshape(-1).view(np.uint32) >> 16, minlength=BINS)
+    """Counts by the top bits of each float32: bins at most 3% wide at any magnitude, so no range is needed first."""
+    return np.bincount(np.ascontiguousarray(x, np.float32).reshape(-1).view(np.uint32) >> SHIFT, minlength=BINS)
 
 
 def occupied(counts: Array) -> tuple[Array, Array]:
     """A histogram's values, ascending, and their counts."""
     bins = np.flatnonzero(counts)
-    values = ((bins.astype(np.uint32) << 16) | 0x8000).view(np.float32).astype(np.float64)
-    values[bins & 0x7FFF == 0] = 0
+    values = ((bins.astype(np.uint32) << SHIFT) | (1 << SHIFT - 1)).view(np.float32).astype(np.float64)
+    values[bins % (BINS // 2) == 0] = 0
     order = np.argsort(values, kind="stable")
     return values[order], counts[bins][order]
 
@@ -60,7 +62,7 @@ class Statistics:
             for index, tensor in enumerate(self.tensors.values())
             for key in fields(tensor)
         }
-        contents = json.dumps({"tensors": list(self.tensors), "ranges": dict(self.ranges)})
+        contents = json.dumps({"version": 1, "tensors": list(self.tensors), "ranges": dict(self.ranges)})
         with atomic(path) as draft, draft.open("wb") as file:
             np.savez_compressed(file, contents=np.array(contents), **arrays)
 
@@ -68,6 +70,7 @@ class Statistics:
     def load(cls, path: Path) -> Self:
         with np.load(path) as arrays:
             contents = json.loads(arrays["contents"].item())
+            check_version(str(path), contents.get("version"))
             tensors = {
                 name: TensorStatistics(*(arrays[f"{index}.{key.name}"] for key in fields(TensorStatistics)))
                 for index, name in enumerate(contents["tensors"])

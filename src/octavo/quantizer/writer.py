@@ -51,6 +51,8 @@ class Writer:
     def _constant(self, content: Array) -> str:
         tensor = onnx.numpy_helper.from_array(content)
         tensor.name = f"octavo/{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:24]}"
+        if content.dtype == np.int8:  # with session.x64quantprecision, ONNX Runtime refuses one that two nodes share
+            tensor.name += f"/{len(self.constants)}"
         self.constants[tensor.name] = tensor
         return str(tensor.name)
 

@@ -1,0 +1,135 @@
+"""Measures the constants of the cost model in `octavo.quantizer.costs`:  python -m benchmarks.kernels
+
+Small networks of one repeated block are written all in float and all in integers, and timed. Non-negative least
+squares then finds the time for each amount that the cost model counts.
+"""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from scipy.optimize import nnls
+
+from octavo.config.spec import Quant
+from octavo.graph.exact.channels import find_chains
+from octavo.graph.exact.trace import session
+from octavo.quantizer import costs
+from octavo.quantizer.build import write
+from octavo.quantizer.calibrate import calibrate
+from octavo.quantizer.network import Network
+from octavo.quantizer.steps import Kind
+from tests.quantizer.nets import Net
+
+REPEATS = 4
+ROUNDS = 60
+PULL = 0.1  # towards the present constants, which settles those that the blocks can't tell apart
+
+Block = Callable[[Net, str], str]
+Run = Callable[[], object]
+
+
+def bottleneck(net: Net, x: str, *, wide: int, kernel: int = 1, groups: int = 1) -> str:
+    return net.conv(net.conv(x, wide, kernel, groups=groups, then="Relu"), net.channels[x], 1)
+
+
+def depthwise(net: Net, x: str, *, kernel: int) -> str:
+    return net.conv(x, net.channels[x], kernel, groups=net.channels[x], then="Relu")
+
+
+def excite(net: Net, x: str) -> str:
+    gate = net.op("Sigmoid", net.conv(net.op("GlobalAveragePool", x), net.channels[x], 1))
+    return net.op("Mul", x, gate)
+
+
+EXTRAS: dict[str, Block] = {
+    "silu": lambda net, x: net.op("Mul", x, net.op("Sigmoid", x)),
+    "hard swish": lambda net, x: net.op("Mul", x, net.op("HardSigmoid", x)),
+    "add": lambda net, x: net.op("Add", x, net.conv(x, net.channels[x], 1)),
+    "excite": excite,
+    "max pool": lambda net, x: net.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+    "average pool": lambda net, x: net.op("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4),
+    "concat": lambda net, x: net.conv(net.op("Concat", x, x, axis=1), net.channels[x], 1),
+}
+
+
+def cases() -> Iterator[tuple[str, int, int, Block]]:
+    """A name, the input's channels and size, and the block."""
+    for channels, size in (16, 64), (32, 40), (80, 32), (128, 8), (240, 12), (480, 6):
+        for kernel in 3, 5, 7:
+            yield f"depthwise {kernel}", channels, size, partial(depthwise, kernel=kernel)
+    for channels, size, wide in (16, 64, 16), (16, 40, 96), (24, 20, 128), (48, 12, 240), (96, 6, 480), (256, 4, 256):
+        yield f"pointwise {wide}", channels, size, partial(bottleneck, wide=wide)
+    for channels, size in (16, 48), (64, 28), (128, 14), (256, 7), (32, 2):
+        yield "3×3", channels, size, partial(bottleneck, wide=channels, kernel=3)
+    for groups in 8, 32:
+        yield f"{groups} groups", 128, 14, partial(bottleneck, wide=128, kernel=3, groups=groups)
+    for channels, size in (32, 96), (128, 20):
+        for name, extra in EXTRAS.items():
+            yield name, channels, size, lambda net, x, extra=extra: extra(net, net.conv(x, net.channels[x], 1))
+    for channels, size, wide in (64, 40, 255), (256, 14, 80), (512, 1, 1000):
+        yield f"head {wide}", channels, size, partial(Net.conv, outputs=wide, kernel=1)
+    for wide, kernel, stride in (16, 3, 2), (32, 3, 1), (64, 3, 2), (64, 7, 2):
+        yield f"stem {kernel}/{stride}", 3, 96, partial(Net.conv, outputs=wide, kernel=kernel, stride=stride)
+
+
+def prepare(channels: int, size: int, block: Block, folder: Path) -> Iterator[tuple[Counter[str], Run]]:
+    """The float and the integer form: the amounts that the cost model counts, and a call that runs it."""
+    net = Net(channels, size)
+    x = block(net, net.input)
+    for _ in range(REPEATS - 1 if net.channels[x] == channels else 0):
+        x = block(net, x)
+    x = net.conv(x, 16, 1, stride=4) if net.nodes[-1].op_type not in ("Conv", "Relu") else x
+    onnx.save(
+        net.model(x if net.channels[x] > channels > 3 else net.op("GlobalAveragePool", x)),
+        path := folder / "block.onnx",
+    )
+    images, quant = net.images(1), Quant()
+    statistics = calibrate(path, images, quant)
+    for in_integers in False, True:
+        network = Network.load(path, images, quant)
+        steps, chains, amounts = network.steps, find_chains(network.model.graph), Counter[str]()
+        integer = [step for step in steps if in_integers and step.kind is not Kind.FLOAT]
+        for step in steps:
+            amounts.update(costs.in_integers(step, chains) if step in integer else costs.in_float(step))
+        for step in integer[:1]:
+            amounts.update(costs.conversion(step.operands[0]))
+        for step in integer[-1:]:
+            amounts.update({} if step.kind is Kind.LINEAR else costs.conversion(step.output))
+        model = write(network, statistics, quant, integer, [] if integer else steps)
+        yield amounts, partial(session(model).run, None, {net.input: images[0]})
+
+
+def _nanoseconds(run: Run) -> int:
+    run()
+    start = time.thread_time_ns()
+    run()
+    return time.thread_time_ns() - start
+
+
+def main() -> None:
+    names, rows, runs = [], [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, channels, size, block in cases():
+            for kind, (amounts, run) in zip(
+                ("float", "int8"), prepare(channels, size, block, Path(folder)), strict=True
+            ):
+                names.append(f"{name}, {channels}×{size}², {kind}")
+                rows.append([amounts[key] * now for key, now in costs.NANOSECONDS.items()])
+                runs.append(run)
+    times = np.percentile([[_nanoseconds(run) for run in runs] for _ in range(ROUNDS)], 5, axis=0)
+    shares = np.array(rows) / times[:, None]
+    pull = PULL * np.eye(shares.shape[1])
+    factors, _ = nnls(np.vstack([shares, pull]), np.r_[np.ones(len(shares)), pull.diagonal()])
+    for name, taken, before, after in zip(names, times, shares.sum(axis=1), shares @ factors, strict=True):
+        print(f"{name:36} {taken / 1e3:7.0f} µs   predicted now {before:.2f}×, refitted {after:.2f}×")
+    for (key, now), factor in zip(costs.NANOSECONDS.items(), factors, strict=True):
+        print(f'    "{key}": {now * factor:.3g},')
+
+
+if __name__ == "__main__":
+    main()

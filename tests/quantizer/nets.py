@@ -1,0 +1,69 @@
+"""Small seeded networks, written one operator at a time."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from octavo.graph.exact.trace import session
+
+
+class Net:
+    def __init__(self, channels=3, size=16, seed=0, batch="N", opset=17):
+        self.random = np.random.default_rng(seed)
+        self.input, self.shape, self.opset = "image", [batch, channels, size, size], opset
+        self.nodes, self.constants, self.channels = [], [], {"image": channels}
+
+    def constant(self, content):
+        content = np.asarray(content)
+        content = content.astype(np.float32) if content.dtype == np.float64 else content
+        self.constants.append(numpy_helper.from_array(content, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def op(self, op, *inputs, channels=None, **attributes):
+        name = f"{op}{len(self.nodes)}"
+        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+        self.nodes.append(helper.make_node(op, names, [f"{name}.out"], name, **attributes))
+        counts = [self.channels[item] for item in names if item in self.channels]
+        self.channels[f"{name}.out"] = channels or (sum(counts) if op == "Concat" else counts[0])
+        return f"{name}.out"
+
+    def conv(self, x, outputs, kernel=3, *, stride=1, groups=1, pad=None, then=None, spread=0, **attributes):
+        """`spread` is how many powers of ten the output channels' sizes span."""
+        width = self.channels[x] // groups
+        sizes = 10 ** self.random.uniform(-spread, 0, outputs)
+        weight = self.random.normal(0, np.sqrt(2 / (width * kernel**2)), (outputs, width, kernel, kernel))
+        bias = self.random.normal(0, 0.2, outputs)
+        if "auto_pad" not in attributes:
+            attributes["pads"] = [kernel // 2 if pad is None else pad] * 4
+        attributes |= {"strides": [stride] * 2, "group": groups}
+        y = self.op("Conv", x, weight * sizes[:, None, None, None], bias * sizes, channels=outputs, **attributes)
+        return self.op("Clip", y, 0.0, 6.0) if then == "Relu6" else self.op(then, y) if then else y
+
+    def classifier(self, x, classes=10):
+        pooled = self.op("Flatten", self.op("GlobalAveragePool", x))
+        weight = self.random.normal(0, self.channels[x] ** -0.5, (classes, self.channels[x]))
+        return self.op("Gemm", pooled, weight, self.random.normal(0, 0.1, classes), transB=1, channels=classes)
+
+    def model(self, *outputs):
+        source = helper.make_tensor_value_info(self.input, onnx.TensorProto.FLOAT, self.shape)
+        results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", [source], results, self.constants)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
+        return onnx.shape_inference.infer_shapes(model)
+
+    def images(self, count, seed=1, size=None):
+        """Noise over a level that differs by image and channel, so that pooled outputs differ too."""
+        batch, channels, *sizes = (n if isinstance(n, int) else 1 for n in self.shape)
+        random = np.random.default_rng(seed)
+        noise = random.normal(0, 0.5, (count, batch, channels, *(size or sizes)))
+        return list((noise + random.uniform(-1, 1, (count, batch, channels, 1, 1))).astype(np.float32))
+
+
+def run(model, images):
+    """Each output, over all the images."""
+    runner = session(model)
+    return [np.concatenate(parts) for parts in zip(*(runner.run(None, {"image": x}) for x in images), strict=True)]
+
+
+def decibels(expected, found):
+    return 10 * np.log10(expected.var() / max(np.mean((expected - found) ** 2), 1e-30))

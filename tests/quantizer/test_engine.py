@@ -1,0 +1,273 @@
+"""The whole engine on small networks, run in the real ONNX Runtime."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from octavo.config.errors import OctavoError
+from octavo.config.spec import Quant, Spec
+from octavo.quantizer import engine, feeds, placement
+from octavo.quantizer.calibrate import calibrate
+from octavo.quantizer.saturation import saturating_layers
+from octavo.quantizer.statistics import Statistics
+from tests.quantizer.nets import Net, decibels, run
+
+
+def quantized(model, images, error=None, **recipe):
+    spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "net.onnx"))
+        calibrate(path, images, spec.quant).save(saved := Path(folder, "statistics.npz"))
+        result = engine.quantize(path, images, Statistics.load(saved), spec, error)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert {node.domain for node in result.model.graph.node} == {""}
+    assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)
+    return result
+
+
+def closeness(net, model, result, **options):
+    images = net.images(16, seed=2, **options)
+    return min(map(decibels, run(model, images), run(result.model, images)))
+
+
+def kernels(model, folder):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "optimized.onnx"), 3
+    ort.InferenceSession(model.SerializeToString(), options)
+    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+
+
+@pytest.fixture(scope="class")
+def all_in_integers():
+    """Networks this small would rightly stay in float."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(placement.Placer, "choose", lambda self: self.assess(self.candidates))
+        yield
+
+
+def swish(net, x, gate="Sigmoid"):
+    return net.op("Mul", x, net.op(gate, x))
+
+
+def inverted(net, x):
+    y = net.conv(net.conv(x, 24, 1, then="Relu6"), 24, groups=24, then="Relu6")
+    return net.op("Add", x, net.conv(y, net.channels[x], 1))
+
+
+BLOCKS = {
+    "residual": lambda net, x: net.op(
+        "Relu", net.op("Add", x, net.conv(net.conv(x, 12, then="Relu"), net.channels[x]))
+    ),
+    "inverted": inverted,
+    "silu": lambda net, x: swish(net, net.conv(x, 16)),
+    "hard swish": lambda net, x: swish(net, net.conv(x, 16), "HardSigmoid"),
+    "leaky": lambda net, x: net.conv(x, 10, then="LeakyRelu"),
+    "excite": lambda net, x: net.op(
+        "Mul", x, net.conv(net.op("GlobalAveragePool", x), net.channels[x], 1, then="HardSigmoid")
+    ),
+    "fire": lambda net, x: net.op("Concat", net.conv(x, 8, 1, then="Relu"), net.conv(x, 12), axis=1),
+    "pools": lambda net, x: net.op(
+        "AveragePool", net.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4), kernel_shape=[2, 2]
+    ),
+    "resize": lambda net, x: net.conv(net.op("Resize", x, "", [1.0, 1, 2, 2]), 8, stride=2),
+    "pad and slice": lambda net, x: net.op(
+        "Slice", net.op("Pad", x, [0, 1, 1, 0, 0, 0, 0, 1]), [1], [7], [1], channels=6
+    ),
+    "clamp": lambda net, x: net.op("Add", x, net.op("Clip", x, -1.0, 2.0)),
+    "no kernel": lambda net, x: net.conv(net.op("Softplus", x), 8, auto_pad="SAME_UPPER"),
+    "multiplier": lambda net, x: net.conv(x, 2 * net.channels[x], groups=net.channels[x], then="Relu"),
+}
+RECIPES = [
+    {},
+    {"per_channel": False},
+    {"activations": "int8"},
+    {"weights": "uint8", "calibration": "minmax"},
+    {"target": "accelerator", "weights": "uint8"},
+    {"mode": "weights"},
+    {"mode": "dynamic"},
+]
+
+
+def chain(names, seed=0, **options):
+    net = Net(seed=seed, **options)
+    x = net.conv(net.input, 12, stride=2, then="Relu")
+    for name in names:
+        x = BLOCKS[name](net, x)
+    return net, net.model(net.conv(x, 5, 1), net.classifier(x))
+
+
+@pytest.mark.usefixtures("all_in_integers")
+class TestEveryStepInIntegers:
+    @settings(max_examples=30)
+    @given(
+        st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3), st.sampled_from(RECIPES), st.integers(0, 99)
+    )
+    def test_generated_networks_stay_close(self, names, recipe, seed):
+        net, model = chain(names, seed)
+        assert closeness(net, model, quantized(model, net.images(48), **recipe)) > 22
+
+    def test_every_block_runs_on_integer_kernels(self, tmp_path):
+        net, model = chain([name for name in BLOCKS if name != "no kernel"])
+        found = kernels(quantized(model, net.images(8)).model, tmp_path)
+        assert not found.keys() & {"Conv", "FusedConv", "Gemm", "MatMul", "Sigmoid", "HardSigmoid", "DequantizeLinear"}
+        assert found["QuantizeLinear"] == 1
+
+    @pytest.mark.parametrize("per_channel", [True, False])
+    def test_channels_of_very_different_sizes_keep_their_precision(self, per_channel):
+        net = Net(16)
+        x = net.conv(net.input, 16, 1, then="Relu", spread=2)
+        sizes = np.linalg.norm(onnx.numpy_helper.to_array(net.constants[0]).reshape(16, -1), axis=1)
+        x = net.op("Conv", x, net.random.normal(size=(16, 1, 3, 3)) / sizes[:, None, None, None], group=16)
+        model = net.model(net.conv(x, 4, 1))
+        assert closeness(net, model, quantized(model, net.images(64), per_channel=per_channel)) > 28
+
+    def test_per_tensor_means_one_scale_throughout(self):
+        net, model = chain(["inverted", "no kernel", "residual"])
+        graph = ir.from_proto(quantized(model, net.images(8), per_channel=False).model).graph
+        places = {"QuantizeLinear": [1], "DequantizeLinear": [1], "QLinearConv": [1, 4, 6]}
+        assert {node.inputs[i].const_value.size for node in graph for i in places.get(node.op_type, [])} == {1}
+
+    def test_only_a_portable_file_is_safe_from_saturation(self):
+        net, model = chain(["residual", "silu"])
+        assert saturating_layers(ir.from_proto(quantized(model, net.images(8)).model)) == []
+        assert "Conv2" in saturating_layers(ir.from_proto(quantized(model, net.images(8), target="x86-vnni").model))
+
+    def test_a_portable_file_answers_as_its_copy_that_cannot_saturate(self):
+        net, model = chain(["residual", "inverted"])
+        signed = quantized(model, net.images(8)).model
+        unsigned = ir.from_proto(signed)
+        for node in (node for node in unsigned.graph if node.op_type == "QLinearConv"):
+            for index in 3, 5:
+                shifted = (node.inputs[index].const_value.numpy().astype(int) + 128).astype(np.uint8)
+                unsigned.graph.register_initializer(v := ir.val(f"{node.name}.{index}", const_value=ir.tensor(shifted)))
+                node.replace_input_with(index, v)
+        loud = [9 * image for image in net.images(4)]
+        np.testing.assert_array_equal(run(signed, loud)[0], run(ir.to_proto(unsigned), loud)[0])
+
+    def test_logits_are_not_rounded_to_a_grid(self):
+        net, model = chain([])
+        logits = run(quantized(model, net.images(16)).model, net.images(400, seed=3))[1]
+        assert len(np.unique(logits[:, 0])) > 350
+
+    def test_a_decode_tail_that_mixes_pixels_and_scores_stays_in_float(self):
+        net = Net()
+        x = swish(net, net.conv(net.input, 16))
+        boxes = net.op("Mul", net.conv(x, 4, 1, then="Sigmoid"), 640.0)
+        model = net.model(net.op("Concat", boxes, net.conv(x, 3, 1, then="Sigmoid"), axis=1))
+        images = net.images(32)
+        assert decibels(*(run(m, images)[0][:, 4:] for m in (model, quantized(model, images).model))) > 30
+
+    def test_an_excluded_layer_runs_in_float_on_its_own_weights(self, tmp_path):
+        net, model = chain(["residual"])
+        result = quantized(model, net.images(8), exclude=("Relu3",), per_channel=False)
+        assert [layer.name for layer in result.layers if not layer.quantized] == ["Conv2"]
+        assert kernels(result.model, tmp_path)["QLinearConv"] == 2
+
+    def test_a_dead_channel_a_tiny_weight_and_a_row_of_bias_are_no_trouble(self):
+        net = Net()
+        weight = net.random.normal(size=(16, 3, 3, 3)) * np.r_[0, 1e-30, np.ones(14)][:, None, None, None]
+        x = net.op("Relu", net.op("Conv", net.input, weight, np.r_[-1.0, 4, np.zeros(14)]))
+        x = net.op("Flatten", net.op("GlobalAveragePool", x))
+        model = net.model(net.op("Gemm", x, net.random.normal(size=(16, 5)), np.ones((1, 5)), alpha=2.0, beta=3.0))
+        assert closeness(net, model, quantized(model, net.images(64))) > 30
+
+    def test_a_free_image_size_stays_free(self):
+        net = Net(size="side")
+        model = net.model(net.conv(BLOCKS["resize"](net, net.conv(net.input, 16, stride=2, then="Relu")), 4, 1))
+        assert closeness(net, model, quantized(model, net.images(32, size=(16, 16))), size=(22, 22)) > 28
+
+    def test_a_fixed_batch_is_kept(self):
+        net, model = chain(["resize"], batch=3)
+        assert closeness(net, model, quantized(model, net.images(16))) > 28
+
+    def test_a_branch_that_captures_an_integer_tensor_gets_it_in_float(self):
+        net = Net()
+        x = net.conv(net.input, 16, then="Relu")
+        result = [onnx.helper.make_tensor_value_info("inner", onnx.TensorProto.FLOAT, None)]
+        body = onnx.helper.make_graph([onnx.helper.make_node("Neg", [x], ["inner"])], "body", [], result)
+        positive = net.op("Greater", net.op("ReduceMax", net.input, keepdims=0), 0.0)
+        model = net.model(net.conv(net.op("If", positive, then_branch=body, else_branch=body, channels=16), 4, 1))
+        assert closeness(net, model, quantized(model, net.images(32))) > 28
+
+    def test_a_transformer_is_smoothed_and_keeps_its_nonlinearities_in_float(self, tmp_path):
+        net = Net(32, 4, opset=20)
+        x = net.op("Transpose", net.op("Reshape", net.input, [0, 32, -1]), perm=[0, 2, 1])
+        outliers = np.r_[200.0, np.ones(31)]
+        x = net.op("LayerNormalization", x, outliers, np.zeros(32))
+        x = net.op("Add", net.op("MatMul", x, net.random.normal(size=(32, 64)) / outliers[:, None]), np.ones(64))
+        model = net.model(net.op("MatMul", net.op("Gelu", x), net.random.normal(size=(64, 8))))
+        result = quantized(model, net.images(64))
+        found = kernels(result.model, tmp_path)
+        assert (found["QGemm"], found["LayerNormalization"], found["Gelu"]) == (2, 1, 1)
+        assert closeness(net, model, result) > 22  # one scale for all channels would round the small ones to nothing
+
+    def test_a_budget_returns_the_most_harmful_layers_to_float_and_is_judged_on_held_out_images(self):
+        net, model = chain(["residual", "silu"])
+        images, judged = net.images(32), set()
+
+        def error(path, indices):
+            judged.update(indices)
+            held = [images[i] for i in indices]
+            return decibels(run(model, held)[0], run(onnx.load(path), held)[0])
+
+        loose = quantized(model, images, error, max_error=0)
+        limit = decibels(run(model, images[3::4])[0], run(loose.model, images[3::4])[0]) + 0.3
+        tight = quantized(model, images, error, max_error=limit)
+        assert all(layer.quantized for layer in loose.layers)
+        returned = {layer.name for layer in tight.layers if not layer.quantized}
+        ranking = [layer.name for layer in sorted(loose.layers, key=lambda layer: -layer.loss)]
+        assert 0 < len(returned) < len(ranking)
+        assert returned == set(ranking[: len(returned)])
+        assert decibels(run(model, images[3::4])[0], run(tight.model, images[3::4])[0]) >= limit
+        assert judged == set(range(3, 32, 4))
+
+
+def test_a_narrow_prefix_stays_in_float_and_wide_layers_do_not():
+    net = Net(size=64)
+    x = net.conv(net.conv(net.input, 8, then="Relu"), 8, groups=8, then="Relu")
+    x = net.conv(net.conv(net.conv(x, 64, stride=4, then="Relu"), 64, then="Relu"), 64, then="Relu")
+    layers = quantized(net.model(net.classifier(x)), net.images(8)).layers
+    assert [layer.quantized for layer in layers[:2] + layers[3:5]] == [False, False, True, True]
+    assert sum(layer.loss for layer in layers) == pytest.approx(1)
+
+
+def test_an_accelerator_file_is_plain_symmetric_qdq():
+    net, model = chain(["inverted", "silu", "fire"])
+    graph = ir.from_proto(quantized(model, net.images(8), target="accelerator", activations="int8").model).graph
+    assert {node.op_type for node in graph} - {"QuantizeLinear", "DequantizeLinear"} <= {
+        n.op_type for n in model.graph.node
+    }
+    zeros = [node.inputs[2].const_value.numpy() for node in graph if node.op_type == "QuantizeLinear"]
+    assert {(zero.dtype.name, zero.item()) for zero in zeros} == {("int8", 0)}
+    assert all(v.producer().op_type == "DequantizeLinear" for n in graph if n.op_type == "Conv" for v in n.inputs)
+
+
+def test_the_bytes_do_not_depend_on_the_number_of_cores(monkeypatch):
+    net, model = chain(["residual", "silu"], size=64)
+    files = set()
+    for cores in 1, 3:
+        monkeypatch.setattr(feeds, "cores", lambda cores=cores: cores)
+        files.add(quantized(model, net.images(40)).model.SerializeToString())
+    assert len(files) == 1
+
+
+def test_nan_names_the_tensor_and_the_image():
+    net = Net()
+    model = net.model(net.conv(net.op("Sqrt", net.input), 4))
+    images = [abs(image) for image in net.images(3)]
+    images[1] *= -1
+    with pytest.raises(OctavoError, match=r'"Sqrt0.out" holds NaN or Inf on calibration image number 2'):
+        quantized(model, images)
+
+
+def test_a_recipe_that_the_engine_lacks_is_refused():
+    with pytest.raises(OctavoError, match="activations=int8 needs mode=static"):
+        engine.check(Spec(source="net.onnx", quant=Quant(mode="dynamic", activations="int8")))
