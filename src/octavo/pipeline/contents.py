@@ -7,7 +7,6 @@ from pathlib import Path
 from octavo.config import files
 from octavo.config.errors import OctavoError
 from octavo.datasets.layouts import open_dataset
-from octavo.graph import load
 from octavo.sources import cache
 from octavo.sources.archives import is_archive
 
@@ -27,6 +26,8 @@ def of_model(path: Path) -> str:
     """Covers external data too. Refuses a file that is no float model, so that no stage reads an image for it."""
     if path.is_file() and is_archive(path):
         return of_files([path])
+    from octavo.graph import load  # a second that the default models don't need
+
     proto = load.parse(path)
     if load.is_quantized(proto):
         raise OctavoError(f"{path} is already quantized. Give the float model that it was made from.")

@@ -16,7 +16,7 @@ from octavo.measure.result import JUDGED_RUNTIME
 from octavo.pipeline import code, contents, defaults
 from octavo.pipeline.orders import Entry, Order, Roster
 from octavo.pipeline.workspace import Workspace, whole
-from octavo.quantizer.engine import check as check_recipe
+from octavo.quantizer.recipes import check as check_recipe
 from octavo.runtimes.machine import fingerprint
 from octavo.sources.fetch import fetch
 from octavo.sources.kinds import kind
