@@ -9,8 +9,9 @@ from pathlib import Path
 from octavo import runtimes
 from octavo.config.errors import OctavoError
 from octavo.config.files import atomic
+from octavo.graph import load
+from octavo.graph.flops import flops as count_flops
 from octavo.jobs.resolve import resolve
-from octavo.measure.profile import profile
 from octavo.measure.timing import Timing, Untimed, interleave
 from octavo.runtimes import CannotRun, Feed, Runner
 from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
@@ -115,6 +116,6 @@ def _explain(error: CannotRun, runner: Runner) -> str:
 def _complete(timing: Timing, label: str, path: Path, feed: Feed, target_ms: float | None) -> Timing:
     update: dict[str, object] = {"model": label}
     if target_ms:
-        flops = 2 * profile(path, feed).macs if timing.flops is None else timing.flops
+        flops = count_flops(load.load(path), dict(feed)) if timing.flops is None else timing.flops
         update |= {"flops": flops, "gflops": flops / timing.p50_ms / 1e6, "gflops_needed": flops / target_ms / 1e6}
     return timing.model_copy(update=update)

@@ -12,6 +12,7 @@ class Benchmark(Frozen):
     Where the runtime can't run a file, its timing is None and `error` says why. Only ONNX Runtime gives profiles.
     """
 
+    version: int = 1
     runtime: str
     machine: Machine
     reference: Timing | None = None

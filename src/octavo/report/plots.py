@@ -60,7 +60,7 @@ def overview(results: Sequence[Result]) -> bytes:
             for column, against in enumerate(("latency", "size")):
                 axes = figure.add_subplot(len(results), 2, 2 * row + column + 1)
                 _tradeoff(axes, result, against)
-                axes.set_title("" if column else _short(result.name))
+                axes.set_title("" if column else _short(result.name, 18))
         return _save(figure, "png")
 
 
@@ -79,20 +79,20 @@ def _tradeoff(axes: Axes, result: Result, against: str) -> None:
     estimates = (result.evaluation.reference.metrics.get(result.metric), result.score)
     for name, colour, x, estimate in zip(("float", "quantized"), (FLOAT, QUANTIZED), places, estimates, strict=True):
         if estimate is None:  # a distance from the float model, which has none of its own
-            axes.axvline(x, color=colour, linestyle="--", linewidth=1.2)
-            axes.annotate(name, (x, 0.9), (6, 0), xycoords=("data", "axes fraction"), textcoords="offset points")
+            axes.axvline(x, color=colour, linestyle="--", linewidth=1.2, label=name)
             continue
         errors = [[max(estimate.value - estimate.low, 0)], [max(estimate.high - estimate.value, 0)]]
-        axes.errorbar(x, estimate.value, errors, fmt="o", color=colour, markersize=8, linewidth=1.4, capsize=3)
-        axes.annotate(name, (x, estimate.value), (9, 0), textcoords="offset points", va="center")
+        axes.errorbar(x, estimate.value, errors, color=colour, linewidth=1.4, capsize=3)
+        axes.plot(x, estimate.value, "o", color=colour, markersize=8, label=name)
     name, unit = METRICS.get(result.metric, (result.metric, ""))
     axes.margins(y=0.3)
     if unit == "%":
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -0.05 * high), min(high, 100 + 0.05 * (100 - low)))
-    axes.set(xlim=(0, 1.4 * max(places) or 1), xlabel=label, ylabel=f"{name} ({unit})")
+    axes.set(xlim=(0, 1.15 * max(places) or 1), xlabel=label, ylabel=f"{name} ({unit})")
     axes.locator_params(nbins=5)
     axes.grid(axis="y")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, handletextpad=0.2, columnspacing=1)
 
 
 def _classes(axes: Axes, result: Result) -> None:
