@@ -16,6 +16,7 @@ from octavo.jobs.inspect import inspect
 from octavo.jobs.resolve import resolve
 from tests.graph.builders import assert_same, build, classifier, noise, operators, run, save
 from tests.sources.server import serving
+from tests.tracking.builders import put
 
 ANCHORS = ((10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326))
 TWO_INPUTS = "g (float[N,3,8,8] x, float[N,2] size) => (float[N,3,8,8] y, float[N,2] z) { y = Relu(x)\n z = Neg(size) }"
@@ -210,6 +211,13 @@ def test_a_url_leaves_no_credential_or_host_in_the_spec_or_the_file():
         found = resolve(url)
     assert "hunter2" not in repr(found)
     assert export(found, Path("a.onnx")).sha256 == export(resolved(classifier()), Path("b.onnx")).sha256
+
+
+def test_a_registered_model_is_pulled_into_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{tmp_path}/mlflow.db")
+    put(tmp_path, uri=uri)
+    found = resolve("models:/net@champion", images=False)
+    assert (found.name, found.path.read_bytes()) == ("net", (tmp_path / "files/model-0.onnx").read_bytes())
 
 
 def test_a_model_in_an_archive_is_found():
