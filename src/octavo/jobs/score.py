@@ -53,7 +53,12 @@ def _with_agreement(evaluation: Evaluation, between: dict[str, float]) -> Evalua
     own = {name: estimate.value for name, estimate in evaluation.quantized.metrics.items()}
     agrees = _distance(between) <= max(1, 2 * _distance(own))
     if not agrees:
-        log.warning("%s and ONNX Runtime disagree on the quantized file: %s.", evaluation.runtime, between)
+        log.warning(
+            "%s and ONNX Runtime disagree on the quantized file (%s). On x86 without VNNI, ONNX Runtime's sums "
+            "saturate unless the file is the octavo engine's, for quant.target=portable.",
+            evaluation.runtime,
+            ", ".join(f"{name} {value:.1f}" for name, value in between.items()),
+        )
     return evaluation.model_copy(update={"agreement": between, "agrees": agrees})
 
 
