@@ -105,6 +105,7 @@ class Project:
             stderr=subprocess.DEVNULL if "--json" in command and status == 0 else subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            timeout=1200,  # only against a hang
         )
         assert done.returncode != 0 if status is None else done.returncode == status, done.stdout[-4000:]
         assert "Traceback" not in done.stdout, done.stdout[-4000:]

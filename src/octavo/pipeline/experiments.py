@@ -6,13 +6,16 @@ import re
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from dvc.api import DVCFileSystem
 
+from octavo.config import files
 from octavo.config.errors import OctavoError
+from octavo.config.params import FILE
 from octavo.jobs.publish import publish
 from octavo.measure.result import Result
 from octavo.pipeline import git
@@ -33,10 +36,26 @@ def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
     taken = re.findall(r"sweep(\d+)-\d+", " ".join(_experiments(root)) + _dvc(root, "queue", "status"))
     number = max(map(int, taken), default=0) + 1
     named = {f"sweep{number}-{index}": point for index, point in enumerate(points, 1)}
+    if str(root).isascii():
+        _run_queued(root, named, jobs)
+    else:
+        # DVC writes its cache's path into a queued experiment's settings as ASCII, fails, and then waits for ever.
+        log.info("DVC can't queue experiments under a path with accents, so they run in turn in the project itself.")
+        _run_in_place(root, named)
+
+    commits, trials = _experiments(root), []
+    for name, point in named.items():
+        if name in commits:
+            trials += _trials(root, name, commits[name], point)
+        else:
+            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(point.settings))
+    return trials
+
+
+def _run_queued(root: Path, named: Mapping[str, Point], jobs: int) -> None:
     try:
         for name, point in named.items():
-            settings = (part for override in overrides(point.settings) for part in ("-S", override))
-            _dvc(root, "exp", "run", "--queue", "--name", name, *settings)
+            _dvc(root, *_command(name, point), "--queue")
             log.info("Queued %s: %s", name, " ".join(point.settings))
         _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True)
     except KeyboardInterrupt:
@@ -45,13 +64,19 @@ def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
         log.info('What is still queued runs with the next sweep; "dvc queue remove --queued" drops it.')
         raise
 
-    commits, trials = _experiments(root), []
+
+def _run_in_place(root: Path, named: Mapping[str, Point]) -> None:
+    original = (root / FILE).read_bytes()
     for name, point in named.items():
-        if name in commits:
-            trials += _trials(root, name, commits[name], point)
-        else:
-            log.warning('%s (%s) failed; "dvc queue logs %s" gives the cause.', name, " ".join(point.settings), name)
-    return trials
+        try:
+            with suppress(OctavoError):  # The stage has said why, and the experiment's absence is reported.
+                _dvc(root, *_command(name, point), follow=True)
+        finally:
+            files.write(root / FILE, original)
+
+
+def _command(name: str, point: Point) -> list[str]:
+    return ["exp", "run", "--name", name, *(part for setting in overrides(point.settings) for part in ("-S", setting))]
 
 
 def _experiments(root: Path) -> dict[str, str]:
