@@ -18,24 +18,39 @@ from tests.tracking import services
 from tests.tracking.builders import put
 
 PROGRAMS = Path(sys.executable).parent
-PATIENCE_MS = 180_000
+DATA = "<b>photos</b> *2*"
+PATIENCE_MS = 90_000
 
 
 def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeypatch):  # noqa: F811
-    (root / "report.html").write_text("<h1>The report</h1>")
     monkeypatch.setenv("DVC_EXP_NAME", "baseline")
-    put(root, 0, quant={"per_channel": False})
+    put(root, 0, data=DATA, quant={"per_channel": False})
     monkeypatch.setenv("DVC_EXP_NAME", "finer")
-    put(root, 1, top1=81, artifacts=[root / "report.html"], data="<b>photos</b> *2*", cpu="Test CPU")
+    put(root, 1, top1=81, data=DATA)
     (port,), log = services.free_ports(), root / "ui.log"
-    page.set_default_timeout(PATIENCE_MS)
+    page.set_viewport_size({"width": 1800, "height": 1000})
     expect.set_options(timeout=PATIENCE_MS)
 
     command = [PROGRAMS / "octavo", "ui", "--port", str(port)]
     with services.running(command, lambda: "MLflow is at" in log.read_text(), log) as process:
         page.goto(re.search(r"MLflow is at (\S+)", log.read_text())[1])
-        expect(page.get_by_role("link", name="net v1 per-tensor (baseline)")).to_be_visible()
-        page.screenshot(path=root / "runs.png")
+        expect(page.get_by_role("columnheader", name="speedup")).to_be_visible()
+        page.screenshot(path=root / "1-runs.png")
+        for name in ("net v1 per-tensor (baseline)", "net v2 per-channel (finer)"):
+            page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.check()
+        page.get_by_role("button", name="Compare").click()
+        differing = page.locator("tr", has_text="quant.per_channel")
+        expect(differing).to_contain_text("true")
+        expect(differing).to_contain_text("false")
+        page.screenshot(path=root / "2-compare.png")
+
+        page.go_back()
+        page.get_by_role("link", name="Model registry").click()
+        page.get_by_role("link", name="Version 2").first.click()
+        for text in ("@ champion", "Verdict: pass", f"images of {DATA}", "octavo pull net/2"):
+            expect(page.locator("body")).to_contain_text(re.compile(re.escape(text).replace(r"\ ", r"\s*")))
+        page.screenshot(path=root / "3-version.png")
+
         process.terminate()
         assert process.wait() == 0
         assert not services.answers(port)

@@ -15,6 +15,6 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Made if n
     done = init(folder)
     print(f"Wrote {', '.join(done.written)} in {done.root}." if done.written else f"{done.root} is a project already.")
     if done.written and not done.committed:
-        print("Commit them when you like.")
+        print("Commit them before your first `dvc exp run`.")
     steps = [] if done.root == Path.cwd() else [f"cd {shlex.quote(os.path.relpath(done.root))}"]
     print("Next:", *steps, "octavo add NAME MODEL --data IMAGES", "dvc repro", sep="\n  ")

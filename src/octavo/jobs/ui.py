@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from octavo.config.errors import OctavoError
-from octavo.tracking import server
+from octavo.tracking import server, view
 from octavo.tracking.location import locate
 from octavo.tracking.store import open_store
 
@@ -14,7 +14,7 @@ def ui(port: int, ready: Callable[[str], None], tracking_uri: str | None = None)
     if not location.is_server:
         server.check_port(port)
     with open_store(location) as store:
-        page = next((f"/#/experiments/{experiment}/runs" for experiment in store.experiments()), "/")
+        page = next(map(view.page, store.experiments()), "/")
     if location.is_server:
         ready(f"{str(location).rstrip('/')}{page}")
         return

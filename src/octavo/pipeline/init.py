@@ -51,6 +51,9 @@ def init(folder: Path) -> Initialized:
             made.append(name)
         elif (first or "dvc.yaml" in made) and _extend(root / name, text):
             extended.append(name)
+    # These also keep a new subfolder in being while DVC stashes its files, which would strand whoever stands in it.
+    for name in ("data", "models"):
+        (root / name).mkdir(exist_ok=True)
     if git.dvc_root(root) is None:
         _start_dvc(root)
         made.append(".dvc")

@@ -14,6 +14,7 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
     spec, verdict = result.spec, result.verdict
     notes = [*verdict.reasons, result.evaluation_data.note, *result.notes]
     facts = {
+        **_numbers(result),
         "Source": plain(spec.source),
         "Task": plain(", decoded as ".join(filter(None, (spec.task, spec.decode)))),
         "Recipe": plain(", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()))),
@@ -25,28 +26,26 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
     }
     blocks = [
         f"**Verdict: {verdict.status}.** {plain(verdict.summary)}",
-        "\n".join(f"- {plain(note)}" for note in dict.fromkeys(notes) if note and note not in verdict.summary),
-        "\n".join(["| | float | quantized |", "|---|---|---|", *_numbers(result)]),
+        *(plain(note) for note in dict.fromkeys(notes) if note and note not in verdict.summary),
         "\n".join(f"- **{label}:** {fact}" for label, fact in facts.items()),
         "Get the file, which needs only ONNX Runtime, and try it on an image:",
         _commands(name, version),
         "Or load it through MLflow, and replace the zeros with images prepared as above:",
         _program(name, version, inputs),
     ]
-    return "\n\n".join(block for block in blocks if block)
+    return "\n\n".join(blocks)
 
 
-def _numbers(result: Result) -> list[str]:
+def _numbers(result: Result) -> dict[str, str]:
     words, unit = METRICS[result.metric]
-    before = result.evaluation.reference.metrics.get(result.metric)
-    rows = [(f"{words} ({unit})", f"{before.value:.2f}" if before else "", _interval(result.score))]
-    if drop := result.evaluation.drops.get(result.metric):
-        rows.append(("points lost", "", _interval(drop)))
+    score = f"{_interval(result.score)} {unit}"
+    if before := result.evaluation.reference.metrics.get(result.metric):
+        score += f"; float has {before.value:.2f}"
+    speed = f"{_interval(result.speedup)} times float's"
     if (slow := result.benchmark.reference) and (fast := result.benchmark.quantized):
-        rows.append(("median time (ms)", f"{slow.p50_ms:.3g}", f"{fast.p50_ms:.3g}"))
-    rows.append(("speed-up", "", _interval(result.speedup)))
-    rows.append(("size (MB)", f"{result.reference.bytes / 1e6:.3g}", f"{result.quantized.bytes / 1e6:.3g}"))
-    return [f"| {' | '.join(row)} |" for row in rows]
+        speed += f"; {fast.p50_ms:.3g} ms against {slow.p50_ms:.3g}"
+    size = f"{result.quantized.bytes / 1e6:.3g} MB against {result.reference.bytes / 1e6:.3g}"
+    return {"Score": f"{words} {score}", "Speed": speed, "Size": size}
 
 
 def _interval(estimate: Estimate) -> str:
@@ -56,8 +55,8 @@ def _interval(estimate: Estimate) -> str:
 def _images(images: Images | None) -> str:
     if images is None:
         return "no images"
-    kind = "stand-in" if images.stand_in else "labelled" if images.labelled else "unlabelled"
-    return f"{images.samples:,} {kind} images of {plain(images.name)}"
+    kind = "stand-in " if images.stand_in else "labelled " if images.labelled else ""
+    return f"{images.samples:,} {kind}images of {plain(images.name)}"
 
 
 def _preprocessing(spec: Spec) -> str:

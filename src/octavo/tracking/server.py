@@ -32,7 +32,12 @@ def serve(location: Location, port: int) -> Iterator[subprocess.Popen[bytes]]:
     # Four workers and the job runner, MLflow's defaults, take five times the memory and the time to start.
     # The URI goes in the environment, where other users of the machine can't read its password.
     settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": location.uri}
-    settings |= {"MLFLOW_TRACKING_URI": location.uri, "MLFLOW_LOGGING_LEVEL": "WARNING"}
+    settings |= {
+        "MLFLOW_TRACKING_URI": location.uri,
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "PYTHONWARNINGS": "ignore",
+    }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
     folder = location.artifacts.parent if location.artifacts else None

@@ -23,7 +23,7 @@ from sqlalchemy import NullPool, create_engine
 
 from octavo.config.cache import cache_dir
 from octavo.config.errors import OctavoError
-from octavo.tracking import local
+from octavo.tracking import local, view
 from octavo.tracking.faults import explained, is_absent
 from octavo.tracking.location import Location
 from octavo.tracking.names import FORMAT, FORMAT_TAG
@@ -32,8 +32,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PAGE = 1000  # the most that every search of MLflow's accepts
-# The second tag opens MLflow's UI on the table of runs, not on traces.
-_EXPERIMENT_TAGS = {FORMAT_TAG: str(FORMAT), "mlflow.experimentKind": "custom_model_development"}
+_EXPERIMENT_TAGS = {FORMAT_TAG: str(FORMAT), **view.EXPERIMENT_TAGS}
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,16 @@ class Store:
                     self.client.set_experiment_tag(found.experiment_id, key, _EXPERIMENT_TAGS[key])
                 return str(found.experiment_id)
 
-    def experiments(self, view: int = ViewType.ACTIVE_ONLY) -> list[str]:
+    def experiments(self, stage: int = ViewType.ACTIVE_ONLY) -> list[str]:
         """The ids of all experiments that Octavo has written to, whatever they are called now."""
         query = f"tags.`{FORMAT_TAG}` LIKE '%'"
-        return [e.experiment_id for e in pages(self.client.search_experiments, view_type=view, filter_string=query)]
+        return [e.experiment_id for e in pages(self.client.search_experiments, view_type=stage, filter_string=query)]
 
-    def runs(self, experiments: list[str], query: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
+    def runs(self, experiments: list[str], query: str, stage: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
         """Newest first."""
         if experiments:
             yield from pages(
-                self.client.search_runs, experiment_ids=experiments, filter_string=query, run_view_type=view
+                self.client.search_runs, experiment_ids=experiments, filter_string=query, run_view_type=stage
             )
 
     def files(self, uri: str) -> ArtifactRepository:

@@ -1,5 +1,6 @@
 """Registering a file once, under the hash of its bytes."""
 
+import json
 import re
 import tempfile
 from pathlib import Path
@@ -91,6 +92,10 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
     for key, value in tags.items():
         if version.tags.get(key) != value:
             client.set_model_version_tag(name, number, key, value)
+    if model := logged_model(store, version):  # a server sets this link from run to version, and a database doesn't
+        client.set_logged_model_tags(
+            model.model_id, {"mlflow.modelVersions": json.dumps([{"name": name, "version": int(number)}])}
+        )
     inputs = packaging.inputs(onnx.load(file, load_external_data=False))
     client.update_model_version(name, number, card(result, name, number, inputs))
 
