@@ -28,7 +28,8 @@ class Profile(Frozen):
     """`operators` come slowest first.
 
     `integer_share` is the share, from 0 to 1, of the multiply-adds in convolutions and matrix products that integer
-    kernels do. It counts the channels that the runtime pads, and no clock. `integer_time_share` is the share of the time spent on 8-bit data.
+    kernels do, counting the channels that the runtime pads. It doesn't depend on the clock.
+    `integer_time_share` is the share of the time spent on 8-bit data.
     """
 
     operators: tuple[OperatorTime, ...]
