@@ -95,7 +95,8 @@ class Operators:
     def Concat(self, *parts: Tensor, axis: int) -> Tensor:
         # Fused into the copy, the parts' own work would sit behind branches, which clang can't vectorize.
         large = self.tuned and parts[0].ndim > 2
-        return Tensor.cat(*(map(tiled.stored, parts) if large else parts), dim=axis)
+        joined: Tensor = Tensor.cat(*(map(tiled.stored, parts) if large else parts), dim=axis)
+        return joined
 
     def MaxPool(self, x: Tensor, **attributes: Any) -> Any:
         pooled, indices = STOCK["MaxPool"](x, **attributes)
