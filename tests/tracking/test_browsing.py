@@ -34,7 +34,7 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     command = [PROGRAMS / "octavo", "ui", "--port", str(port)]
     with services.running(command, lambda: "MLflow is at" in log.read_text(), log) as process:
         page.goto(re.search(r"MLflow is at (\S+)", log.read_text())[1])
-        expect(page.get_by_role("columnheader", name="speedup")).to_be_visible()
+        expect(page.get_by_role("columnheader", name="speedup").first).to_be_visible()
         page.screenshot(path=root / "1-runs.png")
         for name in ("net v1 per-tensor (baseline)", "net v2 per-channel (finer)"):
             page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.check()

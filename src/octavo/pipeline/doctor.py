@@ -116,6 +116,9 @@ def _dvc(root: Path) -> Iterator[Finding]:
         yield Finding("problem", "dvc", text, f"rm {shlex.quote(str(lock))}")
     if not broken:
         yield Finding("ok", "dvc", f"the project is at {root}")
+    if not str(top).isascii():
+        text = "DVC 3.67 can't run --queue or --temp experiments under a path that isn't ASCII"
+        yield Finding("note", "dvc", text, "use plain `dvc exp run`, or move the project")
 
 
 def _is_broken(lock: Path) -> bool:

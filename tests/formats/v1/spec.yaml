@@ -1,0 +1,8 @@
+version: 1
+source: model.onnx
+task: classify
+preprocess: {size: [16, 16], resize: stretch, interpolation: nearest, channels: rgb, divide: 255, mean: 0, std: 1}
+classes: [zero, one, two, three, four, five, six, seven, eight, nine]
+data: digits
+quant: {samples: 8, per_channel: false}
+gate: {max_drop: 2}
