@@ -103,11 +103,13 @@ def test_a_ruined_a_slower_and_a_wrongly_labelled_model_are_logged_refused_and_n
     assert "accuracy is lost" in project.run("octavo", "pull", "ruined", "-o", "ruined.onnx", status=2)
 
 
-def test_a_model_that_was_removed_leaves_the_report_though_its_folder_stays(tmp_path):
+def test_the_report_takes_nothing_from_what_earlier_runs_left_behind(tmp_path):
     project = Project.with_net(tmp_path)
     project.run_stages()
     shutil.copytree(tmp_path / "models/built/net", tmp_path / "models/built/gone")
+    (tmp_path / ".metrics.1.draft.json").write_text("what a killed report left")
     project.run_stages()
+    assert not project.drafts()
     assert list(json.loads((tmp_path / "metrics.json").read_text())) == ["net"]
 
 

@@ -1,5 +1,6 @@
 """Writing that leaves a whole file or none, and hashing."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterator
@@ -28,6 +29,12 @@ def atomic(path: Path) -> Iterator[Path]:
         raise OctavoError(
             f"could not write {path}: {error.strerror or error}. Free some space or choose another place, and rerun."
         ) from error
+
+
+def clear_drafts(path: Path) -> None:
+    """Removes what killed writers of `path` left. Only for a caller whose lock keeps other writers out."""
+    for draft in path.parent.glob(f".{glob.escape(path.stem)}.*.draft{path.suffix}"):
+        draft.unlink()
 
 
 def write(path: Path, content: str | bytes) -> None:

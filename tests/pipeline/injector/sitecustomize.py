@@ -17,11 +17,12 @@ def strike(event, arguments):
     path = Path(arguments[0]).absolute()
     writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
     ours = path.is_relative_to(Path.cwd()) and ".draft" in str(path)
+    # The output is written but not yet in its place, or the run is open but its model not yet in the store.
+    critical = writing and "mlartifacts" in path.parts if stage == "publish" else event == "os.rename" and ours
     if kind == "full" and writing and ours:
         struck = True
         path.symlink_to("/dev/full")  # The kernel itself then answers each write with ENOSPC.
-    # The output is written but not yet in its place, or the run is open but its model not yet in the store.
-    elif kind != "full" and ((event == "os.rename" and ours) or (writing and "mlartifacts" in path.parts)):
+    elif kind != "full" and critical:
         struck = True
         os.killpg(0, signal.Signals[kind])  # DVC and its stage, which the test started in a session of their own
         time.sleep(60)

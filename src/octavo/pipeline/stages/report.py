@@ -30,9 +30,12 @@ def run(workspace: Workspace) -> None:
                 files.write(plots / f"{result.name}-{plot.name}", plot.read_bytes())
         if results:
             write_overview(results, plots / "overview.png")
+    tradeoff, metrics = workspace.reports / "tradeoff.json", workspace.folder / "metrics.json"
+    for path in (workspace.page, tradeoff, metrics):
+        files.clear_drafts(path)
     write_page(results, workspace.page, roster.skipped)
-    _write_json(workspace.reports / "tradeoff.json", _tradeoff(results))
-    _write_json(workspace.folder / "metrics.json", {result.name: _headline(result) for result in results})
+    _write_json(tradeoff, _tradeoff(results))
+    _write_json(metrics, {result.name: _headline(result) for result in results})
 
 
 def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
