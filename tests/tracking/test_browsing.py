@@ -29,6 +29,7 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     put(root, 1, top1=81, data=DATA)
     (port,), log = services.free_ports(), root / "ui.log"
     page.set_viewport_size({"width": 1800, "height": 1000})
+    page.route("**/mlflow/assistant/**", lambda route: route.abort())  # it would look for language models nearby
     expect.set_options(timeout=PATIENCE_MS)
 
     command = [PROGRAMS / "octavo", "ui", "--port", str(port)]
@@ -46,6 +47,7 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
 
         page.go_back()
         page.get_by_role("link", name="Model registry").click()
+        page.get_by_role("dialog").get_by_role("button", name="Close").click()  # a first visit's advertisement
         page.get_by_role("link", name="Version 2").first.click()
         for text in ("@ champion", "Verdict: pass", f"images of {DATA}", "octavo pull net/2"):
             expect(page.locator("body")).to_contain_text(re.compile(re.escape(text).replace(r"\ ", r"\s*")))

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from octavo.config.files import atomic
+from octavo.config.files import atomic, clear_drafts
 from octavo.tracking.location import ARTIFACTS, local
 from octavo.tracking.names import FORMAT_TAG
 
@@ -31,6 +31,7 @@ def exists(file: Path) -> bool:
 
 def create(file: Path) -> None:
     """Builds the tables elsewhere: MLflow's migrations, cut short, leave a store that no later run can open."""
+    clear_drafts(file)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         fresh = Path(folder) / file.name
         MlflowClient(local(fresh).uri).search_experiments()
