@@ -69,7 +69,9 @@ def test_kill_9_in_every_stage_in_turn(undisturbed, tmp_path):
     project = new_project(tmp_path)
     for stage in STAGES:
         strike(project, "SIGKILL", stage, status=-signal.SIGKILL)
-        assert project.drafts() or [run.info.status for run in project.runs()] == ["RUNNING"]
+        assert stage == "publish" or project.drafts()
+    (unfinished,) = project.runs()
+    assert unfinished.info.status != "FINISHED"
     assert stages_run(project.run("dvc", "repro")) == {"plan", "publish"}
     assert end_state(project, tmp_path / "pulled.onnx") == undisturbed
 
