@@ -116,7 +116,7 @@ def test_a_second_clone_gets_every_result_and_the_champion_without_running_a_sta
     first.run("git", "commit", "--quiet", "--message", "Results")
     first.run("git", "push", "--quiet", "origin", "HEAD")
     first.run("dvc", "push")
-    first.run("dvc", "exp", "run", "--name", "coarse", "-S", "quant.per_channel=false")
+    first.run("dvc", "exp", "run", "--name", "coarse", "-S", "+quant.per_channel=false")
     first.run("dvc", "exp", "push", "origin", "coarse")
 
     first.run("git", "clone", "--quiet", tmp_path / "origin.git", second.root)
