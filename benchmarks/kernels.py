@@ -22,11 +22,12 @@ from octavo.quantizer import costs
 from octavo.quantizer.build import write
 from octavo.quantizer.calibrate import calibrate
 from octavo.quantizer.network import Network
-from octavo.quantizer.steps import Kind
+from octavo.quantizer.steps import Kind, Placement
 from tests.quantizer.nets import Net
 
 REPEATS = 4
-ROUNDS = 60
+ROUNDS = 40
+FORMS = "float", "int8", "channelwise"
 PULL = 0.1  # towards the present constants, which settles those that the blocks can't tell apart
 
 Block = Callable[[Net, str], str]
@@ -39,6 +40,12 @@ def bottleneck(net: Net, x: str, *, wide: int, kernel: int = 1, groups: int = 1)
 
 def depthwise(net: Net, x: str, *, kernel: int) -> str:
     return net.conv(x, net.channels[x], kernel, groups=net.channels[x], then="Relu")
+
+
+def product(net: Net, x: str) -> str:
+    width = net.channels[x]
+    rows = net.op("Reshape", x, [0, -1, width]) if x == net.input else x
+    return net.op("MatMul", rows, net.random.normal(0, width**-0.5, (width, width)))
 
 
 def excite(net: Net, x: str) -> str:
@@ -62,7 +69,15 @@ def cases() -> Iterator[tuple[str, int, int, Block]]:
     for channels, size in (16, 64), (32, 40), (80, 32), (128, 8), (240, 12), (480, 6):
         for kernel in 3, 5, 7:
             yield f"depthwise {kernel}", channels, size, partial(depthwise, kernel=kernel)
-    for channels, size, wide in (16, 64, 16), (16, 40, 96), (24, 20, 128), (48, 12, 240), (96, 6, 480), (256, 4, 256):
+    for channels, size, wide in (
+        (32, 128, 32),
+        (16, 64, 16),
+        (16, 40, 96),
+        (24, 20, 128),
+        (48, 12, 240),
+        (96, 6, 480),
+        (256, 4, 256),
+    ):
         yield f"pointwise {wide}", channels, size, partial(bottleneck, wide=wide)
     for channels, size in (16, 48), (64, 28), (128, 14), (256, 7), (32, 2):
         yield "3×3", channels, size, partial(bottleneck, wide=channels, kernel=3)
@@ -71,36 +86,44 @@ def cases() -> Iterator[tuple[str, int, int, Block]]:
     for channels, size in (32, 96), (128, 20):
         for name, extra in EXTRAS.items():
             yield name, channels, size, lambda net, x, extra=extra: extra(net, net.conv(x, net.channels[x], 1))
-    for channels, size, wide in (64, 40, 255), (256, 14, 80), (512, 1, 1000):
-        yield f"head {wide}", channels, size, partial(Net.conv, outputs=wide, kernel=1)
+    for channels, size in (64, 40), (256, 14), (768, 6), (512, 1):
+        yield "matrix", channels, size, product
     for wide, kernel, stride in (16, 3, 2), (32, 3, 1), (64, 3, 2), (64, 7, 2):
         yield f"stem {kernel}/{stride}", 3, 96, partial(Net.conv, outputs=wide, kernel=kernel, stride=stride)
+    for wide, kernel, size in (16, 6, 416), (64, 3, 224):
+        yield f"stem {kernel}/2", 3, size, partial(Net.conv, outputs=wide, kernel=kernel, stride=2)
 
 
 def prepare(channels: int, size: int, block: Block, folder: Path) -> Iterator[tuple[Counter[str], Run]]:
-    """The float and the integer form: the amounts that the cost model counts, and a call that runs it."""
+    """For each form that applies: the amounts that the cost model counts, and a call that runs it."""
     net = Net(channels, size)
     x = block(net, net.input)
     for _ in range(REPEATS - 1 if net.channels[x] == channels else 0):
         x = block(net, x)
-    x = net.conv(x, 16, 1, stride=4) if net.nodes[-1].op_type not in ("Conv", "Relu") else x
+    x = net.conv(x, 16, 1, stride=4) if net.nodes[-1].op_type not in ("Conv", "Relu", "MatMul") else x
     onnx.save(
-        net.model(x if net.channels[x] > channels > 3 else net.op("GlobalAveragePool", x)),
+        net.model(x if block is product else net.op("GlobalAveragePool", x)),
         path := folder / "block.onnx",
     )
     images, quant = net.images(1), Quant()
     statistics = calibrate(path, images, quant)
-    for in_integers in False, True:
+    for form in FORMS:
         network = Network.load(path, images, quant)
         steps, chains, amounts = network.steps, find_chains(network.model.graph), Counter[str]()
-        integer = [step for step in steps if in_integers and step.kind is not Kind.FLOAT]
+        integer = [step for step in steps if form != "float" and step.kind is not Kind.FLOAT]
         for step in steps:
             amounts.update(costs.in_integers(step, chains) if step in integer else costs.in_float(step))
-        for step in integer[:1]:
-            amounts.update(costs.conversion(step.operands[0]))
-        for step in integer[-1:]:
-            amounts.update({} if step.kind is Kind.LINEAR else costs.conversion(step.output))
-        model = write(network, statistics, quant, integer, [] if integer else steps)
+        channelwise = [step for step in integer if form == "channelwise" and step.kind is Kind.SWISH]
+        if form == "channelwise" and not channelwise:
+            return
+        for step in channelwise:
+            amounts.update(costs.channelwise(step))
+        made = {step.output for step in integer if step.kind is not Kind.LINEAR}
+        for value in made ^ {value for step in integer for value in step.operands}:
+            amounts.update(costs.conversion(value))
+        model = write(
+            network, statistics, quant, Placement(*map(frozenset, (integer, channelwise, [] if integer else steps)))
+        )
         yield amounts, partial(session(model).run, None, {net.input: images[0]})
 
 
@@ -115,9 +138,7 @@ def main() -> None:
     names, rows, runs = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         for name, channels, size, block in cases():
-            for kind, (amounts, run) in zip(
-                ("float", "int8"), prepare(channels, size, block, Path(folder)), strict=True
-            ):
+            for kind, (amounts, run) in zip(FORMS, prepare(channels, size, block, Path(folder)), strict=False):
                 names.append(f"{name}, {channels}×{size}², {kind}")
                 rows.append([amounts[key] * now for key, now in costs.NANOSECONDS.items()])
                 runs.append(run)

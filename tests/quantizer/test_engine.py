@@ -49,7 +49,7 @@ def kernels(model, folder):
 def all_in_integers():
     """Networks this small would rightly stay in float."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(placement.Placer, "choose", lambda self: self.assess(self.candidates))
+        patch.setattr(placement.Placer, "choose", lambda self: self.assess(self.candidates, self._flattening))
         yield
 
 

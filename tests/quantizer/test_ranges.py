@@ -68,5 +68,12 @@ def test_one_zero_point_covers_every_range(pairs, symmetric):
         assert (255 - zero) * scale >= high - 1e-5
 
 
+@given(st.floats(-50, 50), st.floats(-50, 50))
+def test_what_a_relu_discards_of_a_sum_does_not_change_it(a, b):
+    narrowed = ranges.under_relu(np.array(a), np.array(b)), ranges.under_relu(np.array(b), np.array(a))
+    assert max(sum(narrowed), 0) == max(a + b, 0)
+    assert narrowed[0] >= -max(b, 0)
+
+
 def test_equalization_narrows_small_channels_but_not_dead_ones():
-    np.testing.assert_allclose(equalize(np.array([4, 1, 0]), 0.5), [1, 0.5, 1])
+    np.testing.assert_allclose(equalize(np.array([4, 1, 0]), 0.5), [1, 128 / 255, 1])

@@ -1,7 +1,7 @@
 """Our engine's path from a float network and its statistics to a quantized model."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 import onnx_ir as ir
@@ -19,8 +19,8 @@ from octavo.quantizer.grids import Planner
 from octavo.quantizer.network import Network
 from octavo.quantizer.placement import Placer
 from octavo.quantizer.sensitivity import Sensitivity
-from octavo.quantizer.statistics import Statistics
-from octavo.quantizer.steps import Kind, Step, find_steps
+from octavo.quantizer.statistics import Statistics, TensorStatistics
+from octavo.quantizer.steps import Kind, Placement, Step, find_steps
 from octavo.quantizer.style import Style
 from octavo.quantizer.writer import Writer
 
@@ -36,43 +36,49 @@ class Quantized:
 def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collection[Step]) -> Quantized:
     """Uses up the network. The `pinned` steps stay as they are."""
     style, steps, graph = Style.of(quant), network.steps, network.model.graph
-    exact = set(pinned)
-    candidates = [step for step in steps if step.kind is not Kind.FLOAT and step not in exact]
-    sensitivity = Sensitivity.of(Planner(steps, statistics.tensors, style), set(candidates))
+    candidates = frozenset(step for step in steps if step.kind is not Kind.FLOAT and step not in pinned)
+    sensitivity = Sensitivity.of(Planner(steps, statistics.tensors, style), candidates)
     if quant.mode != "static":
-        integer = {step for step in candidates if style.dynamic and step.kind is Kind.LINEAR}
+        placement = Placement(frozenset(step for step in candidates if style.dynamic and step.kind is Kind.LINEAR))
     elif style.accelerator:
-        integer = set(candidates)
+        placement = Placement(candidates)
     else:
-        placer = Placer(steps, set(candidates), sensitivity, find_chains(graph), vnni=style.vnni)
-        integer = set(placer.choose().integer)
-    exact |= _worth_keeping([step for step in steps if step not in exact], integer, sensitivity)
-    layers = _describe(sensitivity.by_layer(steps, integer, set(steps) - exact), integer)
-    return Quantized(write(network, statistics, quant, integer, exact), layers)
+        placement = Placer(steps, candidates, sensitivity, find_chains(graph), vnni=style.vnni).choose().placement
+    kept = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
+    placement = replace(placement, exact=frozenset({*pinned, *kept}))
+    layers = _describe(sensitivity.by_layer(steps, placement), placement.integer)
+    return Quantized(write(network, statistics, quant, placement), layers)
 
 
-def write(
-    network: Network, statistics: Statistics, quant: Quant, integer: Collection[Step], exact: Collection[Step]
-) -> onnx.ModelProto:
+def write(network: Network, statistics: Statistics, quant: Quant, placement: Placement) -> onnx.ModelProto:
     """The model for a given placement: shaped for the integer kernels, fitted, and tidied."""
-    style, steps, graph = Style.of(quant), network.steps, network.model.graph
-    tensors = dict(statistics.tensors)
-    integer_nodes, exact_nodes = ({step.node for step in chosen} for chosen in (integer, exact))
+    style, steps, tensors = Style.of(quant), network.steps, dict(statistics.tensors)
     if not style.accelerator and quant.mode == "static":
-        layouts = pad_channels(graph, {step.node for step in integer if step.kind is Kind.CONV}.__contains__)
-        tensors |= {
-            name: tensors[name].padded(o) for value, o in layouts.items() if (name := str(value.name)) in tensors
-        }
-        for step in steps:
-            if step in integer and step.kind is Kind.CONV and (conv := Conv.of(step.node)) and is_stem(conv):
-                integer_nodes.update(widen_stem(conv))
-        retrace(network.model, network.feeds[0])
-        steps = find_steps(graph)
-        integer, exact = ({step for step in steps if step.node in nodes} for nodes in (integer_nodes, exact_nodes))
-
-    writer = Writer(network.model, {} if style.dynamic else Planner(steps, tensors, style).grids(integer), style)
-    fit(writer, steps, network.feeds, integer, exact)
+        steps, placement = _shape_for_kernels(network, placement, tensors)
+    grids = {} if style.dynamic else Planner(steps, tensors, style).grids(placement.integer, placement.channelwise)
+    writer = Writer(network.model, grids, style)
+    fit(writer, steps, network.feeds, placement.integer, placement.exact)
     return _finish(writer, network)
+
+
+def _shape_for_kernels(
+    network: Network, placement: Placement, tensors: dict[str, TensorStatistics]
+) -> tuple[list[Step], Placement]:
+    """Pads channels and widens stems. `tensors` follows, and the steps and their placement are found anew."""
+    graph = network.model.graph
+    convolutions = [step.node for step in network.steps if step in placement.integer and step.kind is Kind.CONV]
+    for value, layout in pad_channels(graph, set(convolutions).__contains__).items():
+        if (name := str(value.name)) in tensors:
+            tensors[name] = tensors[name].padded(layout)
+    added = [node for conv in map(Conv.of, convolutions) if conv and is_stem(conv) for node in widen_stem(conv)]
+    retrace(network.model, network.feeds[0])
+    steps = find_steps(graph)
+
+    def again(chosen: Collection[Step], more: Collection[ir.Node] = ()) -> frozenset[Step]:
+        nodes = {*(step.node for step in chosen), *more}
+        return frozenset(step for step in steps if step.node in nodes)
+
+    return steps, Placement(again(placement.integer, added), again(placement.channelwise), again(placement.exact))
 
 
 def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:

@@ -12,8 +12,9 @@ from octavo.config.errors import OctavoError
 from octavo.config.progress import track
 from octavo.config.spec import Quant, TaskName
 from octavo.graph import metadata
-from octavo.graph.exact.edit import Array
-from octavo.graph.exact.trace import is_float, session
+from octavo.graph.exact.edit import Array, only_user
+from octavo.graph.exact.trace import dims, is_float, session
+from octavo.quantizer import ranges
 from octavo.quantizer.budget import hold_out
 from octavo.quantizer.feeds import in_parallel
 from octavo.quantizer.gradients import Backward
@@ -21,10 +22,10 @@ from octavo.quantizer.layers import channel_axis, channels
 from octavo.quantizer.network import Network
 from octavo.quantizer.objective import directions
 from octavo.quantizer.statistics import Statistics, TensorStatistics, histogram, occupied
-from octavo.quantizer.steps import Kind
+from octavo.quantizer.steps import Kind, Step
 
 BACKWARD_IMAGES = (8, 32)  # fewest and most
-BACKWARD_WORK = 1e11  # multiply-adds that the backward passes may take between those limits
+BACKWARD_WORK = 2e11  # multiply-adds that the backward passes may take between those limits
 WORK_AN_ACTIVATION = 300
 IMAGES_A_TASK = 8
 
@@ -80,12 +81,18 @@ def _by_channel(x: Array, axis: int) -> Array:
     return np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
 
 
+def _rectified_addends(steps: list[Step]) -> dict[ir.Value, ir.Value]:
+    """Tensors that nothing reads but a sum under a ReLU, each with what is added to it."""
+    pairs = [step.operands for step in steps if step.kind is Kind.ADD and step.bounds[0] == 0]
+    return {a: b for pair in pairs for a, b in (pair, pair[::-1]) if only_user(a) and dims(a) == dims(b)}
+
+
 def _summarize(network: Network) -> dict[ir.Value, _Summary]:
     steps, feeds = network.steps, network.feeds
     touched = (v for step in steps if step.kind is not Kind.FLOAT or step.layer for v in (*step.reads, *step.outputs))
     axes = {value: channel_axis(value) for value in touched if is_float(value)}
     names = [str(value.name) for value in axes]
-    runner = session(ir.to_proto(network.model), names)
+    runner, addends = session(ir.to_proto(network.model), names), _rectified_addends(steps)
 
     def merge(into: dict[ir.Value, _Summary], value: ir.Value, summary: _Summary) -> None:
         if value in into:
@@ -96,8 +103,11 @@ def _summarize(network: Network) -> dict[ir.Value, _Summary]:
     def work(first: int) -> dict[ir.Value, _Summary]:
         found: dict[ir.Value, _Summary] = {}
         for index in range(first, min(first + IMAGES_A_TASK, len(feeds))):
-            for (value, axis), x in zip(axes.items(), runner.run(names, feeds[index]) if names else (), strict=True):
-                summary = _Summary.of(x, axis)
+            tensors = dict(zip(axes, runner.run(names, feeds[index]), strict=False))
+            for value, x in tensors.items():
+                summary = _Summary.of(
+                    ranges.under_relu(x, tensors[addends[value]]) if value in addends else x, axes[value]
+                )
                 if not (np.isfinite(summary.low).all() and np.isfinite(summary.high).all()):
                     raise OctavoError(
                         f'tensor "{value.name}" holds NaN or Inf on calibration image {feeds.describe(index)}. Check '

@@ -20,49 +20,52 @@ Amounts = dict[str, float]
 
 # Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
 NANOSECONDS: Amounts = {
-    "node": 2540,
-    "convert": 0.67,
-    "float.dense.macs": 0.0255,
-    "float.dense.outputs": 0.0965,
-    "float.dense.weights": 0.124,
-    "float.stem.macs": 0.0235,
-    "float.stem.outputs": 0.352,
-    "float.depthwise.macs": 0.047,
-    "float.depthwise.edges": 0.045,
-    "float.depthwise.outputs": 0.0895,
-    "float.grouped.macs": 0.18,
-    "float.add": 0.104,
-    "float.mul": 0.391,
-    "float.sigmoid": 0.515,
-    "float.hard": 0.48,
-    "float.pool": 0.148,
-    "float.copy": 0.2,
-    "int.dense.macs": 0.0122,
-    "int.dense.outputs": 0.0819,
-    "int.dense.taps": 0.0283,
-    "int.dense.weights": 0.00936,
-    "int.generic.macs": 0.00743,
-    "int.generic.outputs": 0.791,
-    "int.generic.rows": 5.71,
+    "node": 2280,
+    "convert": 0.567,
+    "float.dense.macs": 0.023,
+    "float.dense.outputs": 0.132,
+    "float.dense.weights": 0.139,
+    "float.stem.macs": 0.0247,
+    "float.stem.outputs": 0.274,
+    "float.depthwise.macs": 0.0354,
+    "float.depthwise.edges": 0.0633,
+    "float.depthwise.outputs": 0.217,
+    "float.grouped.macs": 0.185,
+    "float.spilled": 0.15,
+    "float.add": 0.113,
+    "float.mul": 0.601,
+    "float.sigmoid": 0.57,
+    "float.hard": 0.508,
+    "float.pool": 0.163,
+    "float.copy": 0.192,
+    "int.dense.macs": 0.0112,
+    "int.dense.outputs": 0.119,
+    "int.dense.taps": 0.021,
+    "int.dense.weights": 0.00509,
+    "int.generic.macs": 0.0102,
+    "int.generic.outputs": 0.757,
+    "int.generic.rows": 4.71,
     "int.depthwise.macs": 0.0432,
-    "int.depthwise.outputs": 0.0795,
-    "int.depthwise.rows": 0.919,
-    "int.matrix.macs": 0.014,
-    "int.matrix.outputs": 0.7,
-    "int.add": 0.205,
-    "int.mul": 0.25,
+    "int.depthwise.outputs": 0.111,
+    "int.depthwise.rows": 0.764,
+    "int.matrix.macs": 0.011,
+    "int.matrix.outputs": 0.829,
+    "int.add": 0.256,
+    "int.mul": 0.146,
     "int.broadcast.rows": 14.4,
-    "int.table": 0.424,
-    "int.pool": 0.167,
-    "int.average": 3.88,
-    "int.copy": 0.102,
-    "int.transpose": 0.693,
+    "int.table": 0.5,
+    "int.pool": 0.215,
+    "int.average": 3.49,
+    "int.copy": 0.126,
+    "int.transpose": 1.0,
 }
 
 # VNNI does in one instruction what takes AVX2 three, but its CPUs' float kernels are faster too. This is the ratio of
 # the published speed-ups of ResNet-18 on the two kinds of CPU, 1.74× and 3.2×.
 VNNI_FACTOR = 0.54
 VNNI_TERMS = ("int.dense.macs", "int.generic.macs", "int.matrix.macs")
+
+CACHED = 1 << 17  # a float tensor with more elements spills out of a second-level cache of 512 KB
 
 
 def nanoseconds(amounts: Amounts, *, vnni: bool = False) -> float:
@@ -79,6 +82,10 @@ def conversion(value: ir.Value) -> Amounts:
 
 
 def in_float(step: Step) -> Amounts:
+    return _in_float(step) | {"float.spilled": sum(size(v) for v in (*step.reads, *step.outputs) if size(v) > CACHED)}
+
+
+def _in_float(step: Step) -> Amounts:
     outputs, node = sum(map(size, step.outputs)), step.node
     if layer := step.layer:
         groups, rows, columns = layer.matrix.shape
@@ -119,6 +126,12 @@ def in_integers(step: Step, paddable: Container[ir.Value]) -> Amounts:
     return {"node": 1, "int.transpose" if leaves_layout else "int.copy": outputs}
 
 
+def channelwise(step: Step) -> Amounts:
+    """What an integer swish takes more to keep a scale for each channel. A hard gate gets it in place of its Add."""
+    outputs = size(step.output)
+    return {"node": 2, "int.mul": outputs, "int.add": -outputs * (step.node.op_type == "HardSigmoid")}
+
+
 def repeats(step: Step) -> tuple[int, int] | None:
     """For a nearest Resize that only repeats each pixel: how often, down and across."""
     before, after, node = template(step.operands[0]), template(step.output), step.node
@@ -153,9 +166,9 @@ def _layer(step: Step, layer: Affine, paddable: Container[ir.Value]) -> Amounts:
     conv = Conv.of(step.node)
     if conv and is_stem(conv):
         if blocked := blocked_window(conv):
-            taps, width, extra = blocked.taps, 4 * width, {"int.transpose": 2.0 * size(layer.source)}
+            taps, width, extra = blocked.taps, 4 * width, {"node": 6, "int.transpose": size(layer.source)}
         elif max(conv.window.kernel) <= WIDEST_PADDED_KERNEL:
-            width, extra = 4, {"int.transpose": size(layer.source)}
+            width, extra = 4, {"node": 2, "int.copy": size(layer.source)}
     if layer.source in paddable and groups == 1:
         width = round_up(width, 8)
     if step.output in paddable and groups == 1:

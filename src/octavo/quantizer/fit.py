@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from octavo.config.progress import track
 from octavo.graph.exact.edit import Array, constant, operand
-from octavo.graph.exact.trace import session
+from octavo.graph.exact.trace import dims, session
 from octavo.quantizer import rounding
 from octavo.quantizer.feeds import Feeds, in_parallel
 from octavo.quantizer.kernels import Rounded, stored, write_float_layer, write_integer_layer
@@ -23,8 +23,8 @@ from octavo.quantizer.stream import Spool, Stream
 from octavo.quantizer.writer import Writer
 
 MOST_IMAGES = 512  # bounds the disk space; ranges come from every image
-SAMPLES_AN_INPUT = 32
-SAMPLES = (8192, 32768)  # fewest and most output positions that a layer is fitted on
+SAMPLES = 32768  # output positions that a layer is fitted on
+DEPTHWISE_SAMPLES = 6144  # it has few weights to fit, and many inputs to gather
 TASK_BYTES = 32 << 20
 FEWEST_STORED = 1024  # weights of other kinds of layer are rounded to nearest from this size on
 
@@ -39,8 +39,7 @@ def fit(
         spool = Spool(Path(folder), len(feeds))
         _spool_targets(writer.source, list(layers.values()), feeds, spool)
         stream = Stream(writer, spool, [feeds.name])
-        reads = [step.reads for step in steps]
-        readers = {value: [i for i, found in enumerate(reads) if value in found] for found in reads for value in found}
+        readers = _readers(steps, layers)
         for index, step in enumerate(track(steps, "Quantizing")):
             on_grid = step in integer and not writer.style.dynamic
             if step.layer and not on_grid:
@@ -68,24 +67,36 @@ def _live(writer: Writer, readers: dict[ir.Value, list[Step]], integer: Collecti
     return [name for name in dict.fromkeys(names) if name]
 
 
-def _positions(layer: Affine, image: int, images: int) -> Array:
-    wanted = np.clip(SAMPLES_AN_INPUT * layer.matrix.shape[2], *SAMPLES) / images
-    if wanted >= layer.positions:
-        return np.arange(layer.positions)
-    return np.sort(np.random.default_rng([image, layer.positions]).choice(layer.positions, math.ceil(wanted), False))
+def _readers(steps: Sequence[Step], layers: Collection[Step]) -> dict[ir.Value, list[int]]:
+    """For each tensor that a fitted layer depends on, the indices of the steps that read it on the way."""
+    readers: dict[ir.Value, list[int]] = {}
+    for index, step in reversed(list(enumerate(steps))):
+        if step in layers or any(value in readers for value in step.outputs):
+            for value in step.reads:
+                readers.setdefault(value, []).append(index)
+    return readers
+
+
+def _positions(layer: Affine, images: int) -> Array:
+    """For each image, a seeded sample of the layer's output positions, one from each of equal stretches."""
+    wanted = DEPTHWISE_SAMPLES if layer.depthwise else SAMPLES
+    count = min(math.ceil(wanted / images), layer.positions)
+    edges = np.arange(count + 1) * layer.positions // count
+    return np.random.default_rng(layer.positions).integers(edges[:-1], edges[1:], (images, count))
 
 
 def _spool_targets(model: ir.Model, layers: list[Affine], feeds: Feeds, spool: Spool) -> None:
     """The images, and the float network's output of each layer at a sample of its positions."""
     names = [str(layer.result.name) for layer in layers]
     runner = session(ir.to_proto(model), names)
+    positions = {layer: _positions(layer, len(feeds)) for layer in layers}
     spool.reserve([feeds.name, *layers])
 
     def run(chunk: range) -> None:
         images, targets = [feeds[index] for index in chunk], []
         for index, feed in zip(chunk, images, strict=True):
             outputs = zip(layers, runner.run(names, feed), strict=False)
-            targets.append([layer.outputs_at(y, _positions(layer, index, len(feeds))) for layer, y in outputs])
+            targets.append([layer.outputs_at(y, positions[layer][index]) for layer, y in outputs])
         spool.write(feeds.name, chunk, [feed[feeds.name] for feed in images])
         for layer, arrays in zip(layers, zip(*targets, strict=True), strict=True):
             spool.write(layer, chunk, arrays)
@@ -109,22 +120,21 @@ def _fit_layer(writer: Writer, step: Step, spool: Spool, source: str, *, on_grid
             after = writer.grids[step.output]
             gain[:], offset[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
             weights = weights * gain.reshape(groups, rows, 1)
-    images = spool.chunks[-1].stop
+    positions = _positions(layer, spool.chunks[-1].stop)
+
+    def inputs(chunk: range) -> Array:
+        chosen = positions[chunk] + layer.positions * np.arange(len(chunk))[:, None]
+        return layer.inputs_at(spool.read(source, chunk).reshape(-1, *dims(layer.source)[1:]), chosen.ravel(), zero)
 
     def measure(chunks: Sequence[range]) -> Moments:
-        inputs = [
-            layer.inputs_at(x, _positions(layer, index, images), zero)
-            for chunk in chunks
-            for index, x in zip(chunk, spool.read(source, chunk), strict=True)
-        ]
-        x = np.concatenate(inputs).swapaxes(0, 1).astype(np.float32, order="C")
+        x = np.concatenate([inputs(chunk) for chunk in chunks]).swapaxes(0, 1).astype(np.float32, order="C")
         x -= zero
         x *= scale
-        y = np.concatenate([part for chunk in chunks for part in spool.read(layer, chunk)]) * gain + offset
+        y = np.concatenate([spool.read(layer, chunk) for chunk in chunks]) * gain + offset
         y = y.reshape(-1, groups, rows).swapaxes(0, 1)
         return Moments.of(x, y - x @ weights.swapaxes(1, 2))
 
-    chunk_bytes = 4 * groups * max(columns, rows) * len(_positions(layer, 0, images)) * len(spool.chunks[0])
+    chunk_bytes = 4 * groups * max(columns, rows) * positions.shape[1] * len(spool.chunks[0])
     each = int(np.clip(TASK_BYTES // chunk_bytes, 1, math.ceil(len(spool.chunks) / 2)))
     tasks = [spool.chunks[first : first + each] for first in range(0, len(spool.chunks), each)]
     moments = reduce(Moments.add, in_parallel(measure, tasks))

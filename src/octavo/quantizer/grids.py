@@ -51,10 +51,11 @@ class Grid:
 
 
 def equalize(amplitudes: Array, exponent: float) -> Array:
-    """Each channel's scale over the largest. A channel that was never active keeps the largest."""
+    """Each channel's scale over the largest, in 255ths so that uint8 holds it. One never active keeps the largest."""
     if not amplitudes.any():
         return np.ones(len(amplitudes))
-    return np.where(amplitudes > 0, np.maximum(amplitudes / amplitudes.max(), NARROWEST), 1) ** exponent
+    shares = np.where(amplitudes > 0, np.maximum(amplitudes / amplitudes.max(), NARROWEST), 1)
+    return np.asarray(np.ceil(LEVELS * shares**exponent) / LEVELS)
 
 
 def span(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
@@ -80,8 +81,9 @@ class Planner:
             for value in step.reads:
                 self._readers.setdefault(value, []).append(step)
 
-    def grids(self, integer: Collection[Step]) -> dict[ir.Value, Grid]:
-        ties = Ties(self.steps, integer, self.style)
+    def grids(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> dict[ir.Value, Grid]:
+        """`channelwise` are the swishes that pay for keeping a scale for each channel."""
+        ties = Ties(self.steps, integer, channelwise, self.style)
         sources = [value for value, found in ties.sources.items() if found == [value] and value in ties.profiles]
         dense = {
             s for step in integer if step.layer and not step.layer.depthwise for s in ties.sources[step.operands[0]]
@@ -105,7 +107,14 @@ class Planner:
             found, maker = self.statistics[str(value.name)], self._makers.get(value)
             method = "minmax" if value.is_graph_input() else self.style.calibration
             low, high = ranges.choose(method, found.values, found.counts, self._curve(value))
-            self._limits[value] = found.low.clip(low, 0).astype(float), found.high.clip(0, high).astype(float)
+            lows, highs = found.low.astype(float), found.high.astype(float)
+            if method == "auto" and maker:
+                peaks, samples = np.maximum(-lows, highs), found.counts.sum()
+                own = ranges.headroom(samples / len(peaks), peaks, found.variance)
+                whole = float(ranges.headroom(samples, peaks.max(), found.variance.mean()))
+                lows, highs = own * lows, own * highs
+                low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
+            self._limits[value] = lows.clip(low, 0), highs.clip(0, high)
             if maker and maker.kind is Kind.GATE:
                 self._limits[value] = np.zeros(len(found.low)), np.ones(len(found.low))
         return self._limits[value]

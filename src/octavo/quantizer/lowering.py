@@ -12,6 +12,8 @@ from octavo.quantizer.ranges import LEVELS
 from octavo.quantizer.steps import Kind, Step
 from octavo.quantizer.writer import Writer
 
+SIGMOID_REACH = 6.3  # beyond it, a sigmoid in 255ths is 0 or 1
+
 
 def write_float(writer: Writer, step: Step) -> None:
     for value in step.reads:
@@ -30,6 +32,8 @@ def write_integer(writer: Writer, step: Step) -> None:
     elif step.kind is Kind.CLAMP:
         writer.integers[step.output] = writer.as_integers(step.operands[0])
         clamp(writer, step)
+    elif step.kind is Kind.SWISH and not writer.grids[step.operands[0]].uniform:
+        _channelwise_swish(writer, step)
     elif step.kind in (Kind.GATE, Kind.SWISH):
         _gate(writer, step)
     else:
@@ -86,6 +90,34 @@ def _gate(writer: Writer, step: Step) -> None:
     else:
         factors = {source: writer.dequantized(source), node.outputs[0]: writer.add("DequantizeLinear", gate, *grid)}
         writer.quantize(_apply(writer, step.nodes[1], factors), step.output)
+
+
+def _channelwise_swish(writer: Writer, step: Step) -> None:
+    """The gate's table knows one scale, so it reads a copy brought to one; the product keeps each channel's own."""
+    source, node = step.operands[0], step.node
+    batch, channels, height, width = template(source) or ()
+    grid, unit = writer.grids[source], (np.array(1 / LEVELS, np.float32), writer.level(0))
+    # A broadcast costs a call for each repeat, so whole rows of pixels are multiplied at once.
+    pixels = writer.add("Transpose", writer.as_integers(source), perm=TO_CHANNELS_LAST)
+    rows = writer.add("Reshape", pixels, np.array([-1, width * channels]))
+    profile = writer.add("Tile", writer.level(np.rint(LEVELS * grid.scales / grid.scale)), np.array([width]))
+
+    def times(factor: str) -> str:
+        x = writer.add("DequantizeLinear", rows, *writer.parameters(grid))
+        return writer.add("Mul", x, writer.add("DequantizeLinear", factor, *unit))
+
+    if node.op_type == "Sigmoid":
+        reach = np.array(SIGMOID_REACH / 128, np.float32), writer.level(128)
+        x = writer.add("DequantizeLinear", writer.add("QuantizeLinear", times(profile), *reach), *reach)
+        gate = writer.add("QuantizeLinear", writer.add("Sigmoid", x), *unit)
+    else:  # on a grid that spans its slope, x is its own hard sigmoid
+        scale = np.array(1 / (LEVELS * attribute(node, "alpha", 0.2)), np.float32)
+        gate = writer.add(
+            "QuantizeLinear", times(profile), scale, writer.level(round(LEVELS * attribute(node, "beta", 0.5)))
+        )
+    product = writer.add("QuantizeLinear", times(gate), *writer.parameters(writer.grids[step.output]))
+    pixels = writer.add("Reshape", product, np.array([batch, height, width, channels]))
+    writer.integers[step.output] = writer.add("Transpose", pixels, perm=TO_CHANNELS_FIRST)
 
 
 def _move(writer: Writer, step: Step) -> None:

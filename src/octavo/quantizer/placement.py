@@ -10,15 +10,17 @@ import onnx_ir as ir
 from octavo.quantizer import costs
 from octavo.quantizer.cut import FLOAT, Cut
 from octavo.quantizer.sensitivity import Sensitivity
-from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.steps import Kind, Placement, Step
 
-TRADE = 0.05  # the share of time worth paying to cut the error e-fold
-NEGLIGIBLE = 1e-3
+# Flips, drift and lost agreement all grow as the root of the error. A hundredth of it is worth 3% of the time.
+TRADE = 3.0
+SLACK = 1.02  # but never more time than this many times that of the plain choice: everything in integers
+PRICES = np.geomspace(0.3, 300, 32)  # of a unit of error, in multiples of the fastest time
 
 
 @dataclass(frozen=True)
 class Option:
-    integer: frozenset[Step]
+    placement: Placement
     nanoseconds: float
     error: float
 
@@ -44,7 +46,8 @@ class Placer:
         vnni: bool,
     ) -> None:
         self.candidates = [step for step in steps if step in candidates]
-        self._weights = sensitivity.weights
+        self._weights, self._flattening = sensitivity.weights, sensitivity.flattening
+        self._surcharges = {step: costs.nanoseconds(costs.channelwise(step)) for step in self._flattening}
         self._in_float = {step: costs.nanoseconds(costs.in_float(step)) for step in steps}
         self._in_integers = {s: costs.nanoseconds(costs.in_integers(s, paddable), vnni=vnni) for s in self.candidates}
         makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
@@ -62,29 +65,34 @@ class Placer:
         ]
 
     def choose(self) -> Option:
-        return min(self.options(), key=lambda o: math.log(o.nanoseconds) + TRADE * math.log(o.error + NEGLIGIBLE))
+        options, limit = self.options(), SLACK * self.assess(self.candidates).nanoseconds
+        affordable = [option for option in options if option.nanoseconds <= limit] or options[:1]
+        return min(affordable, key=lambda option: math.log(option.nanoseconds) + TRADE * math.sqrt(option.error))
 
     def options(self) -> list[Option]:
         """The best placement for each of many prices of error, from the fastest to the most exact."""
         fastest = self._cheapest(0)
-        unit = fastest.nanoseconds / max(fastest.error, 1e-30)
-        return list(dict.fromkeys([fastest, *(self._cheapest(unit * price) for price in np.geomspace(0.005, 50, 40))]))
+        return list(dict.fromkeys([fastest, *(self._cheapest(fastest.nanoseconds * price) for price in PRICES)]))
 
-    def assess(self, integer: Collection[Step]) -> Option:
+    def assess(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> Option:
         time = sum(self._in_integers[step] if step in integer else own for step, own in self._in_float.items())
         error = sum(weight for step, weight in self._weights.items() if step in integer)
+        for step in (step for step in self.candidates if step in integer and step in self._flattening):
+            time += self._surcharges[step] * (step in channelwise)
+            error += self._flattening[step] * (step not in channelwise)
         for tensor in self._tensors:
             labels = {step in integer for step in tensor.readers} | ({False} if tensor.needed_in_float else set())
             made = tensor.maker in integer
             time += tensor.conversion * ((not made) in labels)
             error += tensor.made if made else tensor.entering * (True in labels)
-        return Option(frozenset(integer), max(time, 1), error)
+        return Option(Placement(frozenset(integer), frozenset(channelwise)), max(time, 1), error)
 
     def _cheapest(self, price: float) -> Option:
         cut = Cut()
         for step in self.candidates:
             cut.if_float(step, self._in_float[step])
-            cut.if_any_integer([step], self._in_integers[step] + price * self._weights.get(step, 0))
+            swish = min(self._surcharges.get(step, 0), price * self._flattening.get(step, 0))
+            cut.if_any_integer([step], self._in_integers[step] + price * self._weights.get(step, 0) + swish)
         for tensor in self._tensors:
             parties = [*tensor.readers, *([tensor.maker] if tensor.maker else [])]
             pinned = [FLOAT] if tensor.needed_in_float or tensor.maker is None else []
@@ -94,4 +102,5 @@ class Placer:
             if tensor.maker:
                 cut.if_any_integer([tensor.maker], price * max(tensor.made - tensor.entering, 0))
         chosen = cut.integers()
-        return self.assess([step for step in self.candidates if step in chosen])
+        worth_it = {step for step, cost in self._surcharges.items() if cost < price * self._flattening[step]}
+        return self.assess({step for step in self.candidates if step in chosen}, worth_it & chosen)

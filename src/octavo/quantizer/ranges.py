@@ -1,5 +1,6 @@
 """The range to quantize a tensor to, from its histogram."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +13,9 @@ Curve = Callable[[Array], Array]
 
 LEVELS = 255
 PERCENTILE = 99.999
-CAUTION = 30  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
+CAUTION = 10  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
+HEADROOM = 0.4
+PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
 
 
 def choose(method: str, values: Array, counts: Array, seen_through: Curve | None = None) -> Range:
@@ -24,6 +27,22 @@ def choose(method: str, values: Array, counts: Array, seen_through: Curve | None
     if method == "minmax":
         return minmax(values)
     return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
+
+
+def headroom(samples: float, peaks: Array, variances: Array) -> Array:
+    """By what factor to widen ranges that were each seen over this many values.
+
+    New images exceed the largest of n values with probability 1/n, so the margin that balances clipping against
+    coarser steps grows with the logarithm of how few there were. It is for tails heavier than a normal one's.
+    """
+    normal_peaks = np.sqrt(2 * math.log(samples) * variances)
+    heaviness = (1 - normal_peaks / np.maximum(peaks, 1e-30)).clip(0, 1)
+    return np.asarray(1 + HEADROOM * heaviness * max(math.log(PLENTY / samples), 0))
+
+
+def under_relu(x: Array, addend: Array) -> Array:
+    """As much of x as relu(x + addend) can tell: residual branches reach far lower than their shortcut can undo."""
+    return np.asarray(np.maximum(x, -np.maximum(addend, 0)))
 
 
 def minmax(values: Array) -> Range:

@@ -15,8 +15,8 @@ BLOCK = 128
 MOST_INPUTS = 6144  # the Hessian of a wider layer would take gigabytes and minutes
 
 # The pull towards the float weights, as a share of the inputs' mean variance: a base, and more for few samples.
-RIDGE = 0.002
-RIDGE_BY_SCARCITY = 0.3
+RIDGE = 0.0005
+RIDGE_BY_SCARCITY = 0.5
 
 
 @dataclass

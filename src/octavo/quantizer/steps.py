@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
 from octavo.graph.exact.pads import zero_padding
-from octavo.graph.exact.trace import dims, is_float
+from octavo.graph.exact.trace import dims, is_float, template
 from octavo.quantizer.layers import Affine, affine, channel_axis
 
 UNBOUNDED = (-math.inf, math.inf)
@@ -68,6 +68,20 @@ class Step:
     @property
     def origins(self) -> frozenset[str]:
         return frozenset().union(*map(origins, self.nodes))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Steps that are neither `integer` nor `exact` run in float, from 8-bit weights if they have any."""
+
+    integer: frozenset[Step] = frozenset()
+    channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
+    exact: frozenset[Step] = frozenset()
+
+
+def can_be_channelwise(step: Step) -> bool:
+    offset, slope = attribute(step.node, "beta", 0.5), attribute(step.node, "alpha", 0.2)
+    return step.kind is Kind.SWISH and template(step.output) is not None and 0 < offset < 1 and slope > 0
 
 
 def find_steps(graph: ir.Graph) -> list[Step]:

@@ -5,6 +5,7 @@ Memory therefore holds a few images' worth of one layer, however many images the
 
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,10 +19,11 @@ CHUNK = 8  # images a file
 
 
 class Spool:
-    """For each key, one array an image."""
+    """For each key, one array an image, all of one shape."""
 
     def __init__(self, folder: Path, images: int) -> None:
         self.chunks = [range(first, min(first + CHUNK, images)) for first in range(0, images, CHUNK)]
+        self.forms: dict[Hashable, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         self._folder = folder
         self._numbers: dict[Hashable, int] = {}
 
@@ -30,13 +32,13 @@ class Spool:
             self._numbers.setdefault(key, len(self._numbers))
 
     def write(self, key: Hashable, chunk: range, arrays: Sequence[Array]) -> None:
+        self.forms[key] = arrays[0].dtype, arrays[0].shape
         with self._path(key, chunk).open("wb") as file:
-            for content in arrays:
-                np.save(file, content)
+            file.writelines(np.ascontiguousarray(content).data for content in arrays)
 
-    def read(self, key: Hashable, chunk: range) -> list[Array]:
-        with self._path(key, chunk).open("rb") as file:
-            return [np.load(file) for _ in chunk]
+    def read(self, key: Hashable, chunk: range) -> Array:
+        dtype, shape = self.forms[key]
+        return np.fromfile(self._path(key, chunk), dtype).reshape(len(chunk), *shape)
 
     def drop(self, key: Hashable) -> None:
         for chunk in self.chunks:
@@ -62,7 +64,7 @@ class Stream:
 
             def run(chunk: range) -> None:
                 inputs = {name: spool.read(name, chunk) for name in names}
-                results = [runner.run(wanted, {n: x[i] for n, x in inputs.items()}) for i in range(len(chunk))]
+                results = [runner.run(wanted, {n: x[i, ...] for n, x in inputs.items()}) for i in range(len(chunk))]
                 for name, arrays in zip(wanted, zip(*results, strict=True), strict=True):
                     spool.write(name, chunk, arrays)
 
@@ -74,6 +76,7 @@ class Stream:
             del self._held[name]
 
     def _describe(self, name: str) -> onnx.ValueInfoProto:
-        sample = self._spool.read(name, range(1))[0]
-        element = onnx.helper.np_dtype_to_tensor_dtype(sample.dtype)
-        return onnx.helper.make_tensor_value_info(name, element, [None] * sample.ndim)
+        dtype, shape = self._spool.forms[name]
+        return onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(dtype), [None] * len(shape)
+        )

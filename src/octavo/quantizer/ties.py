@@ -34,14 +34,16 @@ def keeps_channels(step: Step) -> bool:
 class Ties:
     """Over the *sources*: the tensors that are rounded to a grid, as opposed to copied from one."""
 
-    def __init__(self, steps: Sequence[Step], integer: Collection[Step], style: Style) -> None:
+    def __init__(
+        self, steps: Sequence[Step], integer: Collection[Step], channelwise: Collection[Step], style: Style
+    ) -> None:
         self.sources: dict[ir.Value, list[ir.Value]] = {}
         self.profiles = DisjointSet()  # the same ratios between the channels' scales
         self.zeros = DisjointSet()  # the same zero point
         self.grids = DisjointSet()  # the very same scale and zero point
         self.flat: set[ir.Value] = set()  # one scale for all channels
         self.aligned: set[ir.Value] = set()  # one zero point for all channels
-        self._style = style
+        self._style, self._channelwise = style, channelwise
         for step in steps:
             if step in integer:
                 self._add(step)
@@ -75,6 +77,8 @@ class Ties:
         if step.layer:
             if step.layer.window and any(step.layer.window.pads):
                 self._align(operands[0])
+        elif step in self._channelwise:
+            self._follow(step.output, operands[0])
         elif kind in (Kind.GATE, Kind.SWISH):
             self._unify(operands[0])
             self._unify(step.output)
