@@ -21,7 +21,7 @@ def nearest(objective, steps, *, paired):
     return rounding.round_to_nearest(objective.best, steps, paired=paired)
 
 
-def everywhere(placer):
+def everywhere(placer, _task):
     return placer.assess(placer.candidates)
 
 

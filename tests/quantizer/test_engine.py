@@ -49,7 +49,7 @@ def kernels(model, folder):
 def all_in_integers():
     """Networks this small would rightly stay in float."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(placement.Placer, "choose", lambda self: self.assess(self.candidates, self._flattening))
+        patch.setattr(placement.Placer, "choose", lambda self, task: self.assess(self.candidates, self._flattening))
         yield
 
 
@@ -151,6 +151,25 @@ class TestEveryStepInIntegers:
                 node.replace_input_with(index, v)
         loud = [9 * image for image in net.images(4)]
         np.testing.assert_array_equal(run(signed, loud)[0], run(ir.to_proto(unsigned), loud)[0])
+
+    def test_no_conversion_by_channel_ends_up_on_the_last_axis(self, tmp_path):
+        net = Net()
+        x = net.op("Resize", net.conv(net.input, 16, then="Relu", spread=1), "", [1.0, 1, 2, 2], mode="linear")
+        model = net.model(net.conv(net.conv(x, 16, then="Relu"), 4, 1))
+        result = quantized(model, net.images(16))
+        kernels(result.model, tmp_path)
+        graph = ir.load(tmp_path / "optimized.onnx").graph
+        assert {n.inputs[1].const_value.size for n in graph if n.op_type.endswith("uantizeLinear")} == {1}
+        assert closeness(net, model, result) > 28
+
+    def test_a_swish_keeps_its_narrow_channels(self):
+        net = Net(16)
+        x = net.conv(net.input, 16, 1, spread=2)
+        sizes = np.linalg.norm(onnx.numpy_helper.to_array(net.constants[0]).reshape(16, -1), axis=1)
+        x = net.op("Conv", swish(net, x), net.random.normal(size=(16, 1, 3, 3)) / sizes[:, None, None, None], group=16)
+        model, images = net.model(net.conv(x, 4, 1)), net.images(64)
+        flat = closeness(net, model, quantized(model, images, per_channel=False))
+        assert closeness(net, model, quantized(model, images)) > flat + 10
 
     def test_logits_are_not_rounded_to_a_grid(self):
         net, model = chain([])

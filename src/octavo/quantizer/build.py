@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.config.layers import Layer
-from octavo.config.spec import Quant
+from octavo.config.spec import Quant, Spec
 from octavo.graph.exact import retrace
 from octavo.graph.exact.channels import find_chains, pad_channels
 from octavo.graph.exact.convolution import Conv
@@ -20,7 +20,7 @@ from octavo.quantizer.network import Network
 from octavo.quantizer.placement import Placer
 from octavo.quantizer.sensitivity import Sensitivity
 from octavo.quantizer.statistics import Statistics, TensorStatistics
-from octavo.quantizer.steps import Kind, Placement, Step, find_steps
+from octavo.quantizer.steps import Kind, Placement, Step, between_integers, find_steps
 from octavo.quantizer.style import Style
 from octavo.quantizer.writer import Writer
 
@@ -33,9 +33,10 @@ class Quantized:
     layers: tuple[Layer, ...] = ()
 
 
-def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collection[Step]) -> Quantized:
+def build(network: Network, statistics: Statistics, spec: Spec, pinned: Collection[Step]) -> Quantized:
     """Uses up the network. The `pinned` steps stay as they are."""
-    style, steps, graph = Style.of(quant), network.steps, network.model.graph
+    quant, steps, graph = spec.quant, network.steps, network.model.graph
+    style = Style.of(quant)
     candidates = frozenset(step for step in steps if step.kind is not Kind.FLOAT and step not in pinned)
     sensitivity = Sensitivity.of(Planner(steps, statistics.tensors, style), candidates)
     if quant.mode != "static":
@@ -43,7 +44,9 @@ def build(network: Network, statistics: Statistics, quant: Quant, pinned: Collec
     elif style.accelerator:
         placement = Placement(candidates)
     else:
-        placement = Placer(steps, candidates, sensitivity, find_chains(graph), vnni=style.vnni).choose().placement
+        placement = (
+            Placer(steps, candidates, sensitivity, find_chains(graph), vnni=style.vnni).choose(spec.task).placement
+        )
     kept = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
     placement = replace(placement, exact=frozenset({*pinned, *kept}))
     layers = _describe(sensitivity.by_layer(steps, placement), placement.integer)
@@ -56,7 +59,7 @@ def write(network: Network, statistics: Statistics, quant: Quant, placement: Pla
     if not style.accelerator and quant.mode == "static":
         steps, placement = _shape_for_kernels(network, placement, tensors)
     grids = {} if style.dynamic else Planner(steps, tensors, style).grids(placement.integer, placement.channelwise)
-    writer = Writer(network.model, grids, style)
+    writer = Writer(network.model, grids, style, between_integers(steps, placement.integer))
     fit(writer, steps, network.feeds, placement.integer, placement.exact)
     return _finish(writer, network)
 

@@ -20,52 +20,49 @@ Amounts = dict[str, float]
 
 # Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
 NANOSECONDS: Amounts = {
-    "node": 2280,
-    "convert": 0.567,
-    "float.dense.macs": 0.023,
-    "float.dense.outputs": 0.132,
-    "float.dense.weights": 0.139,
-    "float.stem.macs": 0.0247,
-    "float.stem.outputs": 0.274,
-    "float.depthwise.macs": 0.0354,
-    "float.depthwise.edges": 0.0633,
-    "float.depthwise.outputs": 0.217,
+    "node": 2310,
+    "convert": 0.587,
+    "float.dense.macs": 0.0236,
+    "float.dense.outputs": 0.127,
+    "float.dense.weights": 0.129,
+    "float.stem.macs": 0.0272,
+    "float.stem.outputs": 0.198,
+    "float.depthwise.macs": 0.034,
+    "float.depthwise.edges": 0.0653,
+    "float.depthwise.outputs": 0.27,
     "float.grouped.macs": 0.185,
-    "float.spilled": 0.15,
-    "float.add": 0.113,
-    "float.mul": 0.601,
-    "float.sigmoid": 0.57,
-    "float.hard": 0.508,
-    "float.pool": 0.163,
+    "float.add": 0.119,
+    "float.mul": 0.598,
+    "float.sigmoid": 0.595,
+    "float.hard": 0.547,
+    "float.pool": 0.159,
     "float.copy": 0.192,
-    "int.dense.macs": 0.0112,
-    "int.dense.outputs": 0.119,
-    "int.dense.taps": 0.021,
-    "int.dense.weights": 0.00509,
-    "int.generic.macs": 0.0102,
-    "int.generic.outputs": 0.757,
-    "int.generic.rows": 4.71,
-    "int.depthwise.macs": 0.0432,
-    "int.depthwise.outputs": 0.111,
-    "int.depthwise.rows": 0.764,
-    "int.matrix.macs": 0.011,
-    "int.matrix.outputs": 0.829,
-    "int.add": 0.256,
-    "int.mul": 0.146,
-    "int.broadcast.rows": 14.4,
-    "int.table": 0.5,
-    "int.pool": 0.215,
-    "int.average": 3.49,
-    "int.copy": 0.126,
-    "int.transpose": 1.0,
+    "int.dense.macs": 0.0113,
+    "int.dense.outputs": 0.142,
+    "int.dense.taps": 0.029,
+    "int.dense.weights": 0.00283,
+    "int.generic.macs": 0.0107,
+    "int.generic.outputs": 0.77,
+    "int.generic.rows": 4.99,
+    "int.depthwise.macs": 0.0428,
+    "int.depthwise.outputs": 0.122,
+    "int.depthwise.rows": 0.808,
+    "int.matrix.macs": 0.0112,
+    "int.matrix.outputs": 1.03,
+    "int.add": 0.196,
+    "int.mul": 0.241,
+    "int.broadcast.rows": 11.9,
+    "int.table": 0.42,
+    "int.pool": 0.217,
+    "int.average": 3.63,
+    "int.copy": 0.107,
+    "int.transpose": 0.45,
 }
 
 # VNNI does in one instruction what takes AVX2 three, but its CPUs' float kernels are faster too. This is the ratio of
 # the published speed-ups of ResNet-18 on the two kinds of CPU, 1.74× and 3.2×.
 VNNI_FACTOR = 0.54
 VNNI_TERMS = ("int.dense.macs", "int.generic.macs", "int.matrix.macs")
-
-CACHED = 1 << 17  # a float tensor with more elements spills out of a second-level cache of 512 KB
 
 
 def nanoseconds(amounts: Amounts, *, vnni: bool = False) -> float:
@@ -82,10 +79,6 @@ def conversion(value: ir.Value) -> Amounts:
 
 
 def in_float(step: Step) -> Amounts:
-    return _in_float(step) | {"float.spilled": sum(size(v) for v in (*step.reads, *step.outputs) if size(v) > CACHED)}
-
-
-def _in_float(step: Step) -> Amounts:
     outputs, node = sum(map(size, step.outputs)), step.node
     if layer := step.layer:
         groups, rows, columns = layer.matrix.shape
@@ -108,10 +101,11 @@ def _in_float(step: Step) -> Amounts:
     return {"node": 1, {Kind.ADD: "float.add", Kind.MUL: "float.mul"}.get(step.kind, "float.copy"): outputs}
 
 
-def in_integers(step: Step, paddable: Container[ir.Value]) -> Amounts:
+def in_integers(step: Step, paddable: Container[ir.Value], *, rewritten: bool = True) -> Amounts:
+    """Without `rewritten`, stems and Resize are priced as the stock quantizer leaves them."""
     outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
     if step.layer:
-        return _layer(step, step.layer, paddable)
+        return _layer(step, step.layer, paddable, rewritten)
     if kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY):
         gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
         return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
@@ -120,7 +114,7 @@ def in_integers(step: Step, paddable: Container[ir.Value]) -> Amounts:
         return {"node": 1, "int.add" if kind is Kind.ADD else "int.mul": outputs, "int.broadcast.rows": rows}
     if "Pool" in node.op_type:
         return {"node": 1, "int.average" if node.op_type == "AveragePool" else "int.pool": _pooled(step)}
-    if node.op_type == "Resize" and repeats(step) is None:
+    if node.op_type == "Resize" and not (rewritten and repeats(step)):
         return {"node": 1, "int.average": outputs}
     leaves_layout = node.op_type in ("Reshape", "Transpose", "Gather")
     return {"node": 1, "int.transpose" if leaves_layout else "int.copy": outputs}
@@ -153,7 +147,7 @@ def _pooled(step: Step) -> int:
     return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.reads[0])
 
 
-def _layer(step: Step, layer: Affine, paddable: Container[ir.Value]) -> Amounts:
+def _layer(step: Step, layer: Affine, paddable: Container[ir.Value], rewritten: bool) -> Amounts:
     groups, rows, columns = layer.matrix.shape
     positions, taps, width, extra = layer.positions, layer.taps, columns // layer.taps, {}
     if step.kind is Kind.LINEAR:
@@ -164,7 +158,7 @@ def _layer(step: Step, layer: Affine, paddable: Container[ir.Value]) -> Amounts:
         work = {"int.depthwise.macs": outputs * taps, "int.depthwise.outputs": outputs}
         return {"node": 1, "int.depthwise.rows": positions * taps} | work
     conv = Conv.of(step.node)
-    if conv and is_stem(conv):
+    if rewritten and conv and is_stem(conv):
         if blocked := blocked_window(conv):
             taps, width, extra = blocked.taps, 4 * width, {"node": 6, "int.transpose": size(layer.source)}
         elif max(conv.window.kernel) <= WIDEST_PADDED_KERNEL:

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from octavo.config.spec import Quant, Spec
+from octavo.config.spec import Spec
 from octavo.graph.exact.edit import Array
 from octavo.graph.pixels import take_pixels
 from octavo.graph.select import excluded
@@ -34,7 +34,7 @@ def quantize(
     elif quant.engine == "onnxruntime":
         result = Quantized(stock.quantize(model, statistics.ranges, quant))
     elif quant.max_error is None:
-        result = _attempt(model, images, range(len(images)), statistics, quant)
+        result = _attempt(model, images, range(len(images)), statistics, spec)
     else:
         assert error is not None, "quant.max_error needs a measure of error"
         result = _within_budget(model, images, statistics, spec, error)
@@ -50,15 +50,16 @@ def _attempt(
     images: Sequence[Array],
     chosen: Sequence[int],
     statistics: Statistics,
-    quant: Quant,
+    spec: Spec,
     in_float: Sequence[str] = (),
 ) -> Quantized:
+    quant = spec.quant
     names = excluded(ir.load(model, format="protobuf"), quant.exclude) if quant.exclude else set()
     with threadpool_limits(1):  # a library's own threads would make sums depend on the number of cores
         network = Network.load(model, images, quant)
         network = replace(network, feeds=replace(network.feeds, chosen=chosen))
         pinned = {step for step in network.steps if step.node.name in in_float or not step.origins.isdisjoint(names)}
-        result = build(network, statistics, quant, pinned)
+        result = build(network, statistics, spec, pinned)
     if quant.target == "portable" and (layers := saturating_layers(ir.from_proto(result.model))):
         raise AssertionError(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
     return result
@@ -74,4 +75,4 @@ def _within_budget(model: Path, images: Sequence[Array], statistics: Statistics,
             found = error(path, judging)
         return found >= limit if spec.task == "generic" else found <= limit
 
-    return budget.within_budget(lambda names: _attempt(model, images, fitting, statistics, spec.quant, names), meets)
+    return budget.within_budget(lambda names: _attempt(model, images, fitting, statistics, spec, names), meets)

@@ -48,7 +48,7 @@ class Backward:
                 continue
             outgoing = [gradients.pop(v) if v in gradients else np.zeros_like(tensors[v]) for v in node.outputs]
             yield from zip(node.outputs, outgoing, strict=True)
-            inputs = [np.asarray(tensors[v] if v in tensors else array(v)) for v in node.inputs]
+            inputs = [np.asarray(tensors[v] if v is not None and v in tensors else array(v)) for v in node.inputs]
             for index, value in enumerate(node.inputs):
                 if value is not None and value in tensors and is_float(value):
                     found = self._through(node, index, outgoing, inputs, tensors[node.outputs[0]], random)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from octavo.config.spec import TaskName
 from octavo.quantizer import costs
 from octavo.quantizer.cut import FLOAT, Cut
 from octavo.quantizer.sensitivity import Sensitivity
@@ -14,7 +15,8 @@ from octavo.quantizer.steps import Kind, Placement, Step
 
 # Flips, drift and lost agreement all grow as the root of the error. A hundredth of it is worth 3% of the time.
 TRADE = 3.0
-SLACK = 1.02  # but never more time than this many times that of the plain choice: everything in integers
+LANDMARK_TRADE = 8.0  # a point is read from the peak of a heat map, which small errors make jump
+SLACK = 1.1  # but no more than this many times the time of everything in integers, nor more than the stock recipe's
 PRICES = np.geomspace(0.3, 300, 32)  # of a unit of error, in multiples of the fastest time
 
 
@@ -50,6 +52,8 @@ class Placer:
         self._surcharges = {step: costs.nanoseconds(costs.channelwise(step)) for step in self._flattening}
         self._in_float = {step: costs.nanoseconds(costs.in_float(step)) for step in steps}
         self._in_integers = {s: costs.nanoseconds(costs.in_integers(s, paddable), vnni=vnni) for s in self.candidates}
+        stock = (costs.nanoseconds(costs.in_integers(s, (), rewritten=False), vnni=vnni) for s in self.candidates)
+        self._saved_by_rewrites = sum(stock) - sum(self._in_integers.values())
         makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
         floats = {v for step in steps for v in step.reads if step not in candidates or v not in step.operands}
         self._tensors = [
@@ -64,10 +68,12 @@ class Placer:
             for value in sensitivity.made
         ]
 
-    def choose(self) -> Option:
-        options, limit = self.options(), SLACK * self.assess(self.candidates).nanoseconds
+    def choose(self, task: TaskName | None) -> Option:
+        options, plain = self.options(), self.assess(self.candidates).nanoseconds
+        limit = min(SLACK * plain, plain + self._saved_by_rewrites)
         affordable = [option for option in options if option.nanoseconds <= limit] or options[:1]
-        return min(affordable, key=lambda option: math.log(option.nanoseconds) + TRADE * math.sqrt(option.error))
+        trade = LANDMARK_TRADE if task == "landmarks" else TRADE
+        return min(affordable, key=lambda option: math.log(option.nanoseconds) + trade * math.sqrt(option.error))
 
     def options(self) -> list[Option]:
         """The best placement for each of many prices of error, from the fastest to the most exact."""

@@ -1,6 +1,7 @@
 """The graph as steps: runs of nodes that go to one integer kernel, or stay in float, together."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -77,6 +78,21 @@ class Placement:
     integer: frozenset[Step] = frozenset()
     channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
     exact: frozenset[Step] = frozenset()
+
+
+def between_integers(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Value]:
+    """Tensors on a float path between integer steps with no layer on it. ONNX Runtime keeps these channels-last."""
+    plain = [step for step in steps if step not in integer and step.layer is None]
+    after = {value for step in integer for value in step.outputs}
+    before: set[ir.Value] = set()
+    for step in plain:
+        if not after.isdisjoint(step.reads):
+            after.update(step.outputs)
+    entering = {value for step in integer for value in step.operands}
+    for step in reversed(plain):
+        if any(value in entering or value in before for value in step.outputs):
+            before.update(step.reads, step.outputs)
+    return after & before
 
 
 def can_be_channelwise(step: Step) -> bool:

@@ -85,7 +85,7 @@ def _row(run: Run, differing: list[str], aliases: dict[str, dict[str, str]]) -> 
         run_id=run.info.run_id,
         name=run.info.run_name,
         model=run.data.params["model"],
-        version=tags.get(VERSION_TAG),
+        version=int(tags[VERSION_TAG]) if tags.get(VERSION_TAG) else None,
         champion=CHAMPION in _held(run, aliases),
         experiment=tags.get(EXPERIMENT_TAG),
         started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),

@@ -18,7 +18,7 @@ def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) 
         graph,
         str(folder),
         mlflow_model=Model(run_id=run_id, model_id=model_id),
-        signature=ModelSignature(Schema(inputs(graph)), Schema(_tensors(list(graph.graph.output)))),
+        signature=ModelSignature(Schema([*inputs(graph)]), Schema([*_tensors(list(graph.graph.output))])),
         pip_requirements=[f"{name}=={version(name)}" for name in ("onnx", "onnxruntime")],
         onnx_execution_providers=["CPUExecutionProvider"],
         save_as_external_data=False,

@@ -73,7 +73,7 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("verdict", overflow="fold")
     for row in rows:
-        marks = dict.fromkeys(("speedup", "p50_ms"), machines.get(row.machine))
+        marks: dict[str, tuple[str, str] | None] = dict.fromkeys(("speedup", "p50_ms"), machines.get(row.machine))
         marks[row.metric] = data.get(row.data_sha256)
         cells = [row.run_id[:8], f"{row.version or ''}{' champion' if row.champion else ''}", row.experiment or ""]
         cells += [row.params[key] or "" for key in params]

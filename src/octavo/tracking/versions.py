@@ -34,7 +34,7 @@ def keep_one(store: Store, name: str, sha256: str) -> ModelVersion | None:
 
 def logged_model(store: Store, version: ModelVersion) -> LoggedModel | None:
     """The logged model that holds the version's files, unless someone deleted it."""
-    match = _MODEL_ID.search(version.source)
+    match = _MODEL_ID.search(version.source or "")
     return if_present(store.client.get_logged_model, match[1]) if match else None
 
 
@@ -68,7 +68,7 @@ def drop_spare_models(store: Store, run_ids: set[str], version: ModelVersion) ->
     """Deletes what these runs uploaded in vain, because another publisher registered the same file first."""
     for run_id in run_ids:
         for model in store.client.search_logged_models([store.experiment], f"source_run_id = '{run_id}'"):
-            if model.model_id not in version.source:
+            if model.model_id not in (version.source or ""):
                 store.client.delete_logged_model(model.model_id)
 
 

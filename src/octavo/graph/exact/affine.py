@@ -29,7 +29,7 @@ def fold_affine(graph: ir.Graph) -> bool:
     norms = [node for node in left if node.op_type == "BatchNormalization"]
     for node in norms:
         scale, shift = (term.astype(np.float32) for term in found[node])
-        inputs = [*variables(node), scale.reshape(-1, 1, 1, 1), shift]
+        inputs: list[ir.Value | Array] = [*variables(node), scale.reshape(-1, 1, 1, 1), shift]
         replace(node.outputs[0], insert(node, "Conv", inputs, group=len(scale), kernel_shape=[1, 1]))
     return len(left) < len(found) or bool(norms)
 

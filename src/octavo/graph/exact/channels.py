@@ -73,7 +73,8 @@ def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool]) -> dict[ir
 
     def layout(chain: Chain) -> Array:
         if not chain.parts:
-            return np.r_[np.arange(chain.channels), np.full(widths.get(chain, chain.channels) - chain.channels, ADDED)]
+            extra = widths.get(chain, chain.channels) - chain.channels
+            return np.pad(np.arange(chain.channels), (0, extra), constant_values=ADDED)
         starts = np.cumsum([0, *(part.channels for part in chain.parts)])
         orders = [layout(part) for part in chain.parts]
         return np.concatenate([np.where(o == ADDED, o, o + start) for o, start in zip(orders, starts, strict=False)])

@@ -32,16 +32,17 @@ def widen_stem(conv: Conv) -> list[ir.Node]:
     outputs, channels, *kernel = conv.weight.shape
     if blocked := blocked_window(conv):
         height, width = dims(source)[2:]
-        # Two plain transposes: SpaceToDepth, or one transpose of five axes, is slower in ONNX Runtime.
-        moves = [insert(node, "Transpose", [source], perm=[0, 2, 3, 1])]
-        moves.append(insert(node, "Reshape", [moves[-1], np.array([-1, 2, width // 2, 2 * channels])]))
+        # Whole rows are parted first, so that only one transpose moves single bytes. SpaceToDepth is far slower.
+        moves = [insert(node, "Reshape", [source, np.array([-1, height // 2, 2, width])])]
         moves.append(insert(node, "Transpose", [moves[-1]], perm=[0, 2, 1, 3]))
+        moves.append(insert(node, "Reshape", [moves[-1], np.array([-1, 2 * channels, height // 2, width])]))
+        moves.append(insert(node, "Transpose", [moves[-1]], perm=[0, 2, 3, 1]))
         moves.append(insert(node, "Reshape", [moves[-1], np.array([-1, height // 2, width // 2, 4 * channels])]))
         moves.append(insert(node, "Transpose", [moves[-1]], perm=[0, 3, 1, 2]))
         (rows, columns), (top, left) = blocked.kernel, (pad % 2 for pad in conv.window.pads[:2])
         weight = np.zeros((outputs, channels, 2 * rows, 2 * columns), np.float32)
         weight[:, :, top : top + kernel[0], left : left + kernel[1]] = conv.weight
-        weight = weight.reshape(outputs, channels, rows, 2, columns, 2).transpose(0, 3, 5, 1, 2, 4)
+        weight = weight.reshape(outputs, channels, rows, 2, columns, 2).transpose(0, 5, 1, 3, 2, 4)
         conv.update(weight.reshape(outputs, 4 * channels, rows, columns), conv.bias)
         blocked.write(node)
     elif max(kernel) <= WIDEST_PADDED_KERNEL:

@@ -55,8 +55,7 @@ def trace(model: ir.Model, feed: Feed) -> None:
 
 def dims(value: ir.Value) -> tuple[int, ...]:
     """The tensor's shape for the traced feed."""
-    shape: tuple[int, ...] = value.meta["dims"] if value.const_value is None else value.const_value.shape.numpy()
-    return shape
+    return tuple(value.meta["dims"] if value.const_value is None else value.const_value.shape.numpy())
 
 
 def is_float(value: ir.Value) -> bool:

@@ -41,7 +41,7 @@ LIBRARIES = {
 MODEL_KEYS = set(Spec.model_fields) - {"version", "train", "data", "quant", "gate"}
 TRAIN_KEYS = {"source", "args", "preprocess", "train"}
 # The keys of `quant` that the statistics depend on.
-CALIBRATE_KEYS = {"engine", "mode", "calibration", "target"}
+CALIBRATE_KEYS = {"engine", "mode", "calibration", "target", "max_error"}
 
 
 def run(workspace: Workspace, params: Params | None = None) -> Roster:
