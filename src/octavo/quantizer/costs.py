@@ -19,6 +19,7 @@ from octavo.quantizer.steps import Kind, Step
 Amounts = dict[str, float]
 
 # Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
+# Those of pools and transposes come from profiles of whole models: the small blocks hardly show them.
 NANOSECONDS: Amounts = {
     "node": 2310,
     "convert": 0.587,
@@ -35,7 +36,7 @@ NANOSECONDS: Amounts = {
     "float.mul": 0.598,
     "float.sigmoid": 0.595,
     "float.hard": 0.547,
-    "float.pool": 0.159,
+    "float.pool": 0.39,
     "float.copy": 0.192,
     "int.dense.macs": 0.0113,
     "int.dense.outputs": 0.142,
@@ -53,7 +54,7 @@ NANOSECONDS: Amounts = {
     "int.mul": 0.241,
     "int.broadcast.rows": 11.9,
     "int.table": 0.42,
-    "int.pool": 0.217,
+    "int.pool": 0.18,
     "int.average": 3.63,
     "int.copy": 0.107,
     "int.transpose": 0.45,
