@@ -1,6 +1,7 @@
 """What every test shares: no outside host but the model hub, seeded properties, and the real files."""
 
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,10 @@ os.environ.update(
 )
 os.environ.setdefault("OCTAVO_CACHE", str(Path(tempfile.gettempdir()) / "octavo-tests"))
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+# A shell starts background jobs with Ctrl-C ignored, which the commands that tests interrupt would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
