@@ -3,6 +3,7 @@
 python -m benchmarks.suite --case SPEC CALIBRATION EVALUATION [--case ...] --out tables.md
 """
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from benchmarks import peers
 from benchmarks.cases import Case, Scores, parser, table
 from octavo import runtimes
 from octavo.measure.profile import profile
-from octavo.measure.timing import interleave
+from octavo.measure.timing import machine_lock
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.machine import fingerprint
 
@@ -50,13 +51,23 @@ def contenders(case: Case, target: str, with_nncf: bool) -> Files:
 def milliseconds(case: Case, files: Files, threads: int, batch: int, loads: int, runs: int) -> dict[str, float]:
     """The lower quartile of interleaved rounds. Empty where the model's batch is fixed at another size."""
     files, found = {"float": (case.reference, ORT), **files}, []
+    clock = time.process_time if threads == 1 else time.perf_counter  # CPU time is steadier on a shared machine
+
+    def lap(runner: runtimes.Runner, feed: runtimes.Feed) -> float:
+        if batch == 1:
+            runner.run(feed)  # brings a small model back into the caches
+        start = clock()
+        runner.run(feed)
+        return 1e3 * (clock() - start)
+
     for _ in range(loads):
         with ExitStack() as stack:
             runners = [stack.enter_context(runtimes.load(*file, threads=threads)) for file in files.values()]
             if isinstance(fixed := runners[0].inputs[0].shape[0], int) and fixed != batch:
                 return {}
-            timings = interleave(runners, [random_feed(runners[0].inputs, batch)] * len(runners), runs)
-            found.append([np.percentile(timing.rounds_ms, 25) for timing in timings])
+            feed = random_feed(runners[0].inputs, batch)
+            with machine_lock():
+                found.append(np.percentile([[lap(r, feed) for r in runners] for _ in range(runs)], 25, axis=0))
     return dict(zip(files, np.min(found, axis=0), strict=True))
 
 
@@ -111,8 +122,8 @@ def main() -> None:
         case = Case.open(*given, arguments.work)
         files = contenders(case, arguments.target, not arguments.no_nncf)
         single, batched = (
-            milliseconds(case, files, 1, 1, LOADS, 20),
-            milliseconds(case, files, fingerprint().cores, BATCH, 1, 6),
+            milliseconds(case, files, 1, 1, LOADS, 8),
+            milliseconds(case, files, fingerprint().cores, BATCH, 1, 5),
         )
         rows.append(Row(case, files, case.scores(files, arguments.limit), single, batched))
         if arguments.out:

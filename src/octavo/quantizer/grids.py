@@ -108,10 +108,10 @@ class Planner:
             method = "minmax" if value.is_graph_input() else self.style.calibration
             low, high = ranges.choose(method, found.values, found.counts, self._curve(value))
             lows, highs = found.low.astype(float), found.high.astype(float)
-            if method == "auto" and maker:
+            if maker:
                 peaks, samples = np.maximum(-lows, highs), found.counts.sum()
                 own = ranges.headroom(samples / len(peaks), peaks, found.variance)
-                whole = float(ranges.headroom(samples, peaks.max(), found.variance.mean()))
+                whole = float(ranges.headroom(samples, peaks.max(), found.variance.mean())) if method == "auto" else 1
                 lows, highs = own * lows, own * highs
                 low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
             self._limits[value] = lows.clip(low, 0), highs.clip(0, high)
