@@ -1,4 +1,4 @@
-"""Measures the constants of the cost model in `octavo.quantizer.costs`:  python -m benchmarks.kernels
+"""Measures the constants of the cost model in `octavo.quantizer.cpus`, for this CPU:  python -m benchmarks.kernels
 
 Small networks of one repeated block are written all in float and all in integers, and timed. Non-negative least
 squares then finds the time for each amount that the cost model counts.
@@ -23,12 +23,16 @@ from octavo.quantizer.build import write
 from octavo.quantizer.calibrate import calibrate
 from octavo.quantizer.network import Network
 from octavo.quantizer.steps import Kind, Placement
+from octavo.quantizer.style import Style
+from octavo.runtimes.machine import VNNI, fingerprint
 from tests.quantizer.nets import Net
 
 REPEATS = 4
-ROUNDS = 40
+ROUNDS = 100
 FORMS = "float", "int8", "channelwise"
 PULL = 0.1  # towards the present constants, which settles those that the blocks can't tell apart
+QUANT = Quant(target=VNNI if fingerprint().cpu_class == VNNI else "portable")
+CPU = Style.of(QUANT).cpu
 
 Block = Callable[[Net, str], str]
 Run = Callable[[], object]
@@ -79,7 +83,7 @@ def cases() -> Iterator[tuple[str, int, int, Block]]:
         (256, 4, 256),
     ):
         yield f"pointwise {wide}", channels, size, partial(bottleneck, wide=wide)
-    for channels, size in (16, 48), (64, 28), (128, 14), (256, 7), (32, 2):
+    for channels, size in (16, 48), (32, 40), (64, 28), (128, 14), (256, 7), (32, 2):
         yield "3×3", channels, size, partial(bottleneck, wide=channels, kernel=3)
     for groups in 8, 32:
         yield f"{groups} groups", 128, 14, partial(bottleneck, wide=128, kernel=3, groups=groups)
@@ -90,7 +94,7 @@ def cases() -> Iterator[tuple[str, int, int, Block]]:
         yield "matrix", channels, size, product
     for wide, kernel, stride in (16, 3, 2), (32, 3, 1), (64, 3, 2), (64, 7, 2):
         yield f"stem {kernel}/{stride}", 3, 96, partial(Net.conv, outputs=wide, kernel=kernel, stride=stride)
-    for wide, kernel, size in (16, 6, 416), (64, 3, 224):
+    for wide, kernel, size in (16, 6, 416), (16, 3, 224), (32, 3, 224), (64, 3, 224), (64, 7, 224):
         yield f"stem {kernel}/2", 3, size, partial(Net.conv, outputs=wide, kernel=kernel, stride=2)
 
 
@@ -105,14 +109,14 @@ def prepare(channels: int, size: int, block: Block, folder: Path) -> Iterator[tu
         net.model(x if block is product else net.op("GlobalAveragePool", x)),
         path := folder / "block.onnx",
     )
-    images, quant = net.images(1), Quant()
+    images, quant = net.images(1), QUANT
     statistics = calibrate(path, images, quant)
     for form in FORMS:
         network = Network.load(path, images, quant)
         steps, chains, amounts = network.steps, find_chains(network.model.graph), Counter[str]()
         integer = [step for step in steps if form != "float" and step.kind is not Kind.FLOAT]
         for step in steps:
-            amounts.update(costs.in_integers(step, chains) if step in integer else costs.in_float(step))
+            amounts.update(costs.in_integers(step, chains) if step in integer else costs.in_float(step, CPU.block))
         channelwise = [step for step in integer if form == "channelwise" and step.kind is Kind.SWISH]
         if form == "channelwise" and not channelwise:
             return
@@ -140,7 +144,7 @@ def main() -> None:
         for name, channels, size, block in cases():
             for kind, (amounts, run) in zip(FORMS, prepare(channels, size, block, Path(folder)), strict=False):
                 names.append(f"{name}, {channels}×{size}², {kind}")
-                rows.append([amounts[key] * now for key, now in costs.NANOSECONDS.items()])
+                rows.append([amounts[key] * now for key, now in CPU.constants.items()])
                 runs.append(run)
     times = np.percentile([[_nanoseconds(run) for run in runs] for _ in range(ROUNDS)], 5, axis=0)
     shares = np.array(rows) / times[:, None]
@@ -148,7 +152,7 @@ def main() -> None:
     factors, _ = nnls(np.vstack([shares, pull]), np.r_[np.ones(len(shares)), pull.diagonal()])
     for name, taken, before, after in zip(names, times, shares.sum(axis=1), shares @ factors, strict=True):
         print(f"{name:36} {taken / 1e3:7.0f} µs   predicted now {before:.2f}×, refitted {after:.2f}×")
-    for (key, now), factor in zip(costs.NANOSECONDS.items(), factors, strict=True):
+    for (key, now), factor in zip(CPU.constants.items(), factors, strict=True):
         print(f'    "{key}": {now * factor:.3g},')
 
 

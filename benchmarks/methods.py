@@ -8,7 +8,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from benchmarks.cases import Case, parser, table
-from octavo.quantizer import grids, placement, ranges, rounding
+from octavo.quantizer import grids, placement, ranges, rounding, style
 
 REFIT = rounding.refit
 
@@ -28,7 +28,7 @@ def everywhere(placer, _task):
 # For each method, the recipe and the stand-ins that leave it out.
 WITHOUT = {
     "nothing": ({}, []),
-    "the pair constraint": ({"target": "x86-vnni"}, [(placement.costs, "VNNI_FACTOR", 1)]),
+    "the pair constraint": ({"target": "x86-vnni"}, [(style, "VNNI", style.AVX2)]),
     "placement": ({}, [(placement.Placer, "choose", everywhere)]),
     "the refit": ({}, [(rounding, "refit", no_refit)]),
     "error feedback": ({}, [(rounding, "round_with_feedback", nearest)]),

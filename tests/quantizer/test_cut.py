@@ -20,8 +20,11 @@ def test_the_cut_finds_the_cheapest_of_all_labellings(seed):
         cut.if_any_integer(group, cost)
     for group, cost in mixed:
         cut.if_mixed(group, cost)
+    cut.require("a", "b")
 
     def total(chosen):
+        if "a" in chosen and "b" not in chosen:
+            return np.inf
         return (
             sum(cost for thing, cost in in_float.items() if thing not in chosen)
             + sum(cost for group, cost in touched if any(thing in chosen for thing in group))

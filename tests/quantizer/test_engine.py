@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant, Spec
 from octavo.quantizer import engine, feeds, placement
+from octavo.quantizer import kernels as layer_writer
 from octavo.quantizer.calibrate import calibrate
 from octavo.quantizer.saturation import saturating_layers
 from octavo.quantizer.statistics import Statistics
@@ -91,6 +92,7 @@ RECIPES = [
     {"activations": "int8"},
     {"weights": "uint8", "calibration": "minmax"},
     {"target": "accelerator", "weights": "uint8"},
+    {"target": "x86-vnni", "weights": "uint8"},  # unsigned weights saturate on no CPU
     {"mode": "weights"},
     {"mode": "dynamic"},
 ]
@@ -170,6 +172,17 @@ class TestEveryStepInIntegers:
         model, images = net.model(net.conv(x, 4, 1)), net.images(64)
         flat = closeness(net, model, quantized(model, images, per_channel=False))
         assert closeness(net, model, quantized(model, images)) > flat + 10
+
+    @pytest.mark.parametrize("per_channel", [True, False])
+    def test_a_layer_larger_than_the_cache_is_parted_with_the_same_answers(self, monkeypatch, tmp_path, per_channel):
+        net = Net(16, 6)
+        model, images = net.model(net.conv(net.conv(net.input, 144, then="Relu6"), 4, 1)), net.images(16)
+        whole = quantized(model, images, per_channel=per_channel).model
+        monkeypatch.setattr(layer_writer, "CACHE_BYTES", 16_000)
+        parted = quantized(model, images, per_channel=per_channel).model
+        before, after = kernels(whole, tmp_path), kernels(parted, tmp_path)
+        assert after - before == {"QLinearConv": 2, "Concat": 1}
+        np.testing.assert_array_equal(run(whole, images)[0], run(parted, images)[0])
 
     def test_logits_are_not_rounded_to_a_grid(self):
         net, model = chain([])
@@ -256,6 +269,24 @@ def test_a_narrow_prefix_stays_in_float_and_wide_layers_do_not():
     layers = quantized(net.model(net.classifier(x)), net.images(8)).layers
     assert [layer.quantized for layer in layers[:2] + layers[3:5]] == [False, False, True, True]
     assert sum(layer.loss for layer in layers) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("target", ["portable", "x86-vnni"])
+def test_a_max_pool_after_a_float_layer_stays_in_float(target):
+    net = Net(size=32)
+    x = net.op("MaxPool", net.conv(net.input, 64, then="Relu"), kernel_shape=[5, 5], pads=[2] * 4)
+    model = net.model(net.classifier(net.conv(net.conv(x, 64, then="Relu"), 64, then="Relu")))
+    graph = ir.from_proto(quantized(model, net.images(8), exclude=("Conv0",), target=target).model).graph
+    (pool,) = (node for node in graph if node.op_type == "MaxPool")
+    assert [user.op_type for user in pool.outputs[0].consumers()] == ["QuantizeLinear"]
+
+
+@pytest.mark.parametrize(("target", "channels"), [("portable", 8), ("x86-vnni", 16)])
+def test_float_layers_are_padded_to_the_targets_vectors(target, channels):
+    net = Net()
+    model = net.model(net.conv(net.conv(net.input, 8, then="Relu"), 4))
+    graph = ir.from_proto(quantized(model, net.images(8), exclude=("Conv",), target=target).model).graph
+    assert graph[0].inputs[1].const_value.shape[0] == channels
 
 
 def test_an_accelerator_file_is_plain_symmetric_qdq():

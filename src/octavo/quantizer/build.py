@@ -44,9 +44,7 @@ def build(network: Network, statistics: Statistics, spec: Spec, pinned: Collecti
     elif style.accelerator:
         placement = Placement(candidates)
     else:
-        placement = (
-            Placer(steps, candidates, sensitivity, find_chains(graph), vnni=style.vnni).choose(spec.task).placement
-        )
+        placement = Placer(steps, candidates, sensitivity, find_chains(graph), style.cpu).choose(spec.task).placement
     kept = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
     placement = replace(placement, exact=frozenset({*pinned, *kept}))
     layers = _describe(sensitivity.by_layer(steps, placement), placement.integer)
@@ -57,7 +55,7 @@ def write(network: Network, statistics: Statistics, quant: Quant, placement: Pla
     """The model for a given placement: shaped for the integer kernels, fitted, and tidied."""
     style, steps, tensors = Style.of(quant), network.steps, dict(statistics.tensors)
     if not style.accelerator and quant.mode == "static":
-        steps, placement = _shape_for_kernels(network, placement, tensors)
+        steps, placement = _shape_for_kernels(network, placement, tensors, style.cpu.block)
     grids = {} if style.dynamic else Planner(steps, tensors, style).grids(placement.integer, placement.channelwise)
     writer = Writer(network.model, grids, style, between_integers(steps, placement.integer))
     fit(writer, steps, network.feeds, placement.integer, placement.exact)
@@ -65,12 +63,12 @@ def write(network: Network, statistics: Statistics, quant: Quant, placement: Pla
 
 
 def _shape_for_kernels(
-    network: Network, placement: Placement, tensors: dict[str, TensorStatistics]
+    network: Network, placement: Placement, tensors: dict[str, TensorStatistics], block: int
 ) -> tuple[list[Step], Placement]:
     """Pads channels and widens stems. `tensors` follows, and the steps and their placement are found anew."""
     graph = network.model.graph
     convolutions = [step.node for step in network.steps if step in placement.integer and step.kind is Kind.CONV]
-    for value, layout in pad_channels(graph, set(convolutions).__contains__).items():
+    for value, layout in pad_channels(graph, set(convolutions).__contains__, block).items():
         if (name := str(value.name)) in tensors:
             tensors[name] = tensors[name].padded(layout)
     added = [node for conv in map(Conv.of, convolutions) if conv and is_stem(conv) for node in widen_stem(conv)]

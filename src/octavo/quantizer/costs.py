@@ -1,6 +1,6 @@
-"""How long each step takes in ONNX Runtime, in float and in integers, predicted from the graph alone.
+"""The work that each step gives ONNX Runtime, in float and in integers, counted from the graph alone.
 
-A time is a sum of amounts times constants. `python -m benchmarks.kernels` measures the constants.
+A time is the sum of these amounts times a CPU's constants.
 """
 
 import math
@@ -13,61 +13,9 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, template
+from octavo.quantizer.cpus import Amounts
 from octavo.quantizer.layers import Affine
 from octavo.quantizer.steps import Kind, Step
-
-Amounts = dict[str, float]
-
-# Nanoseconds on one core of a Zen 3, which has AVX2 and no VNNI. Only their ratios matter.
-# Those of pools and transposes come from profiles of whole models: the small blocks hardly show them.
-NANOSECONDS: Amounts = {
-    "node": 2310,
-    "convert": 0.587,
-    "float.dense.macs": 0.0236,
-    "float.dense.outputs": 0.127,
-    "float.dense.weights": 0.129,
-    "float.stem.macs": 0.0272,
-    "float.stem.outputs": 0.198,
-    "float.depthwise.macs": 0.034,
-    "float.depthwise.edges": 0.0653,
-    "float.depthwise.outputs": 0.27,
-    "float.grouped.macs": 0.185,
-    "float.add": 0.119,
-    "float.mul": 0.598,
-    "float.sigmoid": 0.595,
-    "float.hard": 0.547,
-    "float.pool": 0.39,
-    "float.copy": 0.192,
-    "int.dense.macs": 0.0113,
-    "int.dense.outputs": 0.142,
-    "int.dense.taps": 0.029,
-    "int.dense.weights": 0.00283,
-    "int.generic.macs": 0.0107,
-    "int.generic.outputs": 0.77,
-    "int.generic.rows": 4.99,
-    "int.depthwise.macs": 0.0428,
-    "int.depthwise.outputs": 0.122,
-    "int.depthwise.rows": 0.808,
-    "int.matrix.macs": 0.0112,
-    "int.matrix.outputs": 1.03,
-    "int.add": 0.196,
-    "int.mul": 0.241,
-    "int.broadcast.rows": 11.9,
-    "int.table": 0.42,
-    "int.pool": 0.18,
-    "int.average": 3.63,
-    "int.copy": 0.107,
-    "int.transpose": 0.45,
-}
-
-# VNNI does in one instruction what takes AVX2 three, but its CPUs' float kernels are faster too. This is the ratio of
-# the published speed-ups of ResNet-18 on the two kinds of CPU, 1.74× and 3.2×.
-VNNI_FACTOR = 0.54
-VNNI_TERMS = ("int.dense.macs", "int.generic.macs", "int.matrix.macs")
-
-
-def nanoseconds(amounts: Amounts, *, vnni: bool = False) -> float:
-    return sum(NANOSECONDS[key] * n * (VNNI_FACTOR if vnni and key in VNNI_TERMS else 1) for key, n in amounts.items())
 
 
 def size(value: ir.Value) -> int:
@@ -79,20 +27,23 @@ def conversion(value: ir.Value) -> Amounts:
     return {"node": 3, "convert": size(value)}
 
 
-def in_float(step: Step) -> Amounts:
+def in_float(step: Step, block: int) -> Amounts:
     outputs, node = sum(map(size, step.outputs)), step.node
     if layer := step.layer:
         groups, rows, columns = layer.matrix.shape
         if layer.depthwise:
+            outputs = layer.positions * round_up(groups, block)
             work = {"float.depthwise.macs": outputs * columns, "float.depthwise.outputs": outputs}
             return {"node": 1, "float.depthwise.edges": outputs * columns * _edge_share(layer)} | work
-        if groups > 1 and (rows % 8 or columns // layer.taps % 8):
+        if groups > 1 and (rows % block or columns // layer.taps % block):
             return {"node": 1, "float.grouped.macs": outputs * columns}
-        outputs = layer.positions * groups * round_up(rows, 8)
+        outputs = layer.positions * groups * round_up(rows, block)
+        # An input is loaded once for up to four blocks of outputs, so narrow layers wait on their loads.
+        both = {"node": 1, "float.loads": layer.positions * groups * columns * math.ceil(rows / (4 * block))}
         if columns < 8 * layer.taps:
-            return {"node": 1, "float.stem.macs": outputs * columns, "float.stem.outputs": outputs}
+            return both | {"float.stem.macs": outputs * columns, "float.stem.outputs": outputs}
         macs = {"float.dense.macs": outputs * columns, "float.dense.weights": layer.matrix.size}
-        return {"node": 1, "float.dense.outputs": outputs} | macs
+        return both | {"float.dense.outputs": outputs} | macs
     if step.kind in (Kind.GATE, Kind.SWISH) and node.op_type == "Sigmoid":
         return {"node": 1, "float.sigmoid": outputs}
     if step.kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY, Kind.CLAMP):

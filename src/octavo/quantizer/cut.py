@@ -29,6 +29,10 @@ class Cut:
         for number in map(self._number, things):
             self._edges += [(number, start, np.inf), (end, number, np.inf)]
 
+    def require(self, thing: Hashable, needed: Hashable) -> None:
+        """`thing` can be integer only if `needed` is."""
+        self._edges.append((self._number(needed), self._number(thing), np.inf))
+
     def integers(self) -> set[Hashable]:
         """Of equally cheap labellings, the one with the most integers."""
         if not self._edges:

@@ -14,6 +14,9 @@ from octavo.quantizer.lowering import clamp, finish
 from octavo.quantizer.steps import Kind, Step
 from octavo.quantizer.writer import Operand, Writer
 
+CACHE_BYTES = 1 << 20  # about a core's second-level cache
+OUTPUTS_AT_ONCE = 64  # in the widest integer kernel
+
 
 @dataclass(frozen=True)
 class Rounded:
@@ -103,18 +106,32 @@ def _end_in_float(writer: Writer, step: Step, result: str) -> None:
 def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer = _layer(step)
     before, after = writer.grids[layer.source], writer.grids[step.output]
-    writer.integers[step.output] = writer.add(
-        "QLinearConv",
-        writer.as_integers(layer.source),
-        *writer.parameters(before),
-        _weights(writer, layer.kernel(rounded.integers)),
-        *_parameters(writer, rounded.steps),
-        *writer.parameters(after),
-        _whole_bias(rounded, before.scale),
-        name=step.node.name,
-        **_attributes(layer),
-    )
+    kernel, bias = layer.kernel(rounded.integers), _whole_bias(rounded, before.scale)
+    parts = [
+        writer.add(
+            "QLinearConv",
+            writer.as_integers(layer.source),
+            *writer.parameters(before),
+            _weights(writer, kernel[rows]),
+            *_parameters(writer, rounded.steps[rows]),
+            *writer.parameters(after),
+            bias[rows],
+            name=f"{step.node.name}/from{rows.start}" if rows.start else step.node.name,
+            **_attributes(layer),
+        )
+        for rows in _cache_sized(layer)
+    ]
+    writer.integers[step.output] = writer.add("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
     clamp(writer, step)
+
+
+def _cache_sized(layer: Affine) -> list[slice]:
+    """The kernel reads all its weights again for each run of pixels, so a large layer is parted by its outputs."""
+    groups, rows, columns = layer.matrix.shape
+    if groups > 1 or rows * columns <= CACHE_BYTES or layer.positions == 1 or rows % 16:
+        return [slice(0, None)]
+    each = max(CACHE_BYTES * 2 // 3 // columns // OUTPUTS_AT_ONCE, 1) * OUTPUTS_AT_ONCE
+    return [slice(first, first + each) for first in range(0, rows, each)]
 
 
 def _dequantized_weights(

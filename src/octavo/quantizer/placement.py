@@ -9,15 +9,16 @@ import onnx_ir as ir
 
 from octavo.config.spec import TaskName
 from octavo.quantizer import costs
+from octavo.quantizer.cpus import Cpu
 from octavo.quantizer.cut import FLOAT, Cut
 from octavo.quantizer.sensitivity import Sensitivity
 from octavo.quantizer.steps import Kind, Placement, Step
 
 # Flips, drift and lost agreement all grow as the root of the error. A hundredth of it is worth 3% of the time.
 TRADE = 3.0
-LANDMARK_TRADE = 8.0  # a point is read from the peak of a heat map, which small errors make jump
+LANDMARK_TRADE = 20.0  # a point is read from the peak of a heat map, which small errors make jump
 SLACK = 1.1  # but no more than this many times the time of everything in integers, nor more than the stock recipe's
-PRICES = np.geomspace(0.3, 300, 32)  # of a unit of error, in multiples of the fastest time
+PRICES = np.geomspace(0.3, 3000, 42)  # of a unit of error, in multiples of the fastest time
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,14 @@ class Placer:
         candidates: Collection[Step],
         sensitivity: Sensitivity,
         paddable: Container[ir.Value],
-        *,
-        vnni: bool,
+        cpu: Cpu,
     ) -> None:
         self.candidates = [step for step in steps if step in candidates]
         self._weights, self._flattening = sensitivity.weights, sensitivity.flattening
-        self._surcharges = {step: costs.nanoseconds(costs.channelwise(step)) for step in self._flattening}
-        self._in_float = {step: costs.nanoseconds(costs.in_float(step)) for step in steps}
-        self._in_integers = {s: costs.nanoseconds(costs.in_integers(s, paddable), vnni=vnni) for s in self.candidates}
-        stock = (costs.nanoseconds(costs.in_integers(s, (), rewritten=False), vnni=vnni) for s in self.candidates)
+        self._surcharges = {step: cpu.nanoseconds(costs.channelwise(step)) for step in self._flattening}
+        self._in_float = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
+        self._in_integers = {s: cpu.nanoseconds(costs.in_integers(s, paddable)) for s in self.candidates}
+        stock = (cpu.nanoseconds(costs.in_integers(s, (), rewritten=False)) for s in self.candidates)
         self._saved_by_rewrites = sum(stock) - sum(self._in_integers.values())
         makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
         floats = {v for step in steps for v in step.reads if step not in candidates or v not in step.operands}
@@ -61,7 +61,7 @@ class Placer:
                 makers.get(value),
                 [step for step in self.candidates if value in step.operands],
                 value in floats or value.is_graph_output(),
-                costs.nanoseconds(costs.conversion(value)),
+                cpu.nanoseconds(costs.conversion(value)),
                 sensitivity.entering[value],
                 sensitivity.made[value],
             )
@@ -103,6 +103,9 @@ class Placer:
             parties = [*tensor.readers, *([tensor.maker] if tensor.maker else [])]
             pinned = [FLOAT] if tensor.needed_in_float or tensor.maker is None else []
             cut.if_mixed([*parties, *pinned], tensor.conversion)
+            for step in tensor.readers:
+                if step.node.op_type == "MaxPool":  # straight after float it gets a kernel that is ten times slower
+                    cut.require(step, tensor.maker or FLOAT)
             # A copy adds no error of its own; what it would cost to enter there is counted at its source.
             cut.if_any_integer(parties, price * min(tensor.entering, tensor.made if tensor.maker else math.inf))
             if tensor.maker:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from octavo.config.spec import Quant
+from octavo.quantizer.cpus import AVX2, VNNI, Cpu
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Style:
     unsigned_weights: bool
     paired: bool  # whether dense layers keep the pair constraint
     dynamic: bool
-    vnni: bool
+    cpu: Cpu
 
     @classmethod
     def of(cls, quant: Quant) -> Self:
@@ -33,5 +34,5 @@ class Style:
             unsigned_weights=quant.weights == "uint8",
             paired=quant.target == "portable" and quant.weights == "int8",
             dynamic=quant.mode == "dynamic",
-            vnni=quant.target == "x86-vnni",
+            cpu=VNNI if quant.target == "x86-vnni" else AVX2,
         )

@@ -66,10 +66,13 @@ def find_chains(graph: ir.Graph) -> dict[ir.Value, Chain]:
     return {value: chain for value, chain in chains.items() if not chain.fixed}
 
 
-def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool]) -> dict[ir.Value, Array]:
-    """Returns each padded tensor's layout: for every channel, its index before, or ADDED."""
+def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], block: int = 8) -> dict[ir.Value, Array]:
+    """Returns each padded tensor's layout: for every channel, its index before, or ADDED.
+
+    Float kernels take `block` channels at once.
+    """
     chains = find_chains(graph)
-    widths = {chain: _width(chain, integer) for chain in chains.values() if not chain.parts}
+    widths = {chain: _width(chain, integer, block) for chain in chains.values() if not chain.parts}
 
     def layout(chain: Chain) -> Array:
         if not chain.parts:
@@ -105,12 +108,12 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _width(chain: Chain, integer: Callable[[ir.Node], bool]) -> int:
+def _width(chain: Chain, integer: Callable[[ir.Node], bool], block: int) -> int:
     if _has_integer_depthwise(chain, integer):
         return round_up(chain.channels, 16)
     if any((node := value.producer()) and node.op_type == "Conv" and integer(node) for value in chain.values):
         return max(round_up(chain.channels, 8), 16)
-    return chain.channels if chain.channels < 8 else round_up(chain.channels, 8)
+    return chain.channels if chain.channels < 8 else round_up(chain.channels, block)
 
 
 def _has_integer_depthwise(chain: Chain, integer: Callable[[ir.Node], bool]) -> bool:
