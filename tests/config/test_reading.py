@@ -82,6 +82,8 @@ def test_a_faulty_file_is_named_with_its_cause(read, content, cause):
         ("anchors=[[[1,2],[3,4]]]", "anchors", ((1, 2, 3, 4),)),
         ("data=my photos #2: é=x", "data", "my photos #2: é=x"),
         ("data='é=x'", "data", "é=x"),
+        ("data=2024_01_31", "data", "2024_01_31"),
+        ("data=1.10", "data", "1.10"),
     ],
 )
 def test_a_setting_means_what_was_typed(override, key, value):

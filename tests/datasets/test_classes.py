@@ -4,7 +4,7 @@ import pytest
 
 from octavo.config.errors import OctavoError
 from octavo.datasets.classes import UnrelatedLabels, align, readable
-from octavo.datasets.dataset import Dataset, Sample
+from octavo.datasets.dataset import Dataset, Listing, Sample
 from octavo.datasets.layouts.folders import with_labels
 from octavo.datasets.names import imagenet
 
@@ -61,3 +61,19 @@ def test_all_classes_of_a_model_without_names_go_in_sorted_order(caplog):
 def test_labels_that_may_mean_something_else_are_refused(labels, classes, count, error, cause):
     with pytest.raises(error, match=cause):
         numbers(labels, classes, count)
+
+
+def numbered(names):
+    samples = tuple(Sample(f"{label}.png", label=label) for label in range(len(names)))
+    return Dataset("data", Path(), Listing(samples=samples, classes=names, numbered=True))
+
+
+def test_numbers_that_the_matching_names_contradict_are_refused():
+    with pytest.raises(OctavoError, match=r'numbered otherwise.*"birds".*did you mean "bird"'):
+        align(numbered(("dog", "cat", "birds")), ("cat", "dog", "bird"), 3)
+
+
+def test_a_strange_name_among_matching_ones_goes_by_its_number_and_is_named(caplog):
+    aligned = align(numbered(("cat", "dog", "birds")), ("cat", "dog", "bird"), 3)
+    assert [sample.label for sample in aligned.samples] == [0, 1, 2]
+    assert '"birds" is the model\'s "bird"' in caplog.text

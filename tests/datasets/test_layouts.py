@@ -244,3 +244,40 @@ def test_the_built_in_sets_need_no_host(tmp_path):
 def test_class_names_read_the_same_in_any_form(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read_names(tmp_path / name) == COLOURS
+
+
+def test_a_yolo_file_whose_val_leads_nowhere_is_refused(tmp_path):
+    flat(tmp_path / "images/train")
+    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/valid\n")
+    with pytest.raises(OctavoError, match='val: there are no images at "images/valid"'):
+        opened(tmp_path / "data.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("barcode\nlabel\nbox", ("barcode", "label", "box")),
+        ("name\ncat\ndog", ("cat", "dog")),
+        ("Our pets\n\nclass name\ncat\ndog", ("cat", "dog")),
+    ],
+)
+def test_a_class_called_label_is_no_header(tmp_path, text, names):
+    (tmp_path / "classes.txt").write_text(text)
+    assert read_names(tmp_path / "classes.txt") == names
+
+
+def test_a_list_of_any_kind_of_image_is_not_taken_for_class_names(tmp_path):
+    for index in range(3):
+        save(tinted(index, 0), tmp_path / f"d/{index}.tif")
+    (tmp_path / "d/labels.txt").write_text("0.tif,0\n1.tif,1\n2.tif,1\n")
+    assert labels_of(opened(tmp_path / "d")) == {"0.tif": 0, "1.tif": 1, "2.tif": 1}
+
+
+def test_own_categories_beside_cocos_keep_their_names(tmp_path):
+    flat(tmp_path, 1)
+    categories = [{"id": number, "name": name} for number, name in enumerate(("person", "bicycle", "helmet"), 1)]
+    box = {"image_id": 0, "category_id": 3, "bbox": [1, 1, 4, 4]}
+    content = {"images": [{"id": 0, "file_name": "0.png"}], "annotations": [box], "categories": categories}
+    (tmp_path / "boxes.json").write_text(json.dumps(content))
+    dataset = opened(tmp_path / "boxes.json")
+    assert dataset.classes[dataset.samples[0].boxes[0].label] == "helmet"

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from octavo import runtimes
@@ -121,3 +122,13 @@ def test_every_real_file_is_timed_on_onnx_runtime(shared):
 def test_old_and_already_quantized_files_are_timed_on_tinygrad(shared, name):
     (row,) = bench([shared / "models" / f"{name}.onnx"], runtime="tinygrad", runs=1)
     assert row.kernels > 3
+
+
+def test_a_model_that_does_not_load_gets_its_row_and_the_others_are_timed(tmp_path):
+    good, strange = dense(tmp_path / "good.onnx"), onnx.load(dense(tmp_path / "strange.onnx"))
+    strange.graph.node[0].domain = "vendor"
+    strange.opset_import.append(onnx.helper.make_opsetid("vendor", 1))
+    onnx.save(strange, tmp_path / "strange.onnx")
+    untimed, timed = bench([tmp_path / "strange.onnx", good], runs=2)
+    assert "vendor" in untimed.error
+    assert timed.runs == 2

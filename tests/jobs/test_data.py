@@ -101,3 +101,9 @@ def test_very_few_calibration_images_draw_a_warning(tmp_path, caplog):
 def test_training_needs_labels(tmp_path):
     with pytest.raises(OctavoError, match="training needs labels"):
         split(str(flat(tmp_path)), Path(), train=True)
+
+
+def test_with_val_and_test_but_no_train_half_of_val_is_still_scored(tmp_path):
+    class_folders(tmp_path / "d/val", each=4), class_folders(tmp_path / "d/test", each=12, seed=50)
+    sets = split("d", tmp_path)
+    assert (len(sets.calibration), len(hashes(sets.evaluation) - hashes(sets.calibration))) == (6, 6)

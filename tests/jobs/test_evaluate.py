@@ -206,3 +206,39 @@ def test_ten_times_the_images_take_hardly_more_memory(tmp_path):
 def test_real_models_score_what_an_independent_scorer_found(shared, model, data, metric, expected):
     found = octavo.evaluate(shared / f"specs/{model}.yaml", shared / "data" / data)
     assert found.metrics[metric] == pytest.approx(expected, abs=0.2)
+
+
+def test_no_output_replaces_a_file_that_the_spec_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    colour_classifier(tmp_path / "m.onnx"), flat(tmp_path, 2)
+    (tmp_path / "labels.csv").write_text("0.png,0\n1.png,1\n")
+    (tmp_path / "m.yaml").write_text("source: ~/m.onnx\ndata: labels.csv\n")
+    with pytest.raises(octavo.OctavoError, match="would be lost"):
+        octavo.evaluate("m.yaml", None, predictions="labels.csv")
+    with pytest.raises(octavo.OctavoError, match="would be lost"):
+        octavo.quantize("m.yaml", ".", "m.onnx")
+
+
+def test_a_drawing_replaces_no_picture_beside_its_input(tmp_path):
+    save(tinted(0, 0), tmp_path / "cat.jpg")
+    before = save(tinted(1, 0), tmp_path / "cat.png").read_bytes()
+    octavo.predict(colour_classifier(tmp_path / "m.onnx"), "cat.jpg", draw=".")
+    assert (tmp_path / "cat.png").read_bytes() == before
+    assert (tmp_path / "cat-2.png").exists()
+
+
+def test_a_reference_with_fewer_classes_is_named(tmp_path):
+    model = colour_classifier(tmp_path / "m.onnx", order=(None, None, 0, 1, 2))
+    flat(tmp_path, 1)
+    (tmp_path / "labels.csv").write_text("0.png,4\n")
+    with pytest.raises(octavo.OctavoError, match="can't be compared"):
+        octavo.evaluate(model, "labels.csv", reference=colour_classifier(tmp_path / "r.onnx"))
+
+
+def test_a_faulty_box_is_named_though_the_images_lie_in_subfolders(tmp_path):
+    for part in "day", "night":
+        flat(tmp_path / "d/images" / part, 1)
+        (tmp_path / "d/labels" / part).mkdir(parents=True)
+        (tmp_path / "d/labels" / part / "0.txt").write_text("0 12 10 6 6\n")
+    with pytest.raises(octavo.OctavoError, match="coordinates from 0 to 1"):
+        octavo.evaluate(red_finder(tmp_path / "m.onnx"), "d", overrides=DETECT)

@@ -111,3 +111,8 @@ def test_a_faulty_entry_is_refused_and_the_file_left_alone(root, arguments, mess
     with pytest.raises(OctavoError, match=message):
         add(root, *arguments)
     assert (root / "params.yaml").read_bytes() == before
+
+
+def test_a_refusal_does_not_echo_a_password(root):
+    with pytest.raises(OctavoError, match=r"^http://127.0.0.1:9/net.onnx: quant.typo"):
+        add(root, "net", "http://me:hunter2@127.0.0.1:9/net.onnx", "images", settings=["quant.typo=1"])

@@ -82,3 +82,9 @@ def test_a_broken_compiler_is_named(root, monkeypatch):
     monkeypatch.setattr(doctor, "compiler", lambda _: shutil.which("false"))
     (finding,) = problems()
     assert (finding.topic, "ziglang" in finding.remedy) == ("compiler", True)
+
+
+def test_parameters_that_plan_would_refuse_are_a_problem(root):
+    (root / "params.yaml").write_text("runtimes: [onnxruntime, tinygard]\nmodels: {}\n")
+    (found,) = problems()
+    assert "tinygard" in found.text

@@ -3,13 +3,15 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from octavo.config.files import sha256
 from tests.pipeline.projects import Project, serving, stages_run
-from tests.tracking.services import free_ports, mlflow_server
+from tests.tracking.services import free_ports, mlflow_server, relay
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses process groups and /dev/full")
 
@@ -93,7 +95,7 @@ def test_a_full_disk_and_ctrl_c(undisturbed, tmp_path):
     assert end_state(project, tmp_path / "pulled.onnx") == undisturbed
 
 
-def test_a_bad_download_and_a_tracking_server_that_is_down(undisturbed, tmp_path):
+def test_a_bad_download_a_server_that_is_down_or_dies_and_several_publishers(undisturbed, tmp_path):
     project, (port,) = new_project(tmp_path), free_ports()
     project.env["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
     model, files = project.root / "models/net.onnx", {}
@@ -110,7 +112,22 @@ def test_a_bad_download_and_a_tracking_server_that_is_down(undisturbed, tmp_path
     error = output[output.index("Running stage 'publish'") :]
     assert f"127.0.0.1:{port}" in error.partition("Error: ")[2]
 
-    with mlflow_server(tmp_path, port, f"sqlite:///{tmp_path}/server.db"):
+    def kill_at_the_upload(method, path, forward):
+        if method == "PUT" and path.endswith("model.onnx") and server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+        return forward()
+
+    start = partial(mlflow_server, tmp_path, port, f"sqlite:///{tmp_path}/server.db")
+    with start() as server, relay(port, kill_at_the_upload) as uri:
+        fault = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+        assert "could not reach" in project.run("dvc", "repro", env=fault, status=None)
+
+    def publish(machine):
+        return project.run("octavo", "stage", "publish", env={"OCTAVO_CACHE": str(tmp_path / machine)})
+
+    with start(), ThreadPoolExecutor(4) as pool:
+        list(pool.map(publish, "abcd"))
         assert stages_run(project.run("dvc", "repro")) == {"plan", "publish"}
         assert end_state(project, tmp_path / "pulled.onnx") == undisturbed
     assert not (project.root / "mlflow.db").exists()

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import onnx
 import pytest
@@ -11,7 +12,7 @@ from octavo.config.reading import read_yaml
 from octavo.datasets.dataset import Dataset
 from octavo.jobs.calibrate import calibrate
 from octavo.pipeline.stages import publish
-from tests.pipeline.projects import NET, Project, write_digits
+from tests.pipeline.projects import NET, Project, serving, write_digits
 
 HEADS = [f"/model.24/m.{head}/Conv_output_0" for head in range(3)]
 STOCK = {"engine": "onnxruntime", "per_channel": False}
@@ -127,3 +128,16 @@ def test_a_project_without_models_runs_and_says_how_to_add_one(tmp_path):
 )
 def test_a_wrong_stage_command_says_what_was_expected(tmp_path, arguments, message):
     assert message in Project.make(tmp_path).run("octavo", "stage", *arguments, status=2)
+
+
+def test_two_sources_that_differ_only_in_their_queries_are_kept_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCTAVO_CACHE", str(tmp_path / "cache"))
+    archives = {}
+    for query, count in ("all", 120), ("few", 40):
+        write_digits(tmp_path / query, count)
+        archives[f"d.zip?{query}"] = Path(shutil.make_archive(tmp_path / query, "zip", tmp_path / query)).read_bytes()
+    with serving(archives) as url:
+        data = {"web": {"source": f"{url}/d.zip?all", "calibration": f"{url}/d.zip?few"}}
+        project = Project.with_net(tmp_path / "project", data=data, models={"net": {"data": "web"}})
+        project.run_stages()
+    assert project.result("net").evaluation.samples == 120 - 32

@@ -54,6 +54,12 @@ def test_a_grid_is_every_combination_that_the_engines_have(project, caplog):
     assert "Leaving out quant.engine=onnxruntime quant.mode=weights" in caplog.text
 
 
+def test_a_point_is_shown_without_credentials(project):
+    (point,) = grid.points(project.root, ["models.net.source='http://me:hunter2@127.0.0.1:9/net.onnx'"])
+    assert "hunter2" in point.params.models["net"].source
+    assert "hunter2" not in point.shown[0]
+
+
 @pytest.mark.parametrize(
     ("axes", "message"),
     [

@@ -4,9 +4,9 @@ import pytest
 
 from octavo import runtimes
 from octavo.config.errors import OctavoError
+from octavo.config.formats import TARGET_KEY
 from octavo.runtimes import CannotRun, Port, machine
 from octavo.runtimes.feeds import random_feed
-from octavo.runtimes.ort import TARGET_KEY
 from tests.runtimes.builders import Graph, convolution, dense, scale
 
 

@@ -86,3 +86,9 @@ def test_streamed_decibels_are_those_of_all_outputs_at_once():
     decibels = 10 * np.log10(reference.var() / np.mean((actual - reference) ** 2))
     assert tally.per_output() == {"a": 150, "b": pytest.approx(decibels)}
     assert tally.statistics()["sqnr_db"].value == pytest.approx(decibels)
+
+
+def test_log_probabilities_of_minus_infinity_are_left_out_of_the_decibels():
+    tally = Closeness()
+    tally.against_reference({"y": np.array([-np.inf, 1.1, -0.9])}, {"y": np.array([-np.inf, 1, -1])})
+    assert tally.per_output()["y"] == pytest.approx(20)

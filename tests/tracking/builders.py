@@ -61,13 +61,14 @@ def result_for(
     cpu="Test CPU",
     cpu_class="x86-avx2",
     float_model="float",
+    batch=1,
     **spec,
 ):
     """The score is known to ±2 points, and its change from float to ±0.2."""
 
     def timing(ms):
         times = dict.fromkeys(("mean_ms", "p50_ms", "p90_ms", "p99_ms"), ms)
-        setting = {"model": "m", "runtime": "onnxruntime", "device": "cpu", "threads": 1, "batch": 1, "runs": 20}
+        setting = {"model": "m", "runtime": "onnxruntime", "device": "cpu", "threads": 1, "batch": batch, "runs": 20}
         return Timing(**setting, **times, throughput=1000 / ms, rounds_ms=(ms,))
 
     reasons = ("It loses 9 points of top-1, and the limit is 1.",) if status == "fail" else ()

@@ -58,8 +58,10 @@ def test_a_repeat_writes_nothing(root):
     assert (first.new_run, first.new_version, again.new_run, again.new_version) == (True, True, False, False)
 
 
-@pytest.mark.parametrize("change", [{"data": "others"}, {"gate": {"max_drop": 2}}, {"cpu": "Another CPU"}])
-def test_other_data_gate_or_machine_is_a_new_run_of_the_same_version(root, client, change):
+@pytest.mark.parametrize(
+    "change", [{"data": "others"}, {"gate": {"max_drop": 2}}, {"cpu": "Another CPU"}, {"batch": 8}]
+)
+def test_other_data_gate_machine_or_batch_is_a_new_run_of_the_same_version(root, client, change):
     put(root)
     second = put(root, **change)
     assert (second.new_run, second.new_version, second.version) == (True, False, 1)

@@ -1,7 +1,6 @@
 """octavo compare"""
 
 import logging
-import sys
 from typing import Annotated
 
 import typer
@@ -27,8 +26,7 @@ def compare(
     if json and csv:
         raise OctavoError("expected one of --json and --csv, and got both. Choose one.")
 
-    from rich.console import Console
-
+    from octavo.config.tables import console
     from octavo.jobs.compare import compare
     from octavo.tracking import tables
 
@@ -40,7 +38,5 @@ def compare(
     elif csv:
         print(tables.as_csv(rows), end="")
     else:
-        # A pipe has no width to keep to, and a folded line can't be searched.
-        console = Console(width=None if sys.stdout.isatty() else 1000)
         for part in tables.as_tables(rows):
-            console.print(part)
+            console().print(part)

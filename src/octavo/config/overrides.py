@@ -7,6 +7,8 @@ from typing import Any
 from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_yaml
 
+_TEXT_KEYS = ("data", "source", "weights", "sha256")  # a folder may be called 007 or 2024_01_31
+
 
 def apply(mapping: Mapping[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     """A copy of `mapping` with each `key=value` set. A leading `+` means nothing; validation finds unknown keys."""
@@ -19,6 +21,8 @@ def apply(mapping: Mapping[str, Any], overrides: Iterable[str]) -> dict[str, Any
         if not equals or not all(parts):
             raise OctavoError(f'-S {override}: expected key=value, such as "-S quant.per_channel=false".')
         value = parse_value(text.strip(), f"-S {key}")
+        if parts[-1] in _TEXT_KEYS and isinstance(value, int | float):
+            value = text.strip()
         for part in reversed(parts):
             value = {part: value}
         result = merge(result, value)

@@ -95,8 +95,8 @@ def _check_extent(stream: Iterator[events.Event], where: str) -> None:
             raise OctavoError(f"{where}: expands past the limit of {limits.MAX_YAML_VALUES:,} values. Shorten it.")
 
 
-def validate(model: type[Model], mapping: Any, where: str, prefix: str = "") -> Model:
-    """Builds `model`, or raises one error that names each faulty key in full, starting with `prefix`."""
+def validate(model: type[Model], mapping: Any, where: str) -> Model:
+    """Builds `model`, or raises one error that names each faulty key in full."""
     if "version" in model.model_fields and isinstance(mapping, Mapping):
         check_version(where, mapping.get("version"), model.model_fields["version"].default)
     try:
@@ -106,7 +106,7 @@ def validate(model: type[Model], mapping: Any, where: str, prefix: str = "") -> 
         for detail in error.errors(include_url=False):
             faults.setdefault(_walk(model, detail["loc"])[0], []).append(detail)
     lines = [
-        f"{'.'.join(filter(None, [prefix, *map(str, key)])) or 'the whole'}: {_explain(model, details)}"
+        f"{'.'.join(map(str, key)) or 'the whole'}: {_explain(model, details)}"
         for key, details in list(faults.items())[:5]
     ]
     raise OctavoError(f"{where}: " + "\n".join(lines))

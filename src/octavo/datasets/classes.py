@@ -49,6 +49,8 @@ def align(dataset: Dataset, classes: tuple[str, ...], count: int | None) -> Data
             log.info("The model has 1,001 classes: assuming that the first is the background.")
     elif dataset.listing.numbered:
         numbers = _as_numbered(dataset, used, classes, count)
+        if matched and (classes or len(dataset.classes) != count):
+            _check_numbers(dataset, min(used - matched.keys()), matched, readable(known))
         final = classes or (dataset.classes if len(dataset.classes) == count or not known else known)
     else:
         numbers, final = _in_sorted_order(dataset, matched, classes, count), dataset.classes
@@ -109,6 +111,17 @@ def _as_numbered(dataset: Dataset, used: set[int], classes: tuple[str, ...], cou
             f"received {min(used)} to {max(used)}. {cause}"
         )
     return {label: label for label in used}
+
+
+def _check_numbers(dataset: Dataset, strange: int, matched: dict[int, int], known: tuple[str, ...]) -> None:
+    """Where only some names are the model's, those tell whether the numbers can be trusted."""
+    name = dataset.classes[strange] if strange < len(dataset.classes) else str(strange)
+    if sum(label != number for label, number in matched.items()) > len(matched) / 2:
+        raise OctavoError(
+            f'{dataset.source}: its classes are numbered otherwise than the model\'s, and "{name}" is not one of '
+            f"them{did_you_mean(name, known)} Rename it, or list the model's classes in order with -S classes=FILE."
+        )
+    log.warning('%s: going by its number, "%s" is the model\'s "%s".', dataset.source, name, known[strange])
 
 
 def _in_sorted_order(

@@ -70,7 +70,7 @@ def split_named(name: str, within: bool = False) -> Literal["train", "val", "tes
 
 def printable(name: str) -> str:
     """A name from an old archive may not be UTF-8. Its odd bytes are spelled out, so that JSON can hold it."""
-    return re.sub("[\udc80-\udcff]", lambda odd: f"\\x{ord(odd[0]) & 0xFF:02x}", name)
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def on_disk(name: str) -> str:

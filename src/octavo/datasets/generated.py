@@ -2,26 +2,18 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.config.cache import cache_dir
+from octavo.sources import cache
 
 
 def cached_folder(name: str, fill: Callable[[Path], None]) -> Path:
     """The cache's folder of that name, which `fill` writes the first time. It appears whole or not at all."""
-    folder = cache_dir() / "images" / name
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.parent / f"{name}.lock"), TemporaryDirectory(dir=folder.parent) as scratch:
-            if not folder.is_dir():
-                fill(Path(scratch) / name)
-                (Path(scratch) / name).rename(folder)
-    return folder
+    return cache.ensure(cache_dir() / "images" / name, fill)
 
 
 def save_png(pixels: NDArray[np.uint8], path: Path) -> None:

@@ -9,11 +9,12 @@ from typing import Any
 
 from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_json, read_text, read_yaml
-from octavo.datasets.files import entries
+from octavo.datasets.files import IMAGE_SUFFIXES, entries
 
 SYNSET = re.compile(r"n\d{8}(?!\d)", re.IGNORECASE)
 NAME_FILES = re.compile(r".*\.names|(.*[_.-])?(classes|class_?names|names|labels|synsets?(_words)?)\.txt|.*\.ya?ml")
 HEADERS = re.compile(r"(class|label|category)[ _]?(name)?s?|names?|classes|categories", re.IGNORECASE)
+IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 NUMBERED = re.compile(r"""\{?\s*"?(\d+)"?\s*[:,;|\t ]\s*(\S.*?)[,}]?""")
 
 
@@ -38,7 +39,7 @@ def names_near(folders: Iterable[Path]) -> tuple[str, ...]:
             names = read_names(path)
         except OctavoError:
             continue  # only its name suggested it, and the labels stand without it
-        if not any(re.search(r"\.(jpe?g|png|bmp|webp)\b", name.lower()) for name in names[:20]):
+        if not any(IMAGE_NAME.search(name) for name in names[:20]):
             return names
     return ()
 
@@ -54,7 +55,8 @@ def _from_lines(lines: list[str], path: Path) -> tuple[str, ...]:
         lines = next(csv.reader(lines, delimiter=";" if ";" in lines[0] else ",", skipinitialspace=True))
     names = [_unquoted(line) for line in lines]
     header = max((index for index, name in enumerate(names[:3]) if HEADERS.fullmatch(name)), default=-1)
-    return tuple(names[header + 1 :])
+    titled = all(" " in name or HEADERS.fullmatch(name) for name in names[: header + 1])  # else "label" is a class
+    return tuple(names[header + 1 :] if titled else names)
 
 
 def _unquoted(text: str) -> str:

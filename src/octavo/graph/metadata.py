@@ -8,11 +8,11 @@ from typing import Self
 import onnx
 
 from octavo.config.errors import OctavoError
+from octavo.config.formats import TARGET_KEY
 from octavo.config.reading import validate
 from octavo.config.spec import Frozen, Preprocess, Quant, Spec, TaskName
 
 KEY = "octavo"
-TARGET_KEY = "octavo.target"  # plain text, for runtimes that choose session options by it
 ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`
 
 

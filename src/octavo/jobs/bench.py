@@ -42,15 +42,18 @@ def bench(
     ready: dict[int, tuple[Runner, Feed]] = {}
     cases = [(label, resolved, name) for label, resolved in found for name in names]
     with ExitStack() as stack:
-        runners = [
-            stack.enter_context(
-                runtimes.load(resolved.path, name, device=device, threads=threads, beam=beam * (name == "tinygrad"))
-            )
-            for _, resolved, name in cases
-        ]
-        inputs = {port.name for runner in runners for port in runner.inputs}
+        runners: dict[int, Runner] = {}
+        for index, (label, resolved, name) in enumerate(cases):
+            try:
+                runners[index] = stack.enter_context(
+                    runtimes.load(resolved.path, name, device=device, threads=threads, beam=beam * (name == "tinygrad"))
+                )
+            except CannotRun as error:
+                rows[index] = Untimed(model=label, runtime=name, error=str(error))
+        inputs = {port.name for runner in runners.values() for port in runner.inputs}
         feeds = []
-        for (label, resolved, _), runner in zip(cases, runners, strict=True):
+        for index, runner in runners.items():
+            label, resolved, _ = cases[index]
             # A shape for another model's input is skipped here; one that fits no model is refused.
             own = {port.name for port in runner.inputs}
             given = {name: shape for name, shape in (shapes or {}).items() if name in own or name not in inputs}
@@ -58,7 +61,7 @@ def bench(
             feeds.append(random_feed(runner.inputs, batch, {**sized, **given}))
             if runner.runtime == names[0]:
                 log.info("%s: %s", label, ", ".join(f"{k} {v.dtype} {describe(v.shape)}" for k, v in feeds[-1].items()))
-        for index, (runner, feed) in enumerate(zip(runners, feeds, strict=True)):
+        for (index, runner), feed in zip(runners.items(), feeds, strict=True):
             try:
                 _prepare(runner, feed, save_jit)
                 ready[index] = runner, feed

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from octavo import runtimes
-from octavo.config import files
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.profile import profile
+from octavo.measure.result import JUDGED_RUNTIME
 from octavo.measure.timing import Timing, interleave
 from octavo.runtimes import CannotRun, Feed, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def benchmark(
     reference: Path,
     quantized: Path,
-    runtime: str = "onnxruntime",
+    runtime: str = JUDGED_RUNTIME,
     out: Path | None = None,
     *,
     threads: int = 1,
@@ -31,7 +31,7 @@ def benchmark(
 
     ONNX Runtime must run both files. Another runtime that can't run one is a finding, and is recorded.
     """
-    judged = runtime == "onnxruntime"
+    judged = runtime == JUDGED_RUNTIME
     ready: dict[str, tuple[Runner, Feed]] = {}
     errors = []
     with ExitStack() as stack:
@@ -61,5 +61,5 @@ def benchmark(
     if timed:
         log.info("Timed on %s: %s.", timed[0].setting, " against ".join(f"{t.p50_ms:.3g} ms" for t in timed[::-1]))
     if out:
-        files.write(out, result.model_dump_json(indent=1) + "\n")
+        result.save(out)
     return result

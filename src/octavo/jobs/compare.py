@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 from octavo.tracking.comparison import Row, rows
 from octavo.tracking.location import locate
@@ -11,11 +10,9 @@ from octavo.tracking.store import open_store
 log = logging.getLogger(__name__)
 
 
-def compare(
-    selectors: Sequence[str] = (), limit: int | None = None, tracking_uri: str | None = None, root: Path | None = None
-) -> list[Row]:
+def compare(selectors: Sequence[str] = (), limit: int | None = None, tracking_uri: str | None = None) -> list[Row]:
     """A selector is a model, NAME/version, NAME@alias, a DVC experiment, a run's name or the start of its id."""
-    with open_store(locate(tracking_uri, root)) as store:
+    with open_store(locate(tracking_uri)) as store:
         shown, total = rows(store, selectors, limit)
     if total > len(shown):
         log.info("These are the newest %d of %d runs; --limit shows more.", len(shown), total)

@@ -50,8 +50,8 @@ def split(
     separate = open_dataset(calibration, base).shuffled() if calibration else None
     learning, scoring = training_part(whole), scoring_part(whole)
     if learning is None and (train or not separate):
-        reserved = min(len(whole) // 2, len(whole) if samples == "all" else max(samples, RESERVED))
-        cut = max(1, round(len(whole) * (1 - HELD_OUT)) if train else reserved)
+        reserved = min(len(scoring) // 2, len(scoring) if samples == "all" else max(samples, RESERVED))
+        cut = max(1, round(len(scoring) * (1 - HELD_OUT)) if train else reserved)
         learning, scoring = scoring.first(cut), whole.holding(scoring.samples[cut:])
     pool = (training_part(separate) or separate) if separate else learning
     assert pool is not None

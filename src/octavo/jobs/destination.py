@@ -10,14 +10,15 @@ from octavo.jobs.resolve import Resolved
 
 def own_files(model: Resolved) -> list[Path]:
     """The files that a model's spec names, where they are files."""
-    return [model.base / name for name in (model.spec.source, model.spec.weights) if name]
+    spec = model.spec
+    return [model.base / Path(name).expanduser() for name in (spec.source, spec.weights, spec.data) if name]
 
 
 def check_destination(path: Path, option: str, inputs: Iterable[str | Path | None] = ()) -> None:
     """Refuses a folder, a place that can't be written, and any of the command's own `inputs`."""
     if path.exists() and not path.is_file():
         raise OctavoError(f'{option}: expected a file to write, but "{path}" is a folder or a device. Name a file.')
-    if any(path.resolve() == Path(given).resolve() for given in inputs if given):
+    if any(path.resolve() == Path(given).expanduser().resolve() for given in inputs if given):
         raise OctavoError(f'{option}: "{path}" is also used by this command, and would be lost. Choose another name.')
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):

@@ -12,10 +12,11 @@ from octavo import runtimes
 from octavo.config.errors import OctavoError
 from octavo.config.files import atomic
 from octavo.config.spec import Frozen
+from octavo.config.tables import inert
 from octavo.datasets.dataset import Sample
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import scoring_part
-from octavo.jobs.destination import check_destination
+from octavo.jobs.destination import check_destination, own_files
 from octavo.jobs.opening import data_source, open_predictor
 from octavo.jobs.resolve import Resolved, resolve
 from octavo.measure.evaluation import Prepared, prepare, scores, tally, truth
@@ -52,9 +53,10 @@ def evaluate(
     runtimes.check(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
-    if predictions:
-        check_destination(predictions, "--predictions", [model, data, reference])
     resolved, second = _resolve_pair(model, reference, overrides) if reference else (resolve(model, overrides), None)
+    if predictions:
+        named = [*own_files(resolved), *(own_files(second) if second else ())]
+        check_destination(predictions, "--predictions", [model, data, reference, *named])
     with ExitStack() as stack:
         other = stack.enter_context(open_predictor(second)) if second else None
         predictor = stack.enter_context(open_predictor(resolved, runtime))
@@ -134,11 +136,6 @@ def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[S
                 *([index, *point] for index, point in enumerate(found.points or ())),
                 *([output.name, output.min, output.mean, output.max] for output in found.outputs or ()),
             ]
-            writer.writerows([_as_text(cell) for cell in (sample.name, *row)] for row in rows or [[""] * len(columns)])
+            writer.writerows(map(inert, (sample.name, *row)) for row in rows or [[""] * len(columns)])
 
         yield write
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name such as "=SUM(A1)" as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -36,9 +36,10 @@ def quantize_once(
 ) -> Result:
     """Whatever can be refused is refused before calibration starts. `out` appears only once it has been judged."""
     if register is not None:
-        from octavo.jobs.publish import check_name
+        from octavo.jobs.publish import check_name, check_store
 
         check_name(register)
+        check_store()
     resolved = resolve(model, overrides)
     spec, base = resolved.spec, resolved.base
     given = [model, *own_files(resolved), data, eval_data]

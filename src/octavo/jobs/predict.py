@@ -68,9 +68,9 @@ def _files(paths: Sequence[str | Path]) -> list[Path]:
 
 
 def _free_name(folder: Path, image: Path, taken: set[Path]) -> Path:
-    """The image's own name as a PNG, numbered where that would replace an input or an earlier drawing."""
+    """The image's own name as a PNG, numbered where that would replace an input, its neighbour or a drawing."""
     path, number = folder / f"{image.stem}.png", 1
-    while path.resolve() in taken:
+    while path.resolve() in taken or (path.exists() and folder.samefile(image.parent)):
         path = folder / f"{image.stem}-{(number := number + 1)}.png"
     taken.add(path.resolve())
     return path

@@ -1,7 +1,7 @@
 """Logging a result to MLflow and registering its file."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from octavo.config import files
@@ -14,9 +14,17 @@ from octavo.tracking.origin import origin
 from octavo.tracking.publishing import Published, Publisher
 from octavo.tracking.store import locked, open_store
 
-__all__ = ["Published", "check_name", "publish"]
+__all__ = ["Published", "check_name", "check_store", "publish"]
 
 log = logging.getLogger(__name__)
+
+
+def check_store(root: Path | None = None) -> None:
+    """Before long work whose result only the store would keep."""
+    location = locate(root=root or nearest_root() or Path.cwd())
+    if location.file is None or location.file.exists():
+        with locked(location), open_store(location, create=True) as store:
+            store.experiments()
 
 
 def publish(
@@ -27,7 +35,6 @@ def publish(
     root: Path | None = None,
     *,
     tracking_uri: str | None = None,
-    tags: Mapping[str, str] | None = None,
 ) -> Published:
     """Gives the result one run and its file one version, however often and from wherever it is called."""
     check_name(name)
@@ -39,7 +46,7 @@ def publish(
     root = root or nearest_root() or Path.cwd()
     location = locate(tracking_uri, root)
     with locked(location), open_store(location, create=True) as store:
-        published = Publisher(store, result, model, name, artifacts, {**origin(root), **(tags or {})}).publish()
+        published = Publisher(store, result, model, name, artifacts, origin(root)).publish()
     if published.new_version:
         done = "Registered {name} as version {version}."
     elif published.new_run:

@@ -7,12 +7,12 @@ from pathlib import Path
 from octavo.config import files
 from octavo.config.layers import Layer
 from octavo.config.spec import Spec
+from octavo.config.stored import Stored
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
 from octavo.measure.evaluation import Prepared, tally
 from octavo.measure.predictor import Predictor
-from octavo.measure.result import Stored
 from octavo.quantizer import engine
 from octavo.quantizer.statistics import Statistics
 

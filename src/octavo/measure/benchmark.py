@@ -1,18 +1,17 @@
 """What the benchmark stage hands on."""
 
-from octavo.config.spec import Frozen
+from octavo.config.stored import Stored
 from octavo.measure.profile import Profile
 from octavo.measure.timing import Timing
 from octavo.runtimes.machine import Machine
 
 
-class Benchmark(Frozen):
+class Benchmark(Stored):
     """The float and the quantized file, timed together on one runtime.
 
     Where the runtime can't run a file, its timing is None and `error` says why. Only ONNX Runtime gives profiles.
     """
 
-    version: int = 1
     runtime: str
     machine: Machine
     reference: Timing | None = None

@@ -56,9 +56,10 @@ def shown_classes(model: Predictor) -> tuple[str, ...]:
 def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Prepared:
     """Fits a data set's labels to a model. Unless they are needed, folders that are no classes are just folders."""
     unlabelled = Prepared(dataset, False, shown_classes(model))
-    if model.task.metric and dataset.listing.fault:
+    labels = {sample.label for sample in dataset.samples if model.task.has_label(sample)}
+    if model.task.metric and dataset.listing.fault and len(labels) < 2:
         raise OctavoError(dataset.listing.fault)
-    if not any(map(model.task.has_label, dataset.samples)):
+    if not labels:
         return unlabelled
     try:
         aligned = align(dataset, model.classes, model.class_count)
@@ -92,11 +93,11 @@ def tally(
                 "Check the preprocessing (divide, mean and std) and the model's weights."
             )
         broken += bool(answers[0].broken)
+        if reference and (change := tallies[0].against_reference(answers[0].answer, answers[1].answer)) > 0:
+            (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, sample))
         if data.labelled:
             for own, found in zip(tallies, answers, strict=False):
                 own.against_label(found.answer, sample, found.placement)
-        if reference and (change := tallies[0].against_reference(answers[0].answer, answers[1].answer)) > 0:
-            (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, sample))
         if each:
             each(sample, answers)
     if broken:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import bdtr, betaincinv, ndtri, stdtrit
 
 from octavo.measure.result import Estimate
 from octavo.tasks.precision import AveragePrecision
@@ -50,7 +50,7 @@ def speedup(reference_ms: Sequence[float], other_ms: Sequence[float]) -> Estimat
     ratios = np.sort(np.divide(reference_ms, other_ms))
     count, value = len(ratios), float(np.median(ratios))
     # The chance that the true median lies below the k-th smallest ratio is that of at most k - 1 heads.
-    chances = np.cumsum(np.cumprod([0.5**count, *((count - k) / (k + 1) for k in range(count // 2))]))
+    chances = bdtr(np.arange(count // 2 + 1), count, 0.5)
     rank = int(np.searchsorted(chances, TAIL, side="right"))
     if not rank:
         return Estimate(value=value, low=0, high=value * np.exp(WIDEST_LOG))

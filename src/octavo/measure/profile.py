@@ -43,7 +43,6 @@ class Profile(Frozen):
 class Kernel:
     """A node of the optimized graph."""
 
-    name: str
     op: str
     integer: bool
     macs: int
@@ -76,7 +75,7 @@ def kernels(path: Path, feed: Feed | None = None, threads: int = 1) -> list[Kern
         steps = trace(path, feed, threads, WARMUPS, RUNS)
     # A branch or loop is left out, since its time is that of the nodes in its body.
     return [
-        Kernel(step.name, step.op, _is_integer(step), _macs(step), step.ms)
+        Kernel(step.op, _is_integer(step), _macs(step), step.ms)
         for step in steps
         if step.op not in ("If", "Loop", "Scan")
     ]

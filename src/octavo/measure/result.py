@@ -1,12 +1,10 @@
 """Everything known of one model and recipe. Reports and MLflow runs are made from this alone."""
 
-from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from octavo.config import files
 from octavo.config.layers import Layer
-from octavo.config.reading import read_json
 from octavo.config.spec import Frozen, Spec
+from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 
 JUDGED_RUNTIME = "onnxruntime"
@@ -25,19 +23,6 @@ METRICS = {
     "sqnr_db": ("signal to noise", "dB"),
 }
 LOWER_IS_BETTER = frozenset({"flips", "drift_px"})
-
-
-class Stored(Frozen):
-    """What one stage hands to another as JSON."""
-
-    version: int = 1
-
-    def save(self, path: Path) -> None:
-        files.write(path, self.model_dump_json(indent=1) + "\n")
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return read_json(cls, path)
 
 
 class Estimate(Frozen):

@@ -14,6 +14,7 @@ from octavo.datasets.layouts import open_dataset
 from octavo.jobs.resolve import resolve_spec
 from octavo.pipeline.editing import with_entry
 from octavo.sources.kinds import kind
+from octavo.sources.urls import redact
 
 _PATH_KEYS = ("source", "weights", "classes", "decode", "data")
 
@@ -62,7 +63,7 @@ def _entry(root: Path, model: str, settings: Sequence[str]) -> dict[str, Any]:
         given = _rebased(read_yaml(file), file.parent, root)
     else:
         given = _rebased({"source": model}, here, root)
-    spec = validate(Spec, overrides.merge(given, _rebased(typed, here, root)), model)
+    spec = validate(Spec, overrides.merge(given, _rebased(typed, here, root)), redact(model))
     return spec.model_dump(mode="json", exclude_unset=True, exclude={"version"})
 
 

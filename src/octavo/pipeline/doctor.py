@@ -16,6 +16,7 @@ from octavo.config.errors import OctavoError
 from octavo.config.params import FILE, read_params
 from octavo.config.project import nearest_root
 from octavo.pipeline import git
+from octavo.pipeline.stages import plan
 from octavo.runtimes.machine import VNNI, fingerprint
 from octavo.runtimes.tiny.process import WorkerError, compiler
 
@@ -64,7 +65,7 @@ def _compiler() -> Iterator[Finding]:
             subprocess.run(command, input=b"int one(void) { return 1; }", capture_output=True, check=True, timeout=120)
         except (WorkerError, OSError, subprocess.SubprocessError) as error:
             cause = "it fails on a one-line program" if isinstance(error, subprocess.SubprocessError) else error
-            remedy = f"pip install --force-reinstall ziglang, or leave tinygrad out of `runtimes` in {FILE}"
+            remedy = "pip install --force-reinstall ziglang"
             yield Finding("problem", "compiler", f"tinygrad's C compiler doesn't work: {cause}", remedy)
         else:
             yield Finding("ok", "compiler", "tinygrad's C compiler works")
@@ -132,8 +133,9 @@ def _is_broken(lock: Path) -> bool:
 
 
 def _params(root: Path) -> Iterator[Finding]:
-    if models := read_params(root / FILE).models:
-        yield Finding("ok", "params", f"{FILE} is valid, with {', '.join(models)}")
+    plan.check(params := read_params(root / FILE))
+    if params.models:
+        yield Finding("ok", "params", f"{FILE} is valid, with {', '.join(params.models)}")
     else:
         yield Finding("note", "params", f"{FILE} has no models", "octavo add NAME MODEL --data IMAGES")
 

@@ -23,6 +23,7 @@ from octavo.pipeline.front import Trial
 from octavo.pipeline.grid import Point, overrides
 from octavo.pipeline.orders import Roster
 from octavo.pipeline.workspace import RESULT, Workspace
+from octavo.sources.urls import scrub
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
         if name in commits:
             trials += _trials(root, name, commits[name], point)
         else:
-            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(point.settings))
+            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(point.shown))
     return trials
 
 
@@ -56,7 +57,7 @@ def _run_queued(root: Path, named: Mapping[str, Point], jobs: int) -> None:
     try:
         for name, point in named.items():
             _dvc(root, *_command(name, point), "--queue")
-            log.info("Queued %s: %s", name, " ".join(point.settings))
+            log.info("Queued %s: %s", name, " ".join(point.shown))
         _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True)
     except KeyboardInterrupt:
         # The queue's workers are in the background, where Ctrl-C doesn't reach them.
@@ -98,7 +99,7 @@ def _trials(root: Path, experiment: str, commit: str, point: Point) -> list[Tria
             result = Result.load(bring(inside.result(name) / RESULT))
             # The experiment has published this already, so the repeat only gives the version's number.
             version = publish(result, bring(inside.model(name, "quantize")), name, root=root).version
-            trials.append(Trial(point.settings, result, version, experiment))
+            trials.append(Trial(point.shown, result, version, experiment))
     return trials
 
 
@@ -115,6 +116,6 @@ def _dvc(root: Path, *arguments: str, follow: bool = False) -> str:
         errors="replace",
     )
     if done.returncode:
-        said = (done.stdout or "see above.").strip()
+        said = scrub(done.stdout or "see above.").strip()
         raise OctavoError(f'"dvc {" ".join(arguments[:3])}" failed: {said}\n"octavo doctor" may name the remedy.')
     return done.stdout or ""

@@ -15,6 +15,7 @@ from octavo.config.errors import OctavoError
 from octavo.config.params import FILE, Params, read_params
 from octavo.config.reading import read_yaml, validate
 from octavo.pipeline.stages.plan import check
+from octavo.sources.urls import scrub
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,10 @@ class Point:
     settings: tuple[str, ...]
     params: Params
 
+    @property
+    def shown(self) -> tuple[str, ...]:
+        return tuple(map(scrub, self.settings))
+
 
 def points(root: Path, grid: Sequence[str]) -> list[Point]:
     """Each combination that can be carried out. An unknown key or a wrong value refuses the whole grid."""
@@ -39,7 +44,7 @@ def points(root: Path, grid: Sequence[str]) -> list[Point]:
         try:
             check(params)
         except OctavoError as error:
-            refused.append(f"{' '.join(settings)}: {error}")
+            refused.append(f"{scrub(' '.join(settings))}: {error}")
         else:
             found.append(Point(settings, params))
     if not found:
@@ -76,5 +81,5 @@ def _applied(root: Path, settings: tuple[str, ...]) -> Params:
         try:
             apply_overrides(copy, overrides(settings))
         except DvcException as error:
-            raise OctavoError(f"-S {' '.join(settings)}: {error.__cause__ or error}. Check the keys.") from None
+            raise OctavoError(scrub(f"-S {' '.join(settings)}: {error.__cause__ or error}. Check the keys.")) from None
         return validate(Params, read_yaml(copy), "the grid")

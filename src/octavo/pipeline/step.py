@@ -45,8 +45,10 @@ class Step:
 
         assert self.order.data
         manifest = self.workspace.output(self.model, "data") / f"{purpose}.json"
-        # A manifest holds no credentials, so the source comes from the order.
-        typed = {redact(source): source for source in (self.order.data.source, self.order.data.calibration) if source}
+        # A manifest holds no credentials, so the source comes from the order. Two may differ in their queries alone.
+        data = self.order.data
+        sources = (data.source, data.calibration) if purpose == "calibration" else (data.calibration, data.source)
+        typed = {redact(source): source for source in sources if source}
         return Dataset.load(manifest, self.workspace.root, typed[read_json(Manifest, manifest).source])
 
     def base(self, reference: str | None) -> Path:

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from octavo.config import tables
 from octavo.config.errors import OctavoError
 from octavo.pipeline import experiments, grid
 from octavo.pipeline.front import Ranking, Trial, rank
@@ -36,9 +35,7 @@ def as_json(rankings: Sequence[Ranking]) -> list[dict[str, object]]:
 
 
 def show(rankings: Sequence[Ranking]) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a pipe or a log has no edge to fold at
+    console = tables.console()
     for ranking in rankings:
         first = ranking.trials[0].result
         heading = f"{first.name}, on {first.evaluation_data.samples:,} images of {first.evaluation_data.name}"
@@ -48,7 +45,7 @@ def show(rankings: Sequence[Ranking]) -> None:
 
 
 def _table(ranking: Ranking) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = tables.plain_table()
     metric = ranking.trials[0].result.metric
     for name in ("", "settings", words.metric_name(metric), "speed", "size", "gate", "version", "experiment"):
         table.add_column(name, overflow="fold")

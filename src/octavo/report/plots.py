@@ -53,9 +53,7 @@ def pngs(result: Result) -> dict[str, bytes]:
 
 def overview(results: Sequence[Result]) -> bytes:
     """A PNG of accuracy against latency and size, with one row for each model."""
-    with _figure(8, 3 * max(len(results), 1)) as figure:
-        if not results:
-            figure.text(0.5, 0.5, "No model has a result yet.", ha="center")
+    with _figure(8, 3 * len(results)) as figure:
         for row, result in enumerate(results):
             for column, against in enumerate(("latency", "size")):
                 axes = figure.add_subplot(len(results), 2, 2 * row + column + 1)

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from octavo.measure.profile import Profile
+from octavo.config import tables
 from octavo.measure.result import Result
 from octavo.measure.timing import Timing, Untimed
 from octavo.report import words
@@ -51,20 +49,6 @@ def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = Non
     _print(table, [*lines, f"Measured on {fingerprint()}."])
 
 
-def profile_table(profile: Profile) -> Table:
-    table = _table(["operator", "data"], ["nodes", "time", "share"])
-    for row in profile.operators:
-        cells = (
-            row.op,
-            "8-bit" if row.integer else "float",
-            str(row.nodes),
-            words.duration(row.ms),
-            f"{row.share:.0%}",
-        )
-        table.add_row(*map(Text, cells))
-    return table
-
-
 def _details(row: Timing, target_ms: float | None) -> Iterable[str]:
     yield f"{row.runs:,} runs"
     if row.enqueue_ms is not None:
@@ -78,16 +62,14 @@ def _details(row: Timing, target_ms: float | None) -> Iterable[str]:
 
 
 def _table(first: Sequence[str], numbers: Sequence[str], last: Sequence[str] = ()) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = tables.plain_table()
     for name in (*first, *numbers, *last):
         table.add_column(name, justify="right" if name in numbers else "left", overflow="fold", no_wrap=name in numbers)
     return table
 
 
 def _print(table: Table, lines: Sequence[str]) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a pipe or a log has no edge to fold at
+    console = tables.console()
     if table.row_count:
         console.print(table, "")
     for line in lines:

@@ -11,6 +11,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from octavo.config.errors import OctavoError, did_you_mean
+from octavo.config.formats import TARGET_KEY
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner
 from octavo.runtimes.feeds import describe
@@ -18,7 +19,6 @@ from octavo.runtimes.feeds import describe
 log = logging.getLogger(__name__)
 
 CPU = "CPUExecutionProvider"
-TARGET_KEY = "octavo.target"  # in a file's metadata: the `quant.target` that it was made for
 NO_SATURATION = "session.x64quantprecision"
 DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -53,10 +54,11 @@ def made_by(libraries: Iterable[str], *code: str) -> list[str | None]:
     """The part of a key that says which libraries, and which of Octavo's modules (as globs), made an entry."""
     package = Path(__file__).parents[1]
     files = sorted(file for pattern in code for file in package.glob(pattern))
-    return [*map(_version, libraries), hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()]
+    return [*map(library_version, libraries), hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()]
 
 
-def _version(library: str) -> str | None:
+@cache
+def library_version(library: str) -> str | None:
     try:
         return metadata.version(library)
     except metadata.PackageNotFoundError:

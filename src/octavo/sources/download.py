@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from http import HTTPStatus
+from http.client import responses
 from pathlib import Path
 
 import requests
@@ -70,7 +70,7 @@ def cause(error: BaseException) -> str:
     """Why a request failed, in words that hold nothing of its URL."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         code = error.response.status_code
-        return f"the server answered {code} {next((s.phrase for s in HTTPStatus if s == code), '')}".strip()
+        return f"the server answered {code} {responses.get(code, '')}".strip()
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the download was cut off"
     if isinstance(error, requests.TooManyRedirects):

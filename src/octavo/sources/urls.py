@@ -17,3 +17,8 @@ def file_name(url: str) -> str:
     """The last part of a URL's path, safe to use as a file's name."""
     name = re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", unquote(redact(url).rstrip("/").rpartition("/")[2]))
     return name.strip(". ")[-100:] or "download"
+
+
+def scrub(text: str) -> str:
+    """Text, or JSON, with the credentials of every URL in it removed."""
+    return re.sub(r'[A-Za-z][\w+.-]{1,30}://[^\s"\\]+', lambda url: redact(url[0]), text)

@@ -29,9 +29,10 @@ class Closeness(Tally[Outputs]):
             )
         change = 0.0
         for (name, expected), actual in zip(reference.items(), answer.values(), strict=True):
-            values = expected.astype(np.float64).ravel()
+            finite = np.isfinite(expected) & np.isfinite(actual)  # a log-probability may be minus infinity
+            values = expected[finite].astype(np.float64)
             mean = float(values.mean()) if values.size else 0.0
-            signal, noise = float(np.square(values - mean).sum()), float(np.square(values - actual.ravel()).sum())
+            signal, noise = float(np.square(values - mean).sum()), float(np.square(values - actual[finite]).sum())
             self._sums[name].extend((values.size, mean, signal, noise))
             change = max(change, noise / (signal or 1))
         return change

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from mlflow.exceptions import MlflowException
 
 from octavo.config.errors import OctavoError
-from octavo.tracking.location import Location, scrub
+from octavo.sources.urls import scrub
+from octavo.tracking.location import Location
 
 _LIBRARIES = ("alembic", "boto", "mlflow", "psycopg", "requests", "sqlalchemy", "sqlite3", "urllib3")
 _EXTRAS = {"boto3": "s3", "botocore": "s3", "psycopg": "postgres"}

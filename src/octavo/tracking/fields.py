@@ -9,15 +9,17 @@ from typing import Any
 from octavo.config.spec import Quant
 from octavo.measure.result import JUDGED_RUNTIME, Result
 from octavo.measure.timing import Timing
-from octavo.tracking.location import scrub
+from octavo.sources.urls import scrub
 
 _LONGEST = 5000  # MLflow's limits are 6,000 characters for a parameter and 8,000 for a tag
 
 
 def run_key(result: Result, name: str) -> str:
-    """Results with one key are one run: the same file, evaluation images, gate and machine."""
+    """Results with one key are one run: the same file, evaluation images, gate, machine, threads and batch."""
     parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
     parts += [result.spec.gate.model_dump_json(), result.benchmark.machine.model_dump_json()]
+    if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
+        parts.append(f"{timing.threads} threads, batch {timing.batch}")
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 

@@ -1,7 +1,6 @@
 """Which store a command means."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -57,11 +56,6 @@ def locate(tracking_uri: str | None = None, root: Path | None = None) -> Locatio
             '"/", "?" or "#" in a password.'
         ) from None
     return Location(uri, artifacts=root / ARTIFACTS if uri.startswith(_DATABASES) else None)
-
-
-def scrub(text: str) -> str:
-    """Text, or JSON, with the credentials of every URL in it removed."""
-    return re.sub(r'[A-Za-z][\w+.-]{1,30}://[^\s"\\]+', lambda url: redact(url[0]), text)
 
 
 def local(file: Path) -> Location:

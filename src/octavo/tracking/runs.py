@@ -9,8 +9,8 @@ from pathlib import Path
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run
 
 from octavo.measure.result import Images, Result
+from octavo.sources.urls import scrub
 from octavo.tracking import fields
-from octavo.tracking.location import scrub
 from octavo.tracking.names import FORMAT, FORMAT_TAG, SHA256_TAG, check_format
 from octavo.tracking.origin import EXPERIMENT_TAG
 from octavo.tracking.standing import STANDING_TAG, Standing

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from octavo.config import tables
 from octavo.tracking.comparison import Row
 
 _COLOURS = {"pass": "green", "undecided": "yellow", "fail": "red"}
@@ -35,11 +35,11 @@ def as_csv(rows: Sequence[Row]) -> str:
     flat = []
     for record in as_json(rows):
         params, metrics = record.pop("params"), record.pop("metrics")
-        flat.append(record | params | metrics)
+        flat.append(record | {key: value for key, value in params.items() if key not in record} | metrics)
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for record in flat for key in record)), lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in record.items()} for record in flat)
+    writer.writerows({key: tables.inert(value) for key, value in record.items()} for record in flat)
     return text.getvalue()
 
 
@@ -66,7 +66,7 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
     numbers = {key: (key, ".2f") for key in scores} | _NUMBERS
     numbers = {key: form for key, form in numbers.items() if any(key in row.metrics for row in rows)}
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = tables.plain_table()
     for title in ("run", "version", "experiment", *params):
         table.add_column(Text(title), overflow="fold")
     for title, _ in numbers.values():
@@ -91,10 +91,3 @@ def _marks(kinds: dict[str, str], letter: str) -> dict[str, tuple[str, str]]:
 
 def _number(value: float | None, form: str, mark: tuple[str, str] | None) -> str:
     return "" if value is None else f"{value:{form}} {mark[0] if mark else ''}".strip()
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    if not isinstance(value, str) or not value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return value
-    return value if value[1:].replace(".", "", 1).isdecimal() and value[0] == "-" else f"'{value}"

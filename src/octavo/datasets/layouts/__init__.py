@@ -38,7 +38,6 @@ def _list_folder(folder: Path) -> Listing:
     try:
         found = next(filter(None, (find(folder, names) for find in IN_FOLDER)), None) if names else None
     except OctavoError as error:
-        # Class folders stand by themselves, whatever other table lies beside them.
-        plain = folders.read(folder, names)
-        return plain if len({s.label for s in plain.samples}) > 1 else plain.model_copy(update={"fault": str(error)})
+        # Only a task that needs these labels stops for it: class folders stand by themselves.
+        return folders.read(folder, names).model_copy(update={"fault": str(error)})
     return found or folders.read(folder, names)

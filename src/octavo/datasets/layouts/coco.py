@@ -117,6 +117,6 @@ def _classes(content: _File) -> tuple[dict[int, int], tuple[str, ...]]:
         set(listed) <= set(standard)
         and sum(name.lower() in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2
     ):
-        listed = standard
+        listed = standard | {number: name for number, name in listed.items() if name}
     ids = sorted(listed)
     return {number: index for index, number in enumerate(ids)}, tuple(listed[n] or str(n) for n in ids)

@@ -1,5 +1,6 @@
 """YOLO's layout: a text file an image, in labels/ or beside it, with a line "class x y width height" an object."""
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from octavo.datasets.dataset import Box, Listing, Sample
 from octavo.datasets.files import SPLITS, images_under, relative
 from octavo.datasets.layouts.folders import find_splits
 from octavo.datasets.names import names_near, read_names
+
+log = logging.getLogger(__name__)
 
 SLACK = 1.5  # a box may reach a little outside its image, but a larger number is in pixels
 
@@ -33,6 +36,10 @@ def read(path: Path) -> Listing:
         entry = settings.get(split) or []
         for place in entry if isinstance(entry, list) else [entry]:
             names = _images_at(path, str(settings.get("path") or "."), str(place))
+            if not names and split == "val":
+                raise OctavoError(f'{path}: val: there are no images at "{place}". Mend the path.')
+            if not names:
+                log.warning('%s: %s: there are no images at "%s".', path, split, place)
             found = find(path.parent, names) if names else None
             samples += [replace(sample, split=split) for sample in (found.samples if found else map(Sample, names))]
     if not samples:

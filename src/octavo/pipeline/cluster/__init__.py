@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from octavo.config.errors import OctavoError
+from octavo.jobs.publish import check_store
 from octavo.pipeline.front import Trial
 from octavo.pipeline.grid import Point
 
@@ -16,5 +17,6 @@ def run(address: str, root: Path, points: Sequence[Point]) -> list[Trial]:
     from octavo.pipeline.cluster.connection import connected
     from octavo.pipeline.cluster.driver import sweep
 
+    check_store(root)
     with connected(address):
         return sweep(root, points)

@@ -106,11 +106,11 @@ def _finish(dispatcher: Dispatcher, started: Started, cpu_classes: dict[str, str
         return []
     started.roster.model_copy(update={"models": entries}).save(workspace.roster)
     report.run(workspace)
-    return [Trial(started.point.settings, result, found.version) for result, found in publish.publish_all(workspace)]
+    return [Trial(started.point.shown, result, found.version) for result, found in publish.publish_all(workspace)]
 
 
 def _give_up(point: Point, error: OctavoError) -> None:
-    log.warning("%s failed: %s", " ".join(point.settings), error)
+    log.warning("%s failed: %s", " ".join(point.shown), error)
 
 
 def _last_line(error: RayError) -> str:

@@ -3,7 +3,7 @@
 import logging
 import os
 from dataclasses import dataclass
-from importlib import import_module, metadata
+from importlib import import_module
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from octavo.pipeline.orders import Order
 from octavo.pipeline.step import Step
 from octavo.pipeline.workspace import Workspace
 from octavo.runtimes.machine import fingerprint
+from octavo.sources.cache import library_version
 
 MANIFEST = "manifest.json"
 RETRIES = 5
@@ -98,7 +99,7 @@ def _run(errand: Errand, inputs: tuple[Output, ...]) -> Contents:
 
 def check_installation(module: str, order: Order) -> None:
     """Other code or libraries would give other files than the driver's, under the same recipe."""
-    installed = {name: _version(name) for name in order.stamp["libraries"]}
+    installed = {name: library_version(name) for name in order.stamp["libraries"]}
     differences = [
         f"{name} {installed[name] or 'missing'}, not {wanted}"
         for name, wanted in order.stamp["libraries"].items()
@@ -108,7 +109,3 @@ def check_installation(module: str, order: Order) -> None:
         differences.append("another revision of Octavo")
     if differences:
         raise OctavoError(f"a worker has {'; '.join(differences)}. Install on every node what the driver has.")
-
-
-def _version(library: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=library)), None)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,14 @@ from octavo import runtimes
 from octavo.config.errors import OctavoError
 from octavo.config.params import FILE, Data, Params, read_params
 from octavo.config.spec import Spec
+from octavo.datasets.builtin import SCHEME
 from octavo.measure.result import JUDGED_RUNTIME
 from octavo.pipeline import code, contents, defaults
 from octavo.pipeline.orders import Entry, Order, Roster
 from octavo.pipeline.workspace import Workspace, whole
 from octavo.quantizer.recipes import check as check_recipe
 from octavo.runtimes.machine import fingerprint
+from octavo.sources.cache import library_version
 from octavo.sources.fetch import fetch
 from octavo.sources.kinds import kind
 
@@ -119,7 +120,7 @@ def _orders(workspace: Workspace, params: Params, spec: Spec, data: Data) -> Ite
 
 
 def _stamp(stage: str, *libraries: str, **inputs: object) -> dict[str, Any]:
-    versions = {library: _version(library) for library in (*LIBRARIES[stage], *libraries)}
+    versions = {library: library_version(library) for library in (*LIBRARIES[stage], *libraries)}
     return {**inputs, "code": _code(stage), "libraries": versions}
 
 
@@ -138,7 +139,7 @@ def _hash_file(base: Path, source: str) -> str | None:
 
 
 def _hash_data(base: Path, source: str | None, sha256: str | None = None) -> str | None:
-    if source is None or source.startswith("builtin:") or kind(source) in ("url", "hub"):
+    if source is None or source.startswith(SCHEME) or kind(source) in ("url", "hub"):
         return None
     return contents.of_images(source, base, sha256)
 
@@ -146,14 +147,6 @@ def _hash_data(base: Path, source: str | None, sha256: str | None = None) -> str
 @cache
 def _code(stage: str) -> str:
     return code.own(f"octavo.pipeline.stages.{stage}")
-
-
-@cache
-def _version(library: str) -> str | None:
-    try:
-        return metadata.version(library)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Logs each result to MLflow, registers its file, and ends the run with a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from octavo.jobs.publish import Published, publish
 from octavo.measure.result import Result
@@ -17,13 +17,13 @@ def run(workspace: Workspace) -> None:
     print(_next_steps(published, roster))
 
 
-def publish_all(workspace: Workspace, tags: Mapping[str, str] | None = None) -> list[tuple[Result, Published]]:
+def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
     published = []
     for name in Roster.load(workspace.roster).models:
         folder, model = workspace.result(name), workspace.model(name, "quantize")
         result = Result.load(folder / RESULT)
         artifacts = [folder / "report.html", *sorted(folder.glob("plots/*.png"))]
-        published.append((result, publish(result, model, name, artifacts, workspace.root, tags=tags)))
+        published.append((result, publish(result, model, name, artifacts, workspace.root)))
     return published
 
 

@@ -22,7 +22,6 @@ def run(workspace: Workspace) -> None:
     roster = Roster.load(workspace.roster)
     results = [_result(workspace, roster, name) for name in roster.models]
     with whole(workspace.reports / "results") as folders, whole(workspace.reports / "plots") as plots:
-        files.write(folders / "skipped.json", json.dumps(roster.skipped, indent=1) + "\n")
         for result in results:
             result.save(folders / result.name / RESULT)
             write_page([result], folders / result.name / "report.html")
@@ -54,7 +53,7 @@ def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
         _listed(workspace.output(name, "data") / "calibration.json"),
         _listed(workspace.output(name, "data") / "evaluation.json"),
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in roster.runtimes],
-        [read_json(Benchmark, findings(f"benchmark-{runtime}")) for runtime in roster.runtimes],
+        [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in roster.runtimes],
         Quantization.load(findings("quantize")).layers,
         (*entry.notes, *assumed),
     )

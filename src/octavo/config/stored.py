@@ -1,0 +1,21 @@
+"""Versioned JSON files."""
+
+from pathlib import Path
+from typing import Self
+
+from octavo.config import files
+from octavo.config.reading import read_json
+from octavo.config.spec import Frozen
+
+
+class Stored(Frozen):
+    """What one stage hands to another as JSON."""
+
+    version: int = 1
+
+    def save(self, path: Path) -> None:
+        files.write(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return read_json(cls, path)
