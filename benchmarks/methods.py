@@ -49,7 +49,7 @@ def main() -> None:
                     stack.enter_context(patch.object(*stand_in))
                 files[method] = case.quantized(f"without-{number}" if number else "octavo", **recipe), "onnxruntime"
         scores = case.scores(files, arguments.limit)
-        for metric in scores["nothing"].keys() & {"flips", "drift_px", "agreement", "sqnr_db"}:
+        for metric in scores["nothing"].keys() & {"flips", "drift_px", "agreement_map", "sqnr_db"}:
             columns[f"{case.name}, {metric}"] = [f"{scores[method][metric]:.1f}" for method in WITHOUT]
     names = sorted(columns)
     print(table(["left out", *names], [[method, *(columns[n][i] for n in names)] for i, method in enumerate(WITHOUT)]))

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from octavo.runtimes.machine import VNNI, fingerprint
 from tests.quantizer.nets import Net
 
 
@@ -22,6 +23,6 @@ def test_the_suite_tables_every_recipe_of_any_model(tmp_path):
     subprocess.run([sys.executable, "-m", "benchmarks.suite", *options], cwd=Path(__file__).parents[2], check=True)
     single, batched, _ = (line for line in (tmp_path / "tables.md").read_text("utf-8").splitlines() if "| mine" in line)
     decibels = [float(cell.partition("/")[0]) for cell in single.split("|") if "/" in cell]
-    assert len(decibels) == 3
-    assert decibels[-1] > 30
-    assert batched.count("×") == 4
+    assert len(decibels) == 3 + (fingerprint().cpu_class == VNNI)
+    assert min(decibels[2:]) > 30
+    assert batched.count("×") == len(decibels) + 1
