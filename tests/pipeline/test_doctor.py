@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from octavo.pipeline import doctor, git
+from octavo.config import git
+from octavo.pipeline import doctor
 from octavo.pipeline.init import init
 from tests.tracking.builders import new_user, octavo, put, run  # noqa: F401
 

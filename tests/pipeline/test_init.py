@@ -2,11 +2,12 @@ import os
 
 import pytest
 
+from octavo.config import git
 from octavo.config.errors import OctavoError
 from octavo.config.params import read_params
 from octavo.config.project import find_root
 from octavo.config.spec import Quant
-from octavo.pipeline import git, template
+from octavo.pipeline import template
 from octavo.pipeline.init import init
 from tests.tracking.builders import new_user, run  # noqa: F401
 

@@ -114,9 +114,9 @@ def test_timings_depend_on_the_machine_and_scores_on_its_class(project, monkeypa
 
 
 def test_a_new_version_of_a_library_reaches_the_stages_that_use_it(project, monkeypatch):
-    real = plan._version
+    real = plan.library_version
     newer = lambda library: "99" if library == "pillow" else real(library)  # noqa: E731
-    changed = rewritten(project, lambda: monkeypatch.setattr(plan, "_version", newer))
+    changed = rewritten(project, lambda: monkeypatch.setattr(plan, "library_version", newer))
     assert changed == {"data", "calibrate", "quantize", "evaluate-onnxruntime"}
 
 

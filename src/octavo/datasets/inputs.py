@@ -14,6 +14,7 @@ from octavo.datasets import images
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.preprocess import arrange, normalize, resize
 from octavo.runtimes import Port
+from octavo.runtimes.base import is_channels_last
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ImageInput:
             raise OctavoError(f'expected one image input with four axes, received {found}. "octavo bench" takes any.')
         port = ports[0]
         batch, first, *_, last = port.shape
-        channels_last = first not in (1, 3) and last in (1, 3)
+        channels_last = is_channels_last(port.shape)
         count = last if channels_last else first
         channels = count if isinstance(count, int) else 1 if settings.channels == "gray" else 3
         if channels == 1:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from octavo.config.errors import OctavoError
 from octavo.config.spec import Frozen, Spec
 from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
+from octavo.runtimes.ort_errors import reason
 
 
 class Facts(Frozen):
@@ -33,7 +34,7 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Fa
         found = _anchors(model, spec, size)
         model, reshaped = _reshape(model, spec, size)
     except (ir.passes.PassError, ValueError) as error:
-        raise OctavoError(f"{path} is not a valid ONNX model: {probe.reason(error)}. Export it again.") from error
+        raise OctavoError(f"{path} is not a valid ONNX model: {reason(error)}. Export it again.") from error
     original = model
     if not quantized:
         model = shapes.refreshed(model) or model

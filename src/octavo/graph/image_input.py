@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from octavo.config.errors import OctavoError
 from octavo.graph.walk import inputs
+from octavo.runtimes.base import is_channels_last
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def describe(value: ir.Value) -> ImageInput | None:
     dims, dtype = sizes(value), value.dtype
     if len(dims) != 4 or dtype is None or not (dtype.is_floating_point() or dtype == ir.DataType.UINT8):
         return None
-    if dims[1] not in (1, 3) and dims[3] in (1, 3):
+    if is_channels_last(dims):
         return ImageInput(str(value.name), dtype, "nhwc", dims[0], dims[3], dims[1], dims[2])
     return ImageInput(str(value.name), dtype, "nchw", *dims) if dims[1] in (1, 3, None) else None
 

@@ -7,16 +7,16 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from octavo.config import limits
+from octavo.config import limits, signatures
 from octavo.config.errors import OctavoError
 from octavo.graph import external, metadata
 from octavo.graph.walk import nodes
 
 _AGAIN = "Download or export it again."
 _IMPOSTORS = {
-    rb"version https://git-lfs": 'a Git LFS pointer. Run "git lfs pull" to get the model itself.',
+    signatures.LFS_POINTER: 'a Git LFS pointer. Run "git lfs pull" to get the model itself.',
     rb"/annex/objects/": 'a git-annex pointer. Run "git annex get" to get the model itself.',
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)": "an HTML page. Download the raw file instead.",
+    signatures.HTML_PAGE: "an HTML page. Download the raw file instead.",
     rb"(?s)PK\x03\x04.{26}[^\x00]*(data\.pkl|\.format_version)|\x80[\x02-\x05]|.{8}\{\"": (
         'a PyTorch checkpoint. Give its factory as "source: file.py:function", and this file as "weights:".'
     ),

@@ -12,6 +12,7 @@ from octavo.config.errors import OctavoError
 from octavo.graph import probe
 from octavo.graph.tidy import settle_ir_version
 from octavo.graph.walk import add_constant, constant, opset
+from octavo.runtimes.ort_errors import reason
 
 OLDEST = 13  # the first with per-channel QuantizeLinear
 
@@ -51,7 +52,7 @@ def _raise(model: ir.Model, version: int) -> None:
         converted = version_converter.convert_version(ir.serde.serialize_model(model), version)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise OctavoError(
-            f"could not convert the model from opset {current} to {version}: {probe.reason(error)}. "
+            f"could not convert the model from opset {current} to {version}: {reason(error)}. "
             f'Export it at opset {version}, or cut before that operator with "outputs:".'
         ) from error
     model.graph = ir.serde.deserialize_model(converted).graph

@@ -16,6 +16,7 @@ from octavo.graph.bias import flatten_biases
 from octavo.graph.fold import fold_constants
 from octavo.graph.unfuse import unfuse
 from octavo.graph.widen import widen
+from octavo.runtimes.ort_errors import reason
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
         if feed is None:
             probe.run(model, None)
     except (onnx.checker.ValidationError, probe.RunError) as error:
-        raise OctavoError(f"the model is not valid ONNX: {probe.reason(error)}. Export it again.") from error
+        raise OctavoError(f"the model is not valid ONNX: {reason(error)}. Export it again.") from error
     return proto
 
 
@@ -77,7 +78,7 @@ def checked(model: ir.Model, passes: list[Pass], feed: probe.Arrays | None) -> i
             results = probe.run(candidate, feed, probe.smooth_tensors(candidate))
             fault = probe.difference(expected, results, step.tolerance)
         except (probe.RunError, ir.passes.PassError) as error:
-            fault = probe.reason(error)
+            fault = reason(error)
         if fault is None:
             model, expected = candidate, results
         elif step.optional:

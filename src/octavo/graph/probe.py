@@ -1,7 +1,6 @@
 """Running a graph on a seeded input: to check that it runs, and that a pass left its outputs alone."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from octavo.config import limits
 from octavo.graph import image_input
 from octavo.graph.walk import activations, downstream, inputs
+from octavo.runtimes.ort_errors import reason
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -83,14 +83,6 @@ def working_feed(model: ir.Model, size: tuple[int, int] | None, batch: int = 1) 
     except RunError:
         return None
     return arrays
-
-
-def reason(error: BaseException) -> str:
-    """An error of ONNX or its runtime on one line, without the C++ source location."""
-    text = re.sub(
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+:? (.*?\)(?: const)? (?=[A-Z]))?", "", str(error)
-    )
-    return " ".join(text.split())[:400].rstrip(".")
 
 
 def smooth_tensors(model: ir.Model) -> list[str]:

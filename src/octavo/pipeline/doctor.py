@@ -12,10 +12,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from octavo.config import git
 from octavo.config.errors import OctavoError
 from octavo.config.params import FILE, read_params
 from octavo.config.project import nearest_root
-from octavo.pipeline import git
 from octavo.pipeline.stages import plan
 from octavo.runtimes.machine import VNNI, fingerprint
 from octavo.runtimes.tiny.process import WorkerError, compiler

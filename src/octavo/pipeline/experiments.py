@@ -13,12 +13,11 @@ from tempfile import TemporaryDirectory
 
 from dvc.api import DVCFileSystem
 
-from octavo.config import files
+from octavo.config import files, git
 from octavo.config.errors import OctavoError
 from octavo.config.params import FILE
 from octavo.jobs.publish import publish
 from octavo.measure.result import Result
-from octavo.pipeline import git
 from octavo.pipeline.front import Trial
 from octavo.pipeline.grid import Point, overrides
 from octavo.pipeline.orders import Roster

@@ -7,10 +7,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from octavo.config import files
+from octavo.config import files, git
 from octavo.config.errors import OctavoError
 from octavo.config.project import SUBFOLDER, is_project
-from octavo.pipeline import git, template
+from octavo.pipeline import template
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from octavo.config import signatures
 from octavo.config.errors import OctavoError
 from octavo.config.files import atomic
 
@@ -69,7 +70,7 @@ def write(module: torch.nn.Module, classes: Sequence[str], path: Path) -> None:
 
 
 def _diagnosis(path: Path, error: Exception) -> str:
-    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+    if path.is_file() and path.stat().st_size < 1024 and path.read_bytes().startswith(signatures.LFS_POINTER):
         return 'is a Git LFS pointer. Run "git lfs pull" to get the weights themselves.'
     if found := re.search(r"GLOBAL (\S+)|(TorchScript)", str(error)):
         return (

@@ -19,8 +19,9 @@ from onnxruntime.quantization import calibrate as calibrators
 from octavo.config.errors import OctavoError
 from octavo.config.progress import track
 from octavo.config.spec import Quant
-from octavo.graph import image_input, load, metadata, probe, select, walk
+from octavo.graph import image_input, load, metadata, select, walk
 from octavo.runtimes.machine import cores
+from octavo.runtimes.ort_errors import reason
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -95,7 +96,7 @@ def quantize(model: Path, ranges: Mapping[str, tuple[float, float]], quant: Quan
                 )
         except (ValueError, RuntimeError, AssertionError, TypeError, KeyError) as error:
             raise OctavoError(
-                f"ONNX Runtime's quantizer failed on this model: {probe.reason(error)}. "
+                f"ONNX Runtime's quantizer failed on this model: {reason(error)}. "
                 "Keep that node in float with quant.exclude, or use quant.engine=octavo."
             ) from error
         quantized = onnx.load(out)

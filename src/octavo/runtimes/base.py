@@ -1,7 +1,7 @@
 """What every runtime offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -26,6 +26,11 @@ class Port:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...]
+
+
+def is_channels_last(shape: Sequence[int | str | None]) -> bool:
+    """Whether four axes are NHWC. Where either would fit, they are NCHW."""
+    return shape[1] not in (1, 3) and shape[3] in (1, 3)
 
 
 @dataclass(frozen=True)

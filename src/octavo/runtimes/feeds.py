@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.config.errors import OctavoError, did_you_mean
-from octavo.runtimes.base import Feed, Port
+from octavo.runtimes.base import Feed, Port, is_channels_last
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -54,7 +54,7 @@ def image_shapes(inputs: Sequence[Port], batch: int, size: tuple[int, int] | Non
     """The shape of a model's one image input, with `batch` and `size` wherever it leaves them free."""
     if size is None or len(inputs) != 1 or len(own := inputs[0].shape) != 4:
         return {}
-    wanted = (batch, *size, 3) if own[3] in (1, 3) and own[1] not in (1, 3) else (batch, 3, *size)
+    wanted = (batch, *size, 3) if is_channels_last(own) else (batch, 3, *size)
     return {inputs[0].name: [a if isinstance(a, int) else b for a, b in zip(own, wanted, strict=True)]}
 
 

@@ -1,7 +1,6 @@
 """ONNX Runtime, with its provider and thread count set, checked and logged."""
 
 import logging
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from octavo.config.formats import TARGET_KEY
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner
 from octavo.runtimes.feeds import describe
+from octavo.runtimes.ort_errors import reason
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class OrtRunner(Runner):
             outputs: list[NDArray[Any]] = self.session.run(None, dict(feed))
         except Exception as error:  # its errors share no base class
             given = ", ".join(f"{name} of {describe(value.shape)}" for name, value in feed.items())
-            raise CannotRun(f"ONNX Runtime could not run {self.path.name} on {given}: {_cause(error)}") from error
+            raise CannotRun(f"ONNX Runtime could not run {self.path.name} on {given}: {reason(error)}.") from error
         return outputs
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ def _open(path: Path, settings: Any, provider: str, content: bytes | None = None
     try:
         session = ort.InferenceSession(content or path, settings, providers=[provider], enable_fallback=False)
     except Exception as error:  # its errors share no base class
-        raise CannotRun(f"ONNX Runtime could not load {path.name}: {_cause(error)}") from error
+        raise CannotRun(f"ONNX Runtime could not load {path.name}: {reason(error)}.") from error
     if (used := session.get_providers()[0]) != provider:
         raise OctavoError(
             f"device: expected {short_name(provider)}, but ONNX Runtime fell back to {short_name(used)}. "
@@ -144,9 +144,3 @@ def _port(path: Path, value: Any, strict: bool = True) -> Port:
         name = "object"
     shape = tuple(None if isinstance(size, int) and size < 0 else size for size in value.shape)
     return Port(value.name, np.dtype(name), shape)
-
-
-def _cause(error: Exception) -> str:
-    """The runtime's message without its status code and C++ source locations."""
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", str(error))
-    return " ".join(re.sub(r"\S+\.(cc|h|cpp):\d+ .*?\) (const )?(\[with .*?\] )?", "", text).split())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import requests
 
-from octavo.config import limits
+from octavo.config import limits, signatures
 from octavo.config.errors import OctavoError
 from octavo.config.progress import track
 from octavo.sources.mirror import is_default
@@ -23,8 +23,8 @@ PAUSES = (0.5, 2.0)  # before each retry
 _PIECE = 1 << 20
 _PASSING = {408, 429, 500, 502, 503, 504}
 _NOT_THE_FILE = {
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "an HTML page",
-    rb"version https://git-lfs": "a Git LFS pointer",
+    signatures.HTML_PAGE: "an HTML page",
+    signatures.LFS_POINTER: "a Git LFS pointer",
     rb"\Z": "an empty file",
 }
 

@@ -3,8 +3,9 @@
 import getpass
 import os
 import shutil
-import subprocess
 from pathlib import Path
+
+from octavo.config import git
 
 EXPERIMENT_TAG = "dvc.experiment"
 
@@ -34,7 +35,5 @@ def who(root: Path) -> str:
 
 
 def _git(root: Path, *arguments: str) -> str:
-    if not shutil.which("git"):
-        return ""
-    done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, encoding="utf-8", errors="replace")
-    return done.stdout.strip() if done.returncode == 0 else ""
+    """Publishing needs no git."""
+    return (shutil.which("git") and git.ask(root, *arguments)) or ""
