@@ -18,6 +18,7 @@ from octavo.quantizer.steps import Kind, Placement, Step
 TRADE = 3.0
 LANDMARK_TRADE = 20.0  # a point is read from the peak of a heat map, which small errors make jump
 SLACK = 1.1  # but no more than this many times the time of everything in integers, nor more than the stock recipe's
+TRUST = 1 / 3  # of the time that rewrites are predicted to save over that recipe; on some CPUs they save no more
 PRICES = np.geomspace(0.3, 3000, 42)  # of a unit of error, in multiples of the fastest time
 
 
@@ -70,7 +71,7 @@ class Placer:
 
     def choose(self, task: TaskName | None) -> Option:
         options, plain = self.options(), self.assess(self.candidates).nanoseconds
-        limit = min(SLACK * plain, plain + self._saved_by_rewrites)
+        limit = min(SLACK * plain, plain + TRUST * self._saved_by_rewrites)
         affordable = [option for option in options if option.nanoseconds <= limit] or options[:1]
         trade = LANDMARK_TRADE if task == "landmarks" else TRADE
         return min(affordable, key=lambda option: math.log(option.nanoseconds) + trade * math.sqrt(option.error))
