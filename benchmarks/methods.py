@@ -36,6 +36,7 @@ WITHOUT = {
     "clipping (`minmax`)": ({"calibration": "minmax"}, []),
     "caution in clipping (`mse`)": ({}, [(ranges, "CAUTION", 1)]),
     "per-channel weights": ({"per_channel": False}, []),
+    "those and the refit": ({"per_channel": False}, [(rounding, "refit", no_refit)]),
 }
 
 
@@ -50,7 +51,9 @@ def main() -> None:
                 files[method] = case.quantized(f"without-{number}" if number else "octavo", **recipe), "onnxruntime"
         scores = case.scores(files, arguments.limit)
         for metric in scores["nothing"].keys() & {"flips", "drift_px", "agreement_map", "sqnr_db"}:
-            columns[f"{case.name}, {metric}"] = [f"{scores[method][metric]:.1f}" for method in WITHOUT]
+            columns[f"{case.name}, {metric}"] = [
+                f"{scores[method][metric]:.{2 if metric == 'drift_px' else 1}f}" for method in WITHOUT
+            ]
     names = sorted(columns)
     print(table(["left out", *names], [[method, *(columns[n][i] for n in names)] for i, method in enumerate(WITHOUT)]))
 

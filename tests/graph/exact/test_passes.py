@@ -113,6 +113,18 @@ def test_parallel_pools_become_a_cascade(reaches):
     assert sum(node.attributes["pads"].value[0] for node in graph if node.op_type == "MaxPool") == max(reaches)
 
 
+@given(st.sampled_from(["CRD", "DCR", "Transpose"]), st.integers(2, 3), st.integers(1, 3))
+def test_a_pixel_shuffle_becomes_two_simple_transposes(form, block, channels):
+    net = Net(size=6)
+    x = net.op("Slice", net.conv(net.input, channels * block**2), [0], [4], [3])
+    if form == "Transpose":
+        x = net.op("Transpose", net.op("Reshape", x, [-1, channels, block, block, 6, 4]), perm=[0, 1, 4, 2, 5, 3])
+    else:
+        x = net.op("DepthToSpace", x, blocksize=block, mode=form)
+    found = operators(rewritten(net, x, exact.split_pixel_shuffles))
+    assert (found["DepthToSpace"], found["Transpose"]) == ((1, 0) if form == "DCR" and channels > 1 else (0, 2))
+
+
 @given(st.booleans(), st.sampled_from([[2, 3], [-1, -2]]), widths)
 def test_a_spatial_mean_becomes_a_global_pool_and_a_flatten(keep, axes, width):
     net = Net(width, opset=18)

@@ -17,6 +17,7 @@ from octavo.graph.exact.multiplier import expand_multipliers
 from octavo.graph.exact.pads import fold_pads
 from octavo.graph.exact.pools import cascade_max_pools, name_global_pools
 from octavo.graph.exact.shapes import fix_resize_scales, name_flattens
+from octavo.graph.exact.shuffle import split_pixel_shuffles
 from octavo.graph.exact.trace import Feed, trace
 from octavo.graph.exact.transposes import sink_transposes
 
@@ -31,6 +32,7 @@ PASSES: tuple[Pass, ...] = (
     cascade_max_pools,
     split_groups,
     expand_multipliers,
+    split_pixel_shuffles,
 )
 
 
