@@ -82,6 +82,9 @@ BLOCKS = {
     "pad and slice": lambda net, x: net.op(
         "Slice", net.op("Pad", x, [0, 1, 1, 0, 0, 0, 0, 1]), [1], [7], [1], channels=6
     ),
+    "shuffle": lambda net, x: net.conv(
+        net.op("DepthToSpace", net.conv(x, 12), blocksize=2, mode="CRD", channels=3), 8, stride=2
+    ),
     "clamp": lambda net, x: net.op("Add", x, net.op("Clip", x, -1.0, 2.0)),
     "no kernel": lambda net, x: net.conv(net.op("Softplus", x), 8, auto_pad="SAME_UPPER"),
     "multiplier": lambda net, x: net.conv(x, 2 * net.channels[x], groups=net.channels[x], then="Relu"),
@@ -108,6 +111,14 @@ def chain(names, seed=0, **options):
 
 @pytest.mark.usefixtures("all_in_integers")
 class TestEveryStepInIntegers:
+    def test_a_layer_with_odd_fixed_outputs_is_shaped_for_the_fast_kernel(self):
+        net = Net()
+        model = net.model(net.op("DepthToSpace", net.conv(net.conv(net.input, 16, then="Relu"), 9), blocksize=3))
+        result = quantized(model, net.images(16))
+        shapes = {tensor.name: tensor.dims for tensor in result.model.graph.initializer}
+        assert [shapes[n.input[3]][0] for n in result.model.graph.node if n.op_type == "QLinearConv"] == [16, 16]
+        assert closeness(net, model, result) > 25
+
     @settings(max_examples=30)
     @given(
         st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3), st.sampled_from(RECIPES), st.integers(0, 99)
@@ -117,7 +128,7 @@ class TestEveryStepInIntegers:
         assert closeness(net, model, quantized(model, net.images(48), **recipe)) > 15  # a wrong grid gives under 10
 
     def test_every_block_runs_on_integer_kernels(self, tmp_path):
-        net, model = chain([name for name in BLOCKS if name != "no kernel"])
+        net, model = chain([name for name in BLOCKS if name not in ("no kernel", "shuffle")])
         found = kernels(quantized(model, net.images(8)).model, tmp_path)
         assert not found.keys() & {"Conv", "FusedConv", "Gemm", "MatMul", "Sigmoid", "HardSigmoid", "DequantizeLinear"}
         assert found["QuantizeLinear"] == 1

@@ -8,7 +8,7 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from octavo.graph.exact.channels import round_up
+from octavo.graph.exact.channels import fast_outputs, round_up
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
@@ -54,7 +54,7 @@ def in_float(step: Step, block: int) -> Amounts:
 
 
 def in_integers(step: Step, paddable: Container[ir.Value], *, rewritten: bool = True) -> Amounts:
-    """Without `rewritten`, stems and Resize are priced as the stock quantizer leaves them."""
+    """Without `rewritten`, stems, Resize and odd outputs are priced as the stock quantizer leaves them."""
     outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
     if step.layer:
         return _layer(step, step.layer, paddable, rewritten)
@@ -118,7 +118,9 @@ def _layer(step: Step, layer: Affine, paddable: Container[ir.Value], rewritten: 
     if layer.source in paddable and groups == 1:
         width = round_up(width, 8)
     if step.output in paddable and groups == 1:
-        rows = max(round_up(rows, 8), 16)
+        rows = fast_outputs(rows)
+    elif rewritten and groups == 1 and width % 4 == 0 and rows != fast_outputs(rows):
+        rows, extra = fast_outputs(rows), extra | {"int.broadcast.rows": positions}  # cut off again, pixel by pixel
     if groups > 1 or width % 4 or rows % 8 or rows < 16:
         outputs = positions * groups * round_up(rows, 16)
         work = {"int.generic.macs": outputs * width * taps, "int.generic.outputs": outputs}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from octavo.graph.exact.channels import fast_outputs
 from octavo.graph.exact.edit import Array, operand
 from octavo.graph.exact.trace import dims, template
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
@@ -106,14 +107,18 @@ def _end_in_float(writer: Writer, step: Step, result: str) -> None:
 def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer = _layer(step)
     before, after = writer.grids[layer.source], writer.grids[step.output]
-    kernel, bias = layer.kernel(rounded.integers), _whole_bias(rounded, before.scale)
+    kernel, steps, bias = layer.kernel(rounded.integers), rounded.steps, _whole_bias(rounded, before.scale)
+    outputs, dense = len(kernel), len(layer.matrix) == 1
+    # Where the readers fix the channels, the last one is repeated up to the fast kernel's multiple, and cut off again.
+    if spare := (fast_outputs(outputs) - outputs) * (dense and kernel.shape[1] % 4 == 0):
+        kernel, steps, bias = (x.take(range(outputs + spare), 0, mode="clip") for x in (kernel, steps, bias))
     parts = [
         writer.add(
             "QLinearConv",
             writer.as_integers(layer.source),
             *writer.parameters(before),
             _weights(writer, kernel[rows]),
-            *_parameters(writer, rounded.steps[rows]),
+            *_parameters(writer, steps[rows]),
             *writer.parameters(after),
             bias[rows],
             name=f"{step.node.name}/from{rows.start}" if rows.start else step.node.name,
@@ -121,7 +126,8 @@ def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
         )
         for rows in _cache_sized(layer)
     ]
-    writer.integers[step.output] = writer.add("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+    result = writer.add("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+    writer.integers[step.output] = writer.add("Slice", result, *np.array([[0], [outputs], [1]])) if spare else result
     clamp(writer, step)
 
 

@@ -108,11 +108,16 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
+def fast_outputs(count: int) -> int:
+    """The fewest outputs, from `count` up, that the fast integer kernel takes."""
+    return max(round_up(count, 8), 16)
+
+
 def _width(chain: Chain, integer: Callable[[ir.Node], bool], block: int) -> int:
     if _has_integer_depthwise(chain, integer):
         return round_up(chain.channels, 16)
     if any((node := value.producer()) and node.op_type == "Conv" and integer(node) for value in chain.values):
-        return max(round_up(chain.channels, 8), 16)
+        return fast_outputs(chain.channels)
     return chain.channels if chain.channels < 8 else round_up(chain.channels, block)
 
 
