@@ -6,7 +6,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: repro test lint setup repository constraints
+.PHONY: repro test lint setup repository constraints references
 
 repro: $(VENV)/.run repository
 	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
@@ -43,6 +43,10 @@ repository:
 	@git config user.email > /dev/null || { git config user.email octavo@localhost && \
 		echo "git has no identity here, so this folder uses octavo@localhost. Set yours with: git config user.email ADDRESS"; }
 	@git rev-parse --quiet --verify HEAD > /dev/null || { git add --all && git commit --quiet --message "Start from Octavo"; }
+
+# After a change that is meant to alter what the quantizer writes. MODELS="a b" rewrites only those.
+references: setup
+	OCTAVO_CACHE=$$(mktemp -d) $(VENV)/bin/python -m tests.references.measure $(MODELS)
 
 # After changing pyproject.toml: pin what the tests have just passed on.
 constraints:

@@ -1,0 +1,104 @@
+"""What the quantizer makes of each reference model. `make references` rewrites the committed figures."""
+
+import json
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from octavo.config.spec import Spec
+from octavo.datasets.layouts import open_dataset
+from octavo.jobs.calibrate import model_inputs
+from octavo.jobs.export import prepared
+from octavo.jobs.resolve import resolve
+from octavo.quantizer import engine
+from octavo.quantizer.calibrate import calibrate
+from tests.quantizer.nets import decibels
+from tests.references.nets import NETS, seeded
+
+FIGURES = Path(__file__).with_name("figures.json")
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+# Each real model's images, and how many calibrate it. As many others score it.
+REAL = {
+    "mobilenetv1": ("imagenet-train256", 32),
+    "mcunet": ("imagenet-train256", 16),
+    "squeezenet": ("imagenet-train256", 16),
+    "mobilenetv2": ("imagenet-train256", 16),
+    "face_landmarks": ("faces200", 16),
+    "yolox_nano": ("coco256/images/train2017", 8),
+    "yolov5n": ("coco256/images/train2017", 4),
+    "yolov8n": ("coco256/images/train2017", 4),
+}
+
+
+def measure(name, folder):
+    """The figures of the per-channel and the per-tensor file."""
+    path, spec, images = _real(name) if name in REAL else _small(name, folder)
+    calibration, scoring = images[: len(images) // 2], images[len(images) // 2 :]
+    statistics, expected = calibrate(path, calibration, spec.quant), _answers(onnx.load(path), scoring)
+    figures = {}
+    for scales, per_channel in (("per_channel", True), ("per_tensor", False)):
+        recipe = spec.quant.model_copy(update={"per_channel": per_channel})
+        result = engine.quantize(path, calibration, statistics, spec.model_copy(update={"quant": recipe}))
+        pairs = zip(expected, _answers(result.model, scoring), strict=True)
+        figures[scales] = {
+            "db": [round(float(decibels(*pair)), 2) for pair in pairs],
+            "integer_layers": sum(layer.quantized for layer in result.layers),
+            "operators": _operators(result.model, folder),
+        }
+    return figures
+
+
+def _small(name, folder):
+    net, model = seeded(name)
+    onnx.save(model, path := folder / "net.onnx")
+    return path, Spec(source="net.onnx", task="generic"), net.images(96)
+
+
+def _real(name):
+    data, count = REAL[name]
+    resolved = resolve(SHARED / "specs" / f"{name}.yaml")
+    path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(2 * count)
+    return path, resolved.spec, list(model_inputs(path, resolved.spec, images))
+
+
+def _session(model, **settings):
+    """At this level of optimization the runtime's graph is the same on every x86 CPU."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    for key, value in settings.items():
+        setattr(options, key, value)
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
+def _answers(model, images):
+    """Each output over all the images. A detector's table is parted, or its boxes would hide its scores."""
+    session, parts = _session(model), []
+    port = session.get_inputs()[0].name
+    for output in map(np.concatenate, zip(*(session.run(None, {port: x}) for x in images), strict=True)):
+        is_table = output.ndim == 3 and max(output.shape[1:]) > 1000
+        parts += np.split(output, [4], axis=1 + np.argmin(output.shape[1:])) if is_table else [output]
+    return parts
+
+
+def _operators(model, folder):
+    _session(model, optimized_model_filepath=str(path := folder / "optimized.onnx"))
+    return dict(sorted(Counter(node.op_type for node in onnx.load(path).graph.node).items()))
+
+
+def rewrite(names):
+    """Without the real models, their figures stay as they are."""
+    figures = json.loads(FIGURES.read_text()) if FIGURES.exists() else {}
+    for name in names or [*NETS, *(REAL if SHARED.is_dir() else ())]:
+        with tempfile.TemporaryDirectory() as folder:
+            figures[name] = measure(name, Path(folder))
+    FIGURES.write_text(json.dumps(figures, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    rewrite(sys.argv[1:])
