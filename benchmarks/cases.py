@@ -11,9 +11,9 @@ from octavo.jobs.calibrate import calibrate
 from octavo.jobs.data import Splits, split_once
 from octavo.jobs.export import prepared
 from octavo.jobs.quantize import quantize
-from octavo.jobs.resolve import resolve
 from octavo.measure.evaluation import prepare
 from octavo.measure.predictor import Predictor, stream
+from octavo.models.resolve import resolve
 
 Scores = dict[str, float]
 

@@ -1,4 +1,4 @@
-"""Measures the constants of the cost model in `octavo.quantizer.cpus`, for this CPU:  python -m benchmarks.kernels
+"""Measures the constants of the cost model in `octavo.targets.cpus`, for this CPU:  python -m benchmarks.kernels
 
 Small networks of one repeated block are written all in float and all in integers, and timed. Non-negative least
 squares then finds the time for each amount that the cost model counts.
@@ -18,10 +18,10 @@ from scipy.optimize import nnls
 from octavo.config.spec import Quant
 from octavo.graph.exact.channels import find_chains
 from octavo.graph.exact.trace import session
-from octavo.quantizer import costs
 from octavo.quantizer.build import write
-from octavo.quantizer.calibrate import calibrate
+from octavo.quantizer.calibration.collect import calibrate
 from octavo.quantizer.network import Network
+from octavo.quantizer.planning import costs
 from octavo.quantizer.steps import Kind, Placement
 from octavo.quantizer.style import Style
 from octavo.runtimes.machine import VNNI, fingerprint

@@ -8,7 +8,10 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from benchmarks.cases import Case, parser, table
-from octavo.quantizer import grids, placement, ranges, rounding, style
+from octavo.quantizer import style
+from octavo.quantizer.calibration import ranges
+from octavo.quantizer.fitting import rounding
+from octavo.quantizer.planning import placement, scales
 
 REFIT = rounding.refit
 
@@ -32,7 +35,7 @@ WITHOUT = {
     "placement": ({}, [(placement.Placer, "choose", everywhere)]),
     "the refit": ({}, [(rounding, "refit", no_refit)]),
     "error feedback": ({}, [(rounding, "round_with_feedback", nearest)]),
-    "a scale for each channel": ({}, [(grids, "EXPONENT_DENSE", 0), (grids, "EXPONENT_DEPTHWISE", 0)]),
+    "a scale for each channel": ({}, [(scales, "EXPONENT_DENSE", 0), (scales, "EXPONENT_DEPTHWISE", 0)]),
     "clipping (`minmax`)": ({"calibration": "minmax"}, []),
     "caution in clipping (`mse`)": ({}, [(ranges, "CAUTION", 1)]),
     "per-channel weights": ({"per_channel": False}, []),

@@ -13,15 +13,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:
-    from octavo.jobs.evaluate import Evaluated
+    from octavo.commands.evaluate import Evaluated
     from octavo.jobs.export import Exported
-    from octavo.jobs.pull import Pulled
     from octavo.measure.result import Estimate, Result, Verdict
     from octavo.measure.timing import Timing, Untimed
     from octavo.tasks.prediction import Prediction
+    from octavo.tracking.pull import Pulled
 
 # ONNX Runtime reports its use to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -47,10 +47,10 @@ __all__ = [
 
 _HOMES = {
     "Estimate": "measure.result",
-    "Evaluated": "jobs.evaluate",
+    "Evaluated": "commands.evaluate",
     "Exported": "jobs.export",
     "Prediction": "tasks.prediction",
-    "Pulled": "jobs.pull",
+    "Pulled": "tracking.pull",
     "Result": "measure.result",
     "Timing": "measure.timing",
     "Untimed": "measure.timing",
@@ -60,9 +60,9 @@ _HOMES = {
 
 def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ()) -> Exported:
     """Writes the checked float32 model as one ONNX file."""
-    from octavo.jobs.destination import check_destination, own_files
+    from octavo.commands.destination import check_destination, own_files
     from octavo.jobs.export import export
-    from octavo.jobs.resolve import resolve
+    from octavo.models.resolve import resolve
 
     resolved = resolve(model, overrides, images=False)
     check_destination(Path(out), "-o", [model, *own_files(resolved)])
@@ -83,7 +83,7 @@ def quantize(
 
     A file that fails the gate is written all the same: look at the result's `verdict`.
     """
-    from octavo.jobs.oneoff import quantize_once
+    from octavo.commands.quantize import quantize_once
 
     return quantize_once(model, data, Path(out), eval_data, overrides, Path(report) if report else None, register)
 
@@ -99,7 +99,7 @@ def evaluate(
     overrides: Sequence[str] = (),
 ) -> Evaluated:
     """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample."""
-    from octavo.jobs.evaluate import evaluate
+    from octavo.commands.evaluate import evaluate
 
     return evaluate(model, data, reference, runtime, limit, Path(predictions) if predictions else None, overrides)
 
@@ -119,7 +119,7 @@ def bench(
     overrides: Sequence[str] = (),
 ) -> list[Timing | Untimed]:
     """Times models on random inputs, interleaved. A runtime that can't run one gives an `Untimed` with the reason."""
-    from octavo.jobs.bench import bench
+    from octavo.commands.bench import bench
 
     return bench(
         [models] if isinstance(models, str | Path) else models,
@@ -144,7 +144,7 @@ def predict(
     overrides: Sequence[str] = (),
 ) -> list[Prediction]:
     """Labels, boxes or points for each image or folder of images; `draw` is a folder for pictures of them."""
-    from octavo.jobs.predict import predict
+    from octavo.commands.predict import predict
 
     return predict(
         model, [images] if isinstance(images, str | Path) else images, Path(draw) if draw else None, overrides
@@ -153,7 +153,7 @@ def predict(
 
 def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
     """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
-    from octavo.jobs.pull import pull
+    from octavo.tracking.pull import pull
 
     return pull(reference, out, tracking_uri)
 

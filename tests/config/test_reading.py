@@ -1,11 +1,11 @@
 import pytest
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
-from octavo.config.imports import load_function
 from octavo.config.overrides import apply
 from octavo.config.reading import read_yaml, validate
 from octavo.config.spec import Spec
+from octavo.core import limits
+from octavo.core.errors import OctavoError
+from octavo.core.imports import load_function
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets.classes import UnrelatedLabels, align, readable
 from octavo.datasets.dataset import Dataset, Listing, Sample
 from octavo.datasets.layouts.folders import with_labels

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Preprocess
+from octavo.core import limits
+from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.inputs import ImageInput
 from octavo.datasets.preprocess import normalize, resize

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets import cifar, images
 from octavo.datasets.dataset import Box
 from octavo.datasets.layouts import open_dataset

@@ -11,22 +11,22 @@ import pytest
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from octavo.config.errors import OctavoError
+from octavo.commands.compare import compare
+from octavo.commands.promote import moves
 from octavo.config.params import read_params
 from octavo.config.reading import read_json
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Manifest
 from octavo.graph import metadata
-from octavo.jobs.compare import compare
-from octavo.jobs.promote import moves
 from octavo.jobs.publish import publish
-from octavo.jobs.pull import pull
 from octavo.jobs.quantize import Quantization
-from octavo.jobs.resolve import resolve
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
+from octavo.models.resolve import resolve
 from octavo.pipeline.orders import Fetched, Order, Roster
-from octavo.quantizer.statistics import Statistics
+from octavo.quantizer.calibration.statistics import Statistics
 from octavo.tracking.location import locate
+from octavo.tracking.pull import pull
 
 V1 = Path(__file__).parent / "v1"
 # Each sample's reader, and something that it must find.

@@ -1,8 +1,8 @@
 import onnx
 import pytest
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant, Spec
+from octavo.core.errors import OctavoError
 from octavo.graph import load, metadata
 from octavo.graph.metadata import Metadata
 from tests.graph.builders import assert_same, build, classifier, noise, save

@@ -3,7 +3,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph import opset, shapes
 from tests.graph.builders import assert_same, build, noise
 

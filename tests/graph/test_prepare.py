@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph import probe, select, walk
 from octavo.graph.prepare import Pass, checked
 from tests.graph.builders import assert_same, build, classifier, noise, operators, prepared, run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.dataset import Dataset
 from octavo.jobs.data import split, split_once

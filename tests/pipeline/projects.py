@@ -20,9 +20,9 @@ from PIL import Image
 from ruamel.yaml import YAML
 from sklearn.datasets import load_digits
 
-from octavo.config.files import sha256
 from octavo.config.overrides import merge
 from octavo.config.params import read_params
+from octavo.core.files import sha256
 from octavo.measure.result import Result
 from octavo.pipeline import step
 from octavo.pipeline.stages import plan, report

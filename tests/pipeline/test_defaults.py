@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from octavo.config.errors import OctavoError
 from octavo.config.params import Params, read_params
 from octavo.config.reading import read_yaml
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.pipeline import defaults, step
 from octavo.pipeline.orders import Roster

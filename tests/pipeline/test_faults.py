@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config.files import sha256
+from octavo.core.files import sha256
 from tests.pipeline.projects import Project, serving, stages_run
 from tests.tracking.services import free_ports, mlflow_server, relay
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx
 import pytest
 
-from octavo.config.files import sha256
 from octavo.config.reading import read_yaml
+from octavo.core.files import sha256
 from octavo.datasets.dataset import Dataset
 from octavo.jobs.calibrate import calibrate
 from octavo.pipeline.stages import publish

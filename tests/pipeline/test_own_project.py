@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config.files import sha256
+from octavo.core.files import sha256
 from tests.pipeline.projects import QUICK, REPOSITORY, SCRIPTS, Project, stages_run, write_classifier, write_digits
 from tests.tracking.builders import new_user, run  # noqa: F401
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.pipeline.orders import Roster
 from octavo.pipeline.stages import plan
 from octavo.runtimes.machine import fingerprint

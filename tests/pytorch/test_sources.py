@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 from octavo.datasets.inputs import pixels
 from octavo.datasets.preprocess import normalize
 from octavo.jobs.data import split
 from octavo.jobs.export import export
-from octavo.jobs.resolve import resolve, resolve_spec
 from octavo.jobs.train import train
+from octavo.models.resolve import resolve, resolve_spec
 from tests.graph.builders import noise, run
 
 torch = pytest.importorskip("torch")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.quantizer.cut import FLOAT, Cut
+from octavo.quantizer.planning.min_cut import FLOAT, Cut
 
 
 @given(st.integers(0, 9999))

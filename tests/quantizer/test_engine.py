@@ -12,13 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant, Spec
-from octavo.quantizer import engine, feeds, placement
-from octavo.quantizer import kernels as layer_writer
-from octavo.quantizer.calibrate import calibrate
-from octavo.quantizer.saturation import saturating_layers
-from octavo.quantizer.statistics import Statistics
+from octavo.core.errors import OctavoError
+from octavo.quantizer import engine, feeds
+from octavo.quantizer.calibration.collect import calibrate
+from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.emit import kernels as layer_writer
+from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.quantizer.planning import placement
 from tests.quantizer.nets import Net, decibels, run
 
 

@@ -3,7 +3,7 @@ import onnx_ir as ir
 import pytest
 
 from octavo.graph.exact.trace import session, trace
-from octavo.quantizer.gradients import Backward
+from octavo.quantizer.calibration.gradients import Backward
 from tests.quantizer.nets import Net, run
 
 

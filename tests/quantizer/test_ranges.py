@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from octavo.quantizer import ranges
-from octavo.quantizer.grids import equalize, span
-from octavo.quantizer.statistics import histogram, occupied
+from octavo.quantizer.calibration import ranges
+from octavo.quantizer.calibration.statistics import histogram, occupied
+from octavo.quantizer.planning.scales import equalize, span
 
 METHODS = ["auto", "mse", "minmax", "percentile", "entropy"]
 

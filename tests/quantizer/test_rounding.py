@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.quantizer import rounding
-from octavo.quantizer.rounding import Moments
+from octavo.quantizer.fitting import rounding
+from octavo.quantizer.fitting.rounding import Moments
 
 
 def problem(seed, groups=1, outputs=8, inputs=40, samples=4000):

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant
+from octavo.core.errors import OctavoError
 from octavo.quantizer import stock
 from tests.graph.builders import classifier, noise, operators, prepared, run, save
 

@@ -14,9 +14,9 @@ from octavo.config.spec import Spec
 from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import model_inputs
 from octavo.jobs.export import prepared
-from octavo.jobs.resolve import resolve
+from octavo.models.resolve import resolve
 from octavo.quantizer import engine
-from octavo.quantizer.calibrate import calibrate
+from octavo.quantizer.calibration.collect import calibrate
 from tests.quantizer.nets import decibels
 from tests.references.nets import NETS, seeded
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.runtimes import Port
 from octavo.runtimes.feeds import fix_shapes, image_shapes, random_feed
 

@@ -3,8 +3,8 @@ import onnxruntime
 import pytest
 
 from octavo import runtimes
-from octavo.config.errors import OctavoError
-from octavo.config.formats import TARGET_KEY
+from octavo.core.errors import OctavoError
+from octavo.core.formats import TARGET_KEY
 from octavo.runtimes import CannotRun, Port, machine
 from octavo.runtimes.feeds import random_feed
 from tests.runtimes.builders import Graph, convolution, dense, scale

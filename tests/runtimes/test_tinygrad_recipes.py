@@ -2,7 +2,7 @@
 
 import pytest
 
-from octavo.jobs.bench import bench
+from octavo.commands.bench import bench
 from octavo.measure.timing import Timing
 from octavo.pipeline import step
 from tests.pipeline.projects import Project

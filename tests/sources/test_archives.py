@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
+from octavo.core import limits
+from octavo.core.errors import OctavoError
 from octavo.sources.archives import is_archive, unpack
 from octavo.sources.fetch import fetch
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
+from octavo.core import limits
+from octavo.core.errors import OctavoError
 from octavo.sources import download, mirror, probe
 from octavo.sources.fetch import cached, fetch
 from octavo.sources.kinds import kind

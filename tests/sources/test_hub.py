@@ -7,8 +7,8 @@ import onnx
 import pytest
 from huggingface_hub import constants
 
-from octavo.config.errors import OctavoError
-from octavo.jobs.resolve import resolve
+from octavo.core.errors import OctavoError
+from octavo.models.resolve import resolve
 from octavo.sources import hub_config, probe
 from octavo.sources.hub import Repository
 from tests.graph.builders import assert_same, classifier, noise

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.tasks import landmarks, task_for, yolo
 from octavo.tasks.boxes import suppress
 from tests.tasks.builders import spec_of

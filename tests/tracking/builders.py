@@ -13,14 +13,14 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from onnx import TensorProto, helper, numpy_helper
 
-from octavo.config.files import sha256
 from octavo.config.spec import Spec
+from octavo.core.files import sha256
 from octavo.jobs.publish import publish
-from octavo.jobs.pull import pull
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
 from octavo.measure.timing import Timing
 from octavo.runtimes.machine import Machine
+from octavo.tracking.pull import pull
 
 
 def model_file(folder, seed=0):

@@ -11,8 +11,8 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from octavo.config.errors import OctavoError
-from octavo.jobs.ui import ui
+from octavo.commands.ui import ui
+from octavo.core.errors import OctavoError
 from tests.browser import browser, page  # noqa: F401
 from tests.tracking import services
 from tests.tracking.builders import put

@@ -2,10 +2,10 @@ import getpass
 
 import pytest
 
-from octavo.config.errors import OctavoError
-from octavo.jobs.promote import moves, promote
-from octavo.jobs.pull import pull
+from octavo.commands.promote import moves, promote
+from octavo.core.errors import OctavoError
 from octavo.tracking import champion
+from octavo.tracking.pull import pull
 from octavo.tracking.standing import Standing
 from tests.tracking.builders import all_runs, model_file, put, result_for
 

@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from octavo.cli.main import app
-from octavo.config.errors import OctavoError
-from octavo.jobs.compare import compare
-from octavo.jobs.pull import pull
+from octavo.commands.compare import compare
+from octavo.core.errors import OctavoError
+from octavo.tracking.pull import pull
 from tests.tracking.builders import put
 
 

@@ -6,7 +6,7 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.tracking import local
 from octavo.tracking.location import locate
 from tests.tracking.builders import all_runs, assert_published_once, assert_sound, octavo, publishers, put, state

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from octavo.config.errors import OctavoError
-from octavo.jobs.compare import compare
+from octavo.commands.compare import compare
+from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
-from octavo.jobs.pull import pull
 from octavo.measure.result import Result
 from octavo.tracking.location import locate
+from octavo.tracking.pull import pull
 from tests.tracking.builders import all_runs, model_file, put, result_for, state
 
 

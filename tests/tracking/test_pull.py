@@ -1,7 +1,7 @@
 import pytest
 
-from octavo.config.errors import OctavoError
-from octavo.jobs.pull import pull
+from octavo.core.errors import OctavoError
+from octavo.tracking.pull import pull
 from tests.tracking.builders import put
 
 

@@ -20,11 +20,11 @@ def add(
     overrides: Overrides = None,
 ) -> None:
     """Add a model to the project's params.yaml, keeping its comments."""
-    from octavo.config.project import find_root
+    from octavo.core.root import find_root
 
     root = find_root()
 
-    from octavo.pipeline.add import add
+    from octavo.project.add import add
 
     add(root, name, model, data, eval_data, overrides or ())
     change = "" if root == Path.cwd() else f"cd {shlex.quote(os.path.relpath(root))} && "

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from octavo.cli.options import MODEL_HELP, Json, Overrides, print_json, quiet_stdout
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 
 def bench(
@@ -37,7 +37,7 @@ def bench(
     """Time any ONNX models on random inputs, side by side."""
     shapes = dict(map(_parse_shape, shape or ()))
     with quiet_stdout():
-        from octavo.jobs.bench import bench as job
+        from octavo.commands.bench import bench as job
         from octavo.report.summary import show_timings
 
         rows = job(

@@ -7,7 +7,7 @@ import typer
 
 from octavo.cli.options import Json, print_json
 from octavo.cli.store_options import TrackingUri
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 _TABLE_ROWS = 50
 _RUNS_HELP = "A model, NAME/version, NAME@alias, a DVC experiment or a run's id. Default: all runs."
@@ -26,8 +26,8 @@ def compare(
     if json and csv:
         raise OctavoError("expected one of --json and --csv, and got both. Choose one.")
 
-    from octavo.config.tables import console
-    from octavo.jobs.compare import compare
+    from octavo.commands.compare import compare
+    from octavo.core.tables import console
     from octavo.tracking import tables
 
     rows = compare(runs or (), limit or (None if json or csv else _TABLE_ROWS), tracking_uri)

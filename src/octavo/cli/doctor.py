@@ -7,7 +7,7 @@ from octavo.cli.options import BAD_INPUT
 
 def doctor() -> None:
     """Check the compiler, CPU, git state and store, and name each remedy. Exits with 2 where something is broken."""
-    from octavo.pipeline.doctor import examine
+    from octavo.project.doctor import examine
 
     problems = 0
     for finding in examine():

@@ -9,7 +9,7 @@ import octavo
 from octavo.cli.options import DATA_HELP, Json, Model, Overrides, print_json, quiet_stdout
 
 if TYPE_CHECKING:
-    from octavo.jobs.evaluate import Evaluated
+    from octavo.commands.evaluate import Evaluated
 
 MOST_CLASSES_SHOWN = 20
 

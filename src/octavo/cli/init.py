@@ -10,7 +10,7 @@ import typer
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Made if need be.")] = Path()) -> None:
     """Make a folder an Octavo project, or join the git and DVC project in it. Nothing is overwritten."""
-    from octavo.pipeline.init import init
+    from octavo.project.init import init
 
     done = init(folder)
     print(f"Wrote {', '.join(done.written)} in {done.root}." if done.written else f"{done.root} is a project already.")

@@ -9,7 +9,7 @@ from importlib import import_module
 import typer
 
 from octavo.cli.options import BAD_INPUT, INTERRUPTED
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 # Each name is a module of this package that holds a function of the same name.
 COMMANDS = (

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from octavo.cli.store_options import TrackingUri
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 
 def promote(
@@ -19,7 +19,7 @@ def promote(
     if history and (rollback or why):
         raise OctavoError("--history changes nothing, so it takes neither --why nor --rollback. Leave one side out.")
 
-    from octavo.jobs import promote as job
+    from octavo.commands import promote as job
 
     if history:
         for past in job.moves(reference, tracking_uri):

@@ -22,10 +22,10 @@ def sweep(
 
     Example: octavo sweep -S quant.per_channel=true,false -S quant.calibration=auto,minmax
     """
-    from octavo.config.project import find_root
+    from octavo.core.root import find_root
 
     root = find_root()
-    from octavo.pipeline import sweep as sweeping
+    from octavo.sweep import run as sweeping
 
     with quiet_stdout():
         rankings = sweeping.sweep(root, axes or [], ray, jobs)

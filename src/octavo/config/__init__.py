@@ -1,1 +1,1 @@
-"""The validated spec and parameters, and the errors."""
+"""Specs, parameters and overrides, and the YAML and JSON that they are read from."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_yaml
+from octavo.core.errors import OctavoError
 
 _TEXT_KEYS = ("data", "source", "weights", "sha256")  # a folder may be called 007 or 2024_01_31
 

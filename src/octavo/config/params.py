@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from octavo.config.errors import OctavoError
-from octavo.config.formats import check_version
 from octavo.config.reading import read_yaml, validate
 from octavo.config.spec import Gate, Quant, Settings, Spec
+from octavo.core.errors import OctavoError
+from octavo.core.formats import check_version
 
 FILE = "params.yaml"
 

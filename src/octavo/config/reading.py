@@ -11,9 +11,9 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError, did_you_mean
-from octavo.config.formats import check_version
+from octavo.core import limits
+from octavo.core.errors import OctavoError, did_you_mean
+from octavo.core.formats import check_version
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[int | str, ...]

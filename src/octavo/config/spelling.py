@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
-from octavo.config import limits
+from octavo.core import limits
 
 
 def settings(typed: dict[Any, Any], fields: Mapping[str, FieldInfo]) -> dict[Any, Any]:

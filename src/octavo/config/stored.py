@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Self
 
-from octavo.config import files
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen
+from octavo.core import files
 
 
 class Stored(Frozen):

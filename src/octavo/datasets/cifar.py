@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
 from octavo.config.reading import read_text
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.datasets.generated import cached_folder, save_png
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.datasets import names
 from octavo.datasets.dataset import Dataset, Sample
 

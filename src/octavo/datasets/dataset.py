@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from octavo.config import files
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen
+from octavo.core import files
 from octavo.datasets.builtin import PHOTOGRAPHS
 from octavo.datasets.files import on_disk
 from octavo.datasets.locate import locate, root_of

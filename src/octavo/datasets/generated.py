@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from octavo.config.cache import cache_dir
+from octavo.core.cache import cache_dir
 from octavo.sources import cache
 
 

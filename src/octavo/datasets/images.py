@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
+from octavo.core import limits
+from octavo.core.errors import OctavoError
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
 from octavo.config.spec import Preprocess
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.datasets import images
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.preprocess import arrange, normalize, resize

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.datasets import builtin, cifar
 from octavo.datasets.files import is_image
 from octavo.sources.archives import unpack

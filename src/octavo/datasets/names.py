@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_json, read_text, read_yaml
+from octavo.core.errors import OctavoError
 from octavo.datasets.files import IMAGE_SUFFIXES, entries
 
 SYNSET = re.compile(r"n\d{8}(?!\d)", re.IGNORECASE)

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from octavo.config import files
-from octavo.config.progress import track
+from octavo.core import files
+from octavo.core.progress import track
 from octavo.datasets import images
 from octavo.datasets.dataset import Dataset, Sample
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Frozen, Spec
+from octavo.core.errors import OctavoError
 from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
 from octavo.runtimes.ort_errors import reason
 

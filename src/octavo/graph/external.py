@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 import onnx
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph.walk import graphs
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph.walk import inputs
 from octavo.runtimes.base import is_channels_last
 

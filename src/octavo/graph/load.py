@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from octavo.config import limits, signatures
-from octavo.config.errors import OctavoError
+from octavo.core import limits, signatures
+from octavo.core.errors import OctavoError
 from octavo.graph import external, metadata
 from octavo.graph.walk import nodes
 

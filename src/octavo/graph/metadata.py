@@ -7,10 +7,10 @@ from typing import Self
 
 import onnx
 
-from octavo.config.errors import OctavoError
-from octavo.config.formats import TARGET_KEY
 from octavo.config.reading import validate
 from octavo.config.spec import Frozen, Preprocess, Quant, Spec, TaskName
+from octavo.core.errors import OctavoError
+from octavo.core.formats import TARGET_KEY
 
 KEY = "octavo"
 ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx import defs, version_converter
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph import probe
 from octavo.graph.tidy import settle_ir_version
 from octavo.graph.walk import add_constant, constant, opset

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Preprocess
+from octavo.core.errors import OctavoError
 from octavo.graph import image_input
 from octavo.graph.walk import add_constant, inputs
 

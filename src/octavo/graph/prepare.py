@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.batch_norm import fold_batch_norm
 from octavo.graph.bias import flatten_biases

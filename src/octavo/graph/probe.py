@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from octavo.config import limits
+from octavo.core import limits
 from octavo.graph import image_input
 from octavo.graph.walk import activations, downstream, inputs
 from octavo.runtimes.ort_errors import reason

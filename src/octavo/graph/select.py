@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.graph.metadata import ORIGINS_KEY
 from octavo.graph.walk import activations
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.graph.walk import add_constant, opset
 
 

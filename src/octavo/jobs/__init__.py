@@ -1,1 +1,1 @@
-"""Each step as one function, for the commands and the pipeline alike."""
+"""One function for each stage of the pipeline, with files in and files out."""

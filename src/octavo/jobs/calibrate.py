@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from octavo import runtimes
-from octavo.config.files import atomic
 from octavo.config.spec import Spec
+from octavo.core.files import atomic
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import ImageInput, Inputs
-from octavo.quantizer import calibrate as calibration
+from octavo.quantizer.calibration import collect as calibration
 
 
 def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import Picked, pick, scoring_part, training_part

@@ -5,11 +5,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.errors import OctavoError
+from octavo.core import files
+from octavo.core.errors import OctavoError
 from octavo.graph import load, metadata, probe
 from octavo.graph.metadata import Metadata
-from octavo.jobs.resolve import Resolved, announce, graph_code
+from octavo.models.resolve import Resolved, announce, graph_code
 from octavo.sources import cache
 
 logger = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.errors import OctavoError
-from octavo.config.project import nearest_root
+from octavo.core import files
+from octavo.core.errors import OctavoError
+from octavo.core.root import nearest_root
 from octavo.measure.result import Result
 from octavo.tracking.location import locate
 from octavo.tracking.names import check_name

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.layers import Layer
 from octavo.config.spec import Spec
 from octavo.config.stored import Stored
+from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
 from octavo.measure.evaluation import Prepared, tally
+from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
 from octavo.quantizer import engine
-from octavo.quantizer.statistics import Statistics
+from octavo.quantizer.calibration.statistics import Statistics
 
 
 class Quantization(Stored):

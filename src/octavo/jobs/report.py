@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from octavo.config import files
+from octavo.core import files
 from octavo.measure.result import Result
 from octavo.report import page, plots
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Spec, Train
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import pixels
 from octavo.datasets.preprocess import normalize

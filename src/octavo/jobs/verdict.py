@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.layers import Layer
 from octavo.config.spec import Spec
+from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.measure import gate, intervals
 from octavo.measure.benchmark import Benchmark
+from octavo.measure.layers import Layer
 from octavo.measure.result import JUDGED_RUNTIME, Evaluation, Images, ModelFile, Result
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.datasets import images
 from octavo.datasets.classes import UnrelatedLabels, align, customary_names, readable
 from octavo.datasets.dataset import Dataset, Sample

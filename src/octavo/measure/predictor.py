@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from octavo import runtimes
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Quant, Spec
+from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.classes import IMAGENET
 from octavo.datasets.dataset import Dataset, Sample

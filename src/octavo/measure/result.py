@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from octavo.config.layers import Layer
 from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
+from octavo.measure.layers import Layer
 
 JUDGED_RUNTIME = "onnxruntime"
 Status = Literal["pass", "fail", "undecided"]

@@ -1,1 +1,1 @@
-"""DVC stages, the project template and sweeps."""
+"""The plan, and the DVC stages that carry it out."""

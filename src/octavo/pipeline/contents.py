@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.errors import OctavoError
+from octavo.core import files
+from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import open_dataset
 from octavo.sources import cache
 from octavo.sources.archives import is_archive

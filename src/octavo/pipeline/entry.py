@@ -6,8 +6,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from octavo.config.errors import OctavoError, did_you_mean
-from octavo.config.project import find_root, is_project
+from octavo.core.errors import OctavoError, did_you_mean
+from octavo.core.root import find_root, is_project
 from octavo.pipeline.workspace import Workspace
 
 PACKAGE = Path(__file__).resolve().parents[1]

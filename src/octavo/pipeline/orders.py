@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from octavo.config import files
 from octavo.config.params import Benchmark, Data
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen, Spec
+from octavo.core import files
 
 
 class Stamped(Frozen):

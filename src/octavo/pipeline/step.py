@@ -5,10 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from octavo.config import files
-from octavo.config.errors import OctavoError
 from octavo.config.reading import read_json
 from octavo.config.spec import Quant, Spec
+from octavo.core import files
+from octavo.core.errors import OctavoError
 from octavo.pipeline.orders import Fetched, Order
 from octavo.pipeline.workspace import Workspace, whole
 from octavo.sources.urls import redact

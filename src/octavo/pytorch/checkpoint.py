@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from octavo.config import signatures
-from octavo.config.errors import OctavoError
-from octavo.config.files import atomic
+from octavo.core import signatures
+from octavo.core.errors import OctavoError
+from octavo.core.files import atomic
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "model_state", "weights", "params")
 _PREFIX = re.compile(r"^((module|_orig_mod)\.)+")  # DataParallel's and torch.compile's

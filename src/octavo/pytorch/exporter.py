@@ -11,8 +11,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from octavo.config import limits
-from octavo.config.errors import OctavoError
+from octavo.core import limits
+from octavo.core.errors import OctavoError
 from octavo.graph import probe, tidy
 
 logger = logging.getLogger(__name__)

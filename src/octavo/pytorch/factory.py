@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from octavo.config.errors import OctavoError
-from octavo.config.imports import load_function
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
+from octavo.core.imports import load_function
 
 
 def build(spec: Spec, base: Path, classes: int | None = None) -> torch.nn.Module:

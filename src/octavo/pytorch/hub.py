@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_json
+from octavo.core.errors import OctavoError
 from octavo.sources.hub_config import is_timm
 
 

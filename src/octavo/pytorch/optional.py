@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The input at which a PyTorch source is exported. Known without importing PyTorch."""
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 
 
 def image_shape(spec: Spec, defaults: Spec | None = None) -> tuple[int, int, int]:

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Spec
+from octavo.core import files
+from octavo.core.errors import OctavoError
 from octavo.pytorch import checkpoint, exporter, factory
 from octavo.pytorch.shape import image_shape
 from octavo.sources import cache

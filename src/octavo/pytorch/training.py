@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
 from octavo.config.spec import Train
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 
 logger = logging.getLogger(__name__)
 

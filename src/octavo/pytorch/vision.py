@@ -5,8 +5,8 @@ from typing import Any
 import torch
 import torchvision
 
-from octavo.config.errors import OctavoError, did_you_mean
 from octavo.config.spec import Preprocess, Spec
+from octavo.core.errors import OctavoError, did_you_mean
 
 
 def _weights(name: str) -> Any:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.pytorch.optional import needing_pytorch
 
 _REFUSED = 2

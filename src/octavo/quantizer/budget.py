@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.quantizer.build import Quantized
 
 logger = logging.getLogger(__name__)

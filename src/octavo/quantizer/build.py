@@ -7,22 +7,22 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from octavo.config.layers import Layer
 from octavo.config.spec import Quant, Spec
 from octavo.graph.exact import retrace
 from octavo.graph.exact.channels import find_chains, pad_channels
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.stem import is_stem, widen_stem
 from octavo.graph.exact.transposes import join_split_transposes
-from octavo.quantizer.fit import fit
-from octavo.quantizer.grids import Planner
+from octavo.measure.layers import Layer
+from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics
+from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.fitting.fit import fit
 from octavo.quantizer.network import Network
-from octavo.quantizer.placement import Placer
-from octavo.quantizer.sensitivity import Sensitivity
-from octavo.quantizer.statistics import Statistics, TensorStatistics
+from octavo.quantizer.planning.placement import Placer
+from octavo.quantizer.planning.scales import Planner
+from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.quantizer.steps import Kind, Placement, Step, between_integers, find_steps
 from octavo.quantizer.style import Style
-from octavo.quantizer.writer import Writer
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
 

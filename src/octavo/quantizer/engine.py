@@ -14,10 +14,10 @@ from octavo.graph.pixels import take_pixels
 from octavo.graph.select import excluded
 from octavo.quantizer import budget, fp16, stock
 from octavo.quantizer.build import Quantized, build
+from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.emit.saturation import saturating_layers
 from octavo.quantizer.network import Network
 from octavo.quantizer.recipes import check as check
-from octavo.quantizer.saturation import saturating_layers
-from octavo.quantizer.statistics import Statistics
 
 # The task's label-free error of a candidate file on some calibration images, in the unit of `quant.max_error`.
 Error = Callable[[Path, Sequence[int]], float]

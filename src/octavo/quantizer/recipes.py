@@ -1,7 +1,7 @@
 """Which recipes each engine has. Light to import, since the pipeline checks this on every run."""
 
-from octavo.config.errors import OctavoError
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 
 
 def check(spec: Spec) -> None:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 from onnxruntime.quantization import calibrate as calibrators
 
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
 from octavo.config.spec import Quant
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.graph import image_input, load, metadata, select, walk
 from octavo.runtimes.machine import cores
 from octavo.runtimes.ort_errors import reason

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from octavo.config.spec import Quant
-from octavo.quantizer.cpus import AVX2, VNNI, Cpu
+from octavo.targets.cpus import AVX2, VNNI, Cpu
 
 
 @dataclass(frozen=True)

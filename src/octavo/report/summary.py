@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.table import Table
 from rich.text import Text
 
-from octavo.config import tables
+from octavo.core import tables
 from octavo.measure.result import Result
 from octavo.measure.timing import Timing, Untimed
 from octavo.report import words

@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner
 
 __all__ = ["RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "check", "load"]

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 Feed = Mapping[str, NDArray[Any]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.runtimes.base import Feed, Port, is_channels_last
 
 Shapes = Mapping[str, Sequence[int]]

@@ -9,8 +9,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from octavo.config.errors import OctavoError, did_you_mean
-from octavo.config.formats import TARGET_KEY
+from octavo.core.errors import OctavoError, did_you_mean
+from octavo.core.formats import TARGET_KEY
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner
 from octavo.runtimes.feeds import describe

@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, Self
 
-from octavo.config import files, limits
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
+from octavo.core import files, limits
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.sources import cache
 
 logger = logging.getLogger(__name__)

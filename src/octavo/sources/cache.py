@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from octavo.config.cache import cache_dir
-from octavo.config.errors import OctavoError
+from octavo.core.cache import cache_dir
+from octavo.core.errors import OctavoError
 
 
 def entry(section: str, *key: object) -> Path:

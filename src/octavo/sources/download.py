@@ -10,9 +10,9 @@ from pathlib import Path
 
 import requests
 
-from octavo.config import limits, signatures
-from octavo.config.errors import OctavoError
-from octavo.config.progress import track
+from octavo.core import limits, signatures
+from octavo.core.errors import OctavoError
+from octavo.core.progress import track
 from octavo.sources.mirror import is_default
 from octavo.sources.urls import redact
 

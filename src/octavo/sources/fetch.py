@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from octavo.config import files
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core import files
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.sources import cache, mirror
 from octavo.sources.catalog import CATALOG
 from octavo.sources.kinds import kind

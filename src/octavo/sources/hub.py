@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from octavo.config.errors import OctavoError, did_you_mean
-from octavo.config.imports import load_function
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError, did_you_mean
+from octavo.core.imports import load_function
 from octavo.datasets.dataset import Sample
 from octavo.datasets.preprocess import Placement
 from octavo.tasks.prediction import Prediction

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets.preprocess import Placement
 from octavo.tasks.base import Outputs, Tally, Task, shapes
 from octavo.tasks.prediction import OutputSummary, Prediction

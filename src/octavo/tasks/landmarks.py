@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets.preprocess import Placement
 from octavo.tasks.base import Array, Outputs, Tally, Task, shapes
 from octavo.tasks.prediction import Prediction

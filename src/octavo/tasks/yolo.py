@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.tasks.base import Array, shapes
 from octavo.tasks.boxes import MIN_SCORE, Boxes, already_suppressed, from_scores
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from mlflow.entities import Run
 
-from octavo.config.errors import OctavoError, did_you_mean
 from octavo.config.spec import Frozen
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.tracking.names import CHAMPION, check_format
 from octavo.tracking.origin import EXPERIMENT_TAG
 from octavo.tracking.runs import KEY_TAG, VERSION_TAG

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from mlflow.exceptions import MlflowException
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.sources.urls import scrub
 from octavo.tracking.location import Location
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from octavo.config.files import atomic, clear_drafts
+from octavo.core.files import atomic, clear_drafts
 from octavo.tracking.location import ARTIFACTS, local
 from octavo.tracking.names import FORMAT_TAG
 

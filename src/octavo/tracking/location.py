@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from sqlalchemy import URL, make_url
 
-from octavo.config.errors import OctavoError
-from octavo.config.project import nearest_root
+from octavo.core.errors import OctavoError
+from octavo.core.root import nearest_root
 from octavo.sources.urls import redact
 
 ARTIFACTS = "mlartifacts"

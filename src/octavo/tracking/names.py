@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from octavo.config.errors import OctavoError
-from octavo.config.formats import check_version
+from octavo.core.errors import OctavoError
+from octavo.core.formats import check_version
 
 CHAMPION = "champion"
 FORMAT = 1

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from octavo.config import git
+from octavo.core import git
 
 EXPERIMENT_TAG = "dvc.experiment"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.tracking import champion, fields, history, registry
 from octavo.tracking.names import Reference
 from octavo.tracking.store import Store, if_present

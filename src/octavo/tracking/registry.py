@@ -7,8 +7,8 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
-from octavo.config import files
-from octavo.config.errors import OctavoError, did_you_mean
+from octavo.core import files
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.tracking.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
 from octavo.tracking.store import Store, if_present, pages
 

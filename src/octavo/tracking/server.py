@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import requests
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.tracking.location import Location
 
 HOST = "127.0.0.1"

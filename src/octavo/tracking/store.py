@@ -21,8 +21,8 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.entities.paged_list import PagedList
 from sqlalchemy import NullPool, create_engine
 
-from octavo.config.cache import cache_dir
-from octavo.config.errors import OctavoError
+from octavo.core.cache import cache_dir
+from octavo.core.errors import OctavoError
 from octavo.tracking import local, view
 from octavo.tracking.faults import explained, is_absent
 from octavo.tracking.location import Location

@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from octavo.config import tables
+from octavo.core import tables
 from octavo.tracking.comparison import Row
 
 _COLOURS = {"pass": "green", "undecided": "yellow", "fail": "red"}

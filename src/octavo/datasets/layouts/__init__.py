@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset, Listing
 from octavo.datasets.files import IMAGE_SUFFIXES, images_under, is_image, printable
 from octavo.datasets.layouts import coco, folders, lists, yolo

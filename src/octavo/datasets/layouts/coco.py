@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import parse_json, validate
+from octavo.core.errors import OctavoError
 from octavo.datasets import images, names
 from octavo.datasets.dataset import Box, Listing, Sample
 from octavo.datasets.files import entries, find_listed, relative, split_named

@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import read_text
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Listing, Sample, Split
 from octavo.datasets.files import IMAGE_SUFFIXES, entries, find_listed, is_image, relative, split_named
 from octavo.datasets.layouts import folders, yolo

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from octavo.config.errors import OctavoError
 from octavo.config.reading import read_text, read_yaml
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Box, Listing, Sample
 from octavo.datasets.files import SPLITS, images_under, relative
 from octavo.datasets.layouts.folders import find_splits

@@ -1,6 +1,6 @@
 """Scores the float and the quantized model on one runtime."""
 
-from octavo.jobs.score import score
+from octavo.jobs.evaluate import score
 from octavo.pipeline.step import FINDINGS, Step
 
 

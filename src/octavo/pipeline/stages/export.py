@@ -2,7 +2,7 @@
 
 from octavo.graph.load import is_quantized
 from octavo.jobs.export import export
-from octavo.jobs.resolve import Resolved
+from octavo.models.resolve import Resolved
 from octavo.pipeline.step import SPEC, Step
 from octavo.pipeline.workspace import MODEL
 

@@ -3,7 +3,7 @@
 import shutil
 
 from octavo.config.spec import Spec
-from octavo.jobs.resolve import resolve_spec
+from octavo.models.resolve import resolve_spec
 from octavo.pipeline.orders import Fetched
 from octavo.pipeline.step import SPEC, WEIGHTS, Step
 from octavo.pipeline.workspace import MODEL

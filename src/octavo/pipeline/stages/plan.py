@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from octavo import runtimes
-from octavo.config.errors import OctavoError
 from octavo.config.params import FILE, Data, Params, read_params
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 from octavo.datasets.builtin import SCHEME
 from octavo.measure.result import JUDGED_RUNTIME
 from octavo.pipeline import code, contents, defaults

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.config import files
 from octavo.config.reading import read_json
+from octavo.core import files
 from octavo.datasets.dataset import Dataset, Manifest
 from octavo.jobs.quantize import Quantization
 from octavo.jobs.report import write_overview, write_page, write_plots

@@ -12,7 +12,7 @@ from tinygrad.helpers import NOOPT
 from tinygrad.nn.onnx import Domain, OnnxRunner, onnx_ops
 from tinygrad.tensor import Tensor
 
-from octavo.config.errors import OctavoError
+from octavo.core.errors import OctavoError
 from octavo.runtimes.base import Feed
 from octavo.runtimes.tiny.operators import Operators
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from octavo.config.files import atomic
+from octavo.core.files import atomic
 from octavo.runtimes import machine
 from octavo.runtimes.tiny.messages import Failure, Request
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from octavo.config.cache import cache_dir
-from octavo.config.files import sha256
+from octavo.core.cache import cache_dir
+from octavo.core.files import sha256
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner
 from octavo.runtimes.feeds import scrambled

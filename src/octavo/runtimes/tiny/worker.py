@@ -19,8 +19,8 @@ from tinygrad.engine.jit import TinyJit
 from tinygrad.helpers import GlobalCounters
 from tinygrad.tensor import Tensor
 
-from octavo.config.errors import OctavoError
-from octavo.config.files import atomic
+from octavo.core.errors import OctavoError
+from octavo.core.files import atomic
 from octavo.runtimes.base import Feed, Lap
 from octavo.runtimes.tiny.agreement import relative_error
 from octavo.runtimes.tiny.messages import Compile, Failure, Request, Run

@@ -1,0 +1,1 @@
+"""What the commands for one model, and the Python API, do."""

@@ -1,0 +1,124 @@
+"""`octavo bench`: any models, on random inputs, timed together."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from octavo import runtimes
+from octavo.core.errors import OctavoError
+from octavo.core.files import atomic
+from octavo.graph import load
+from octavo.graph.flops import flops as count_flops
+from octavo.measure.timing import Timing, Untimed, interleave
+from octavo.models.resolve import resolve
+from octavo.runtimes import CannotRun, Feed, Runner
+from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
+from octavo.sources.urls import redact
+
+log = logging.getLogger(__name__)
+
+
+def bench(
+    models: Sequence[str | Path],
+    *,
+    runtime: str | Sequence[str] | None = None,
+    device: str | None = None,
+    threads: int = 1,
+    batch: int | None = None,
+    shapes: Shapes | None = None,
+    runs: int | None = None,
+    target_ms: float | None = None,
+    beam: int = 0,
+    save_jit: str | Path | None = None,
+    overrides: Sequence[str] = (),
+) -> list[Timing | Untimed]:
+    """One row for each model and runtime. A runtime that can't run a model gives an `Untimed` with the reason."""
+    names = _choose_runtimes(runtime, for_tinygrad=bool(beam or save_jit))
+    _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
+    found = [(redact(str(model)), resolve(model, overrides, images=False)) for model in models]
+    rows: dict[int, Timing | Untimed] = {}
+    ready: dict[int, tuple[Runner, Feed]] = {}
+    cases = [(label, resolved, name) for label, resolved in found for name in names]
+    with ExitStack() as stack:
+        runners: dict[int, Runner] = {}
+        for index, (label, resolved, name) in enumerate(cases):
+            try:
+                runners[index] = stack.enter_context(
+                    runtimes.load(resolved.path, name, device=device, threads=threads, beam=beam * (name == "tinygrad"))
+                )
+            except CannotRun as error:
+                rows[index] = Untimed(model=label, runtime=name, error=str(error))
+        inputs = {port.name for runner in runners.values() for port in runner.inputs}
+        feeds = []
+        for index, runner in runners.items():
+            label, resolved, _ = cases[index]
+            # A shape for another model's input is skipped here; one that fits no model is refused.
+            own = {port.name for port in runner.inputs}
+            given = {name: shape for name, shape in (shapes or {}).items() if name in own or name not in inputs}
+            sized = image_shapes(runner.inputs, batch or 1, resolved.spec.preprocess.size)
+            feeds.append(random_feed(runner.inputs, batch, {**sized, **given}))
+            if runner.runtime == names[0]:
+                log.info("%s: %s", label, ", ".join(f"{k} {v.dtype} {describe(v.shape)}" for k, v in feeds[-1].items()))
+        for (index, runner), feed in zip(runners.items(), feeds, strict=True):
+            try:
+                _prepare(runner, feed, save_jit)
+                ready[index] = runner, feed
+            except CannotRun as error:
+                rows[index] = Untimed(model=cases[index][0], runtime=runner.runtime, error=_explain(error, runner))
+        if not ready:
+            raise CannotRun(" ".join(dict.fromkeys(row.error for row in rows.values() if isinstance(row, Untimed))))
+        timings = interleave([runner for runner, _ in ready.values()], [feed for _, feed in ready.values()], runs)
+    for (index, (runner, feed)), timing in zip(ready.items(), timings, strict=True):
+        rows[index] = _complete(timing, cases[index][0], runner.path, feed, target_ms)
+    return [rows[index] for index in sorted(rows)]
+
+
+def _choose_runtimes(runtime: str | Sequence[str] | None, for_tinygrad: bool) -> list[str]:
+    typed = [runtime] if isinstance(runtime, str) else runtime or ["tinygrad" if for_tinygrad else "onnxruntime"]
+    names = [name.strip().lower() for entry in typed for name in entry.split(",")]
+    names = list(runtimes.RUNTIMES if "all" in names else dict.fromkeys(names))
+    for name in names:
+        runtimes.check(name)
+    if for_tinygrad and "tinygrad" not in names:
+        raise OctavoError("--beam and --save-jit belong to tinygrad. Add --runtime tinygrad, or leave them out.")
+    return names
+
+
+def _check(models: Sequence[str | Path], save_jit: str | Path | None, **numbers: float | None) -> None:
+    if not models:
+        raise OctavoError("expected at least one model, received none.")
+    if save_jit and len(models) > 1:
+        raise OctavoError(f"--save-jit writes one file: expected one model, received {len(models)}.")
+    if save_jit and (Path(save_jit).is_dir() or Path(save_jit).suffix.lower() in (".onnx", ".yaml", ".yml")):
+        raise OctavoError(f'--save-jit: expected a file to write, such as model.pkl, received "{save_jit}".')
+    for name, number in numbers.items():
+        if number is not None and not 0 < number < float("inf"):
+            raise OctavoError(f"--{name.replace('_', '-')}: expected a number above 0, received {number}.")
+
+
+def _prepare(runner: Runner, feed: Feed, save_jit: str | Path | None) -> None:
+    program = runner.compile(feed)
+    if program is None:
+        runner.run(feed)
+    elif save_jit:
+        with atomic(Path(save_jit)) as draft:
+            shutil.copyfile(program.file, draft)
+        log.info("Wrote the compiled JIT to %s. It is a pickle for this CPU and this release of tinygrad.", save_jit)
+
+
+def _explain(error: CannotRun, runner: Runner) -> str:
+    free = [port for port in runner.inputs if not all(isinstance(size, int) for size in port.shape[1:])]
+    if not free or not str(error).startswith("ONNX Runtime"):
+        return str(error)
+    example = ",".join(str(size) if isinstance(size, int) else "N" for size in free[0].shape)
+    return f"{error} Free sizes are 1 unless given: try --shape {free[0].name}={example} with a number for each N."
+
+
+def _complete(timing: Timing, label: str, path: Path, feed: Feed, target_ms: float | None) -> Timing:
+    update: dict[str, object] = {"model": label}
+    if target_ms:
+        flops = count_flops(load.load(path), dict(feed)) if timing.flops is None else timing.flops
+        update |= {"flops": flops, "gflops": flops / timing.p50_ms / 1e6, "gflops_needed": flops / target_ms / 1e6}
+    return timing.model_copy(update=update)

@@ -1,0 +1,141 @@
+"""`octavo evaluate`: one model's scores on a data set, by its labels or against a reference model."""
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from octavo import runtimes
+from octavo.commands.destination import check_destination, own_files
+from octavo.commands.opening import data_source, open_predictor
+from octavo.config.spec import Frozen
+from octavo.core.errors import OctavoError
+from octavo.core.files import atomic
+from octavo.core.tables import inert
+from octavo.datasets.dataset import Sample
+from octavo.datasets.layouts import open_dataset
+from octavo.datasets.splits import scoring_part
+from octavo.measure.evaluation import Prepared, prepare, scores, tally, truth
+from octavo.measure.predictor import Answered, Predictor
+from octavo.measure.result import JUDGED_RUNTIME
+from octavo.models.resolve import Resolved, resolve
+
+log = logging.getLogger(__name__)
+
+# What a reference takes over from the model's -S. The others describe one file alone.
+SHARED_KEYS = ("task", "decode", "preprocess", "classes")
+
+
+class Evaluated(Frozen):
+    """`intervals` holds each metric's 95% interval. `per_class` is top-1 or mAP, and `per_output` is dB."""
+
+    samples: int
+    metrics: dict[str, float]
+    per_class: dict[str, float]
+    per_output: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    skipped: int
+
+
+def evaluate(
+    model: str | Path,
+    data: str | Path | None,
+    reference: str | Path | None = None,
+    runtime: str = JUDGED_RUNTIME,
+    limit: int | None = None,
+    predictions: Path | None = None,
+    overrides: Sequence[str] = (),
+) -> Evaluated:
+    """`runtime` runs the model. The reference always runs on ONNX Runtime, so the two can be compared on one file."""
+    runtimes.check(runtime := runtime.lower())
+    if limit is not None and limit < 1:
+        raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
+    resolved, second = _resolve_pair(model, reference, overrides) if reference else (resolve(model, overrides), None)
+    if predictions:
+        named = [*own_files(resolved), *(own_files(second) if second else ())]
+        check_destination(predictions, "--predictions", [model, data, reference, *named])
+    with ExitStack() as stack:
+        other = stack.enter_context(open_predictor(second)) if second else None
+        predictor = stack.enter_context(open_predictor(resolved, runtime))
+        whole = prepare(scoring_part(open_dataset(data_source(data, resolved), Path())), predictor, not reference)
+        if not whole.labelled and not reference:
+            lack = f"{whole.dataset.source} has no labels for" if predictor.task.metric else "there are no labels for"
+            raise OctavoError(
+                f"nothing to score against: {lack} the task {resolved.spec.task}. Add --reference MODEL to score how "
+                f"close the answers stay to that model's{', or give labelled data' if predictor.task.metric else ''}."
+            )
+        images = whole.dataset.shuffled().first(limit) if limit else whole.dataset
+        chosen = Prepared(images, whole.labelled, whole.classes)
+        each = stack.enter_context(_table(predictions, chosen, predictor)) if predictions else None
+        tallies = tally(chosen, predictor, other, each=each)
+    found = scores(tallies.model, chosen.classes)
+    metrics = dict(found.metrics)
+    if "agreement" in metrics and not chosen.labelled:
+        log.info("There are no labels, so map and map50 are against the reference's detections.")
+        metrics = {"map": metrics["agreement_map"], "map50": metrics["agreement"]} | metrics
+    if offset := tallies.model.class_offset():
+        log.warning("The answers fit the labels far better with %+d added to each label. Do they count from 0?", offset)
+    return Evaluated(
+        samples=tallies.samples,
+        metrics={name: estimate.value for name, estimate in metrics.items()},
+        per_class=found.per_class,
+        per_output=found.per_output,
+        intervals={name: (estimate.low, estimate.high) for name, estimate in metrics.items()},
+        skipped=len(images) - tallies.samples,
+    )
+
+
+def _resolve_pair(model: str | Path, reference: str | Path, overrides: Sequence[str]) -> tuple[Resolved, Resolved]:
+    """A bare ONNX file, which says nothing of itself, is taken to be read and fed as the other model is."""
+    shared = [text for text in overrides if re.split("[.=]", text.strip().lstrip("+"))[0] in SHARED_KEYS]
+    if _is_bare(model) and not _is_bare(reference):
+        second = resolve(reference, shared)
+        first = resolve(model, [*_described_by(second), *overrides])
+    else:
+        first = resolve(model, overrides)
+        second = resolve(reference, _described_by(first) if _is_bare(reference) else shared)
+    if first.spec.task != second.spec.task:
+        raise OctavoError(
+            f"--reference: expected a model with the task {first.spec.task}, received one with {second.spec.task}."
+        )
+    return first, second
+
+
+def _is_bare(model: str | Path) -> bool:
+    return str(model).lower().endswith(".onnx") and resolve(model, images=False).metadata is None
+
+
+def _described_by(model: Resolved) -> list[str]:
+    settings = model.spec.model_dump(include={*SHARED_KEYS, "anchors"}, exclude_none=True)
+    place, _, function = (model.spec.decode or "").rpartition(":")
+    if place and (file := model.base / f"{place.removesuffix('.py')}.py").is_file():
+        settings["decode"] = f"{file.absolute()}:{function}"
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+
+
+@contextmanager
+def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[Sample, list[Answered]], None]]:
+    """Writes a row for each image, box, point or output as it goes by."""
+    columns = {
+        "classify": ["label", "prediction", "index", "score"],
+        "detect": ["prediction", "index", "score", "left", "top", "right", "bottom"],
+        "landmarks": ["prediction", "x", "y"],
+    }.get(model.task.spec.task or "", ["prediction", "min", "mean", "max"])
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["image", *columns])
+
+        def write(sample: Sample, answers: list[Answered]) -> None:
+            found = model.task.explain(answers[0].answer, sample.name, answers[0].placement, data.classes)
+            rows: list[Sequence[object]] = [
+                *([truth(sample, data), a.label, a.index, round(a.score, 6)] for a in (found.labels or ())[:1]),
+                *([box.label, box.index, round(box.score, 6), *box.box] for box in found.boxes or ()),
+                *([index, *point] for index, point in enumerate(found.points or ())),
+                *([output.name, output.min, output.mean, output.max] for output in found.outputs or ()),
+            ]
+            writer.writerows(map(inert, (sample.name, *row)) for row in rows or [[""] * len(columns)])
+
+        yield write

@@ -1,0 +1,170 @@
+"""What a model takes, gives and costs, and where it came from."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import onnx_ir as ir
+
+from octavo.config.spec import Frozen
+from octavo.core import files
+from octavo.core.errors import OctavoError
+from octavo.graph import load, probe, shapes, tidy, walk
+from octavo.graph.flops import flops
+from octavo.graph.metadata import KEY, Metadata
+from octavo.measure.profile import Profile, profile
+from octavo.models.resolve import Resolved
+from octavo.report import words
+
+
+class Tensor(Frozen):
+    """A free axis is its name, or None; an unknown rank has no shape at all."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+    @classmethod
+    def of(cls, value: ir.Value) -> Self:
+        shape = (
+            None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+        )
+        return cls(name=str(value.name), dtype=str(value.dtype.numpy()) if value.dtype else "?", shape=shape)
+
+    def form(self) -> str:
+        dims = ["?" if dim is None or str(dim).startswith("unk__") else str(dim) for dim in self.shape or ()]
+        return self.dtype + (f"[{','.join(dims)}]" if self.shape is not None else "")
+
+
+class Node(Frozen):
+    name: str
+    op: str
+    outputs: tuple[Tensor, ...]
+
+
+class Inspection(Frozen):
+    """`flops` count convolutions and matrix products, two a multiply-add. `error` says why there is no profile."""
+
+    name: str
+    sha256: str
+    bytes: int
+    opset: int
+    ir_version: int
+    producer: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: dict[str, int]
+    quantized: bool
+    flops: int | None
+    profile: Profile | None
+    error: str | None
+    metadata: Metadata | None
+    properties: dict[str, str]
+    nodes: tuple[Node, ...]
+
+    def text(self) -> str:
+        lines = [*_table(list(self._summary()))]
+        if self.profile:
+            rows = [
+                (
+                    each.op,
+                    "int8" if each.integer else "float",
+                    str(each.nodes),
+                    words.duration(each.ms),
+                    f"{each.share:.0%}",
+                )
+                for each in self.profile.operators
+            ]
+            lines += ["", "Time by operator, in the graph that ONNX Runtime runs, on one thread:"]
+            lines += _table([("operator", "data", "nodes", "time", "share"), *rows])
+        tensors = [(out.name, out.form(), node.op, node.name) for node in self.nodes for out in node.outputs]
+        lines += ["", 'Tensors, for "outputs:", and the operators and nodes that make them, for "quant.exclude":']
+        lines += _table([("tensor", "type", "operator", "node"), *tensors])
+        # Names come from the file, and must not reach a terminal as control codes.
+        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+    def _summary(self) -> Iterator[tuple[str, str]]:
+        yield "model", f"{self.name}, {words.size(self.bytes)}, {'quantized' if self.quantized else 'float'}"
+        yield (
+            "format",
+            f"opset {self.opset}, IR version {self.ir_version}, written by {self.producer or 'an unnamed tool'}",
+        )
+        yield from (("input", f"{tensor.name}  {tensor.form()}") for tensor in self.inputs)
+        yield from (("output", f"{tensor.name}  {tensor.form()}") for tensor in self.outputs)
+        yield "operators", ", ".join(f"{count} {op}" for op, count in self.operators.items())
+        if self.profile:
+            yield (
+                "work",
+                f"{(self.flops or 0) / 1e9:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8",
+            )
+        else:
+            yield "work", f"unknown: {self.error}"
+        yield "sha256", self.sha256
+        if stamped := self.metadata:
+            yield "task", f"{stamped.task}" + (f", decoded as {stamped.decode}" if stamped.decode else "")
+            yield "preprocess", _pairs(stamped.preprocess.model_dump(mode="json"))
+            yield from (
+                [("classes", f"{len(stamped.classes)}: {_short(', '.join(stamped.classes))}")]
+                if stamped.classes
+                else []
+            )
+            yield from [("anchors", str([list(row) for row in stamped.anchors]))] if stamped.anchors else []
+            yield from [("recipe", _pairs(stamped.recipe.model_dump(mode="json")))] if stamped.recipe else []
+            yield from (("made from", f"{what} {digest}") for what, digest in stamped.hashes.items())
+        yield from (("metadata", f"{key}: {_short(value)}") for key, value in self.properties.items())
+
+
+def inspect(resolved: Resolved) -> Inspection:
+    """Describes even a model that ONNX Runtime cannot run, so that one can find where to cut it."""
+    model = load.load(resolved.path)
+    ir_version = model.ir_version
+    tidy.tidy(model)
+    shapes.infer(model)
+    live = walk.activations(model)
+    nodes = [node for node in model.graph if not live.isdisjoint(node.outputs)]
+    work, measured, error = _measure(resolved, model)
+    return Inspection(
+        name=resolved.name,
+        sha256=files.sha256(resolved.path),
+        bytes=resolved.path.stat().st_size,
+        opset=walk.opset(model),
+        ir_version=ir_version,
+        producer=f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
+        inputs=tuple(map(Tensor.of, walk.inputs(model))),
+        outputs=tuple(map(Tensor.of, model.graph.outputs)),
+        operators=dict(Counter(node.op_type for node in nodes).most_common()),
+        quantized=resolved.quantized,
+        flops=work,
+        profile=measured,
+        error=error,
+        metadata=resolved.metadata,
+        properties={key: value for key, value in model.metadata_props.items() if key.partition(".")[0] != KEY},
+        nodes=tuple(
+            Node(
+                name=str(node.name), op=node.op_type, outputs=tuple(Tensor.of(out) for out in node.outputs if out.name)
+            )
+            for node in nodes
+        ),
+    )
+
+
+def _measure(resolved: Resolved, model: ir.Model) -> tuple[int | None, Profile | None, str | None]:
+    try:
+        feed = probe.feed(model, resolved.spec.preprocess.size)
+        return flops(model, feed), profile(resolved.path, dict(feed)), None
+    except (OctavoError, probe.RunError) as error:
+        return None, None, str(error)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Plain columns that are never wrapped or cut short, so that a name can be copied or searched for."""
+    widths = [min(max(map(len, column)), 60) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+
+
+def _pairs(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in settings.items() if value not in (None, []))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 100 else text[:97] + "..."

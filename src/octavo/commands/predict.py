@@ -1,0 +1,81 @@
+"""`octavo predict`: a model's labels, boxes or points for some images."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from octavo.commands.opening import open_predictor
+from octavo.core.errors import OctavoError
+from octavo.core.files import atomic
+from octavo.datasets import images
+from octavo.datasets.files import images_under, printable
+from octavo.measure.evaluation import shown_classes
+from octavo.models.resolve import resolve
+from octavo.tasks import drawing
+from octavo.tasks.prediction import Prediction
+
+log = logging.getLogger(__name__)
+
+SMALLEST_DRAWN = 128  # a smaller image is enlarged, to make room for its label
+
+
+def predict(
+    model: str | Path, paths: Sequence[str | Path], draw: Path | None = None, overrides: Sequence[str] = ()
+) -> list[Prediction]:
+    """A folder stands for all its images. A corrupt one is skipped, unless it was the only one."""
+    with open_predictor(resolve(model, overrides)) as predictor:
+        files = _files(paths)
+        if draw and draw.exists() and not draw.is_dir():
+            raise OctavoError(f'--draw: expected a folder, received the file "{draw}".')
+        classes, skipped = shown_classes(predictor), images.Skipped(len(files))
+        if classes and not predictor.classes:
+            log.info(
+                "The model names no classes: assuming the usual %d. Name yours with -S classes=FILE.", len(classes)
+            )
+        taken = {file.resolve() for file in files}
+        predictions = []
+        for file in files:
+            try:
+                picture = images.read(file)
+            except images.CorruptImage as error:
+                if len(files) == 1:
+                    raise
+                skipped.add(error)
+                continue
+            (found,) = predictor.answer([picture])
+            if found.broken:
+                raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
+            predictions.append(predictor.task.explain(found.answer, printable(str(file)), found.placement, classes))
+            if draw:
+                _save(predictor.task.picture(found.answer) or picture, predictions[-1], _free_name(draw, file, taken))
+    skipped.report()
+    if draw:
+        log.info("Drew the answers in %s.", draw)
+    return predictions
+
+
+def _files(paths: Sequence[str | Path]) -> list[Path]:
+    files: list[Path] = []
+    for path in map(Path, paths):
+        if not path.exists():
+            raise OctavoError(f'no image or folder "{path}". Check the path.')
+        files += [path / name for name in images_under(path)] if path.is_dir() else [path]
+    if not files:
+        raise OctavoError(f"expected at least one image, received none in {', '.join(map(str, paths)) or 'the list'}.")
+    return files
+
+
+def _free_name(folder: Path, image: Path, taken: set[Path]) -> Path:
+    """The image's own name as a PNG, numbered where that would replace an input, its neighbour or a drawing."""
+    path, number = folder / f"{image.stem}.png", 1
+    while path.resolve() in taken or (path.exists() and folder.samefile(image.parent)):
+        path = folder / f"{image.stem}-{(number := number + 1)}.png"
+    taken.add(path.resolve())
+    return path
+
+
+def _save(picture: Image.Image, prediction: Prediction, path: Path) -> None:
+    with atomic(path) as draft:
+        drawing.draw(picture, prediction, SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None).save(draft)

@@ -1,0 +1,24 @@
+"""Opening MLflow's UI on the project's store."""
+
+from collections.abc import Callable
+
+from octavo.core.errors import OctavoError
+from octavo.tracking import server, view
+from octavo.tracking.location import locate
+from octavo.tracking.store import open_store
+
+
+def ui(port: int, ready: Callable[[str], None], tracking_uri: str | None = None) -> None:
+    """Calls `ready` with the address of the runs' page. Unless a server is there already, serves until interrupted."""
+    location = locate(tracking_uri)
+    if not location.is_server:
+        server.check_port(port)
+    with open_store(location) as store:
+        page = next(map(view.page, store.experiments()), "/")
+    if location.is_server:
+        ready(f"{str(location).rstrip('/')}{page}")
+        return
+    with server.serve(location, port) as process:
+        ready(f"http://{server.HOST}:{port}{page}")
+        if process.wait() > 0:
+            raise OctavoError("MLflow's server stopped. Its messages are above, and `octavo doctor` checks the store.")

@@ -1,0 +1,137 @@
+"""Any MODEL as a runnable ONNX file on this machine, with its complete spec."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from octavo.config.overrides import apply
+from octavo.config.reading import read_json, read_yaml, validate
+from octavo.config.spec import Spec
+from octavo.core import files
+from octavo.core.errors import OctavoError
+from octavo.graph import load, metadata
+from octavo.graph.adapt import Facts, adapt
+from octavo.graph.metadata import Metadata
+from octavo.models.complete import complete, inherit
+from octavo.models.origin import obtain
+from octavo.sources import cache
+from octavo.sources.kinds import kind
+from octavo.sources.urls import file_name, redact
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """`path` is self-contained. `sha256` is that of the source's own ONNX file, and `metadata` what that held.
+
+    Relative paths in `spec` start at `base`, and its URLs hold no credentials.
+    """
+
+    path: Path
+    spec: Spec
+    name: str
+    base: Path = Path()
+    metadata: Metadata | None = None
+    sha256: str | None = None
+    quantized: bool = False
+    assumed: tuple[str, ...] = ()
+    fault: str | None = None  # why an image model does not run; it can still be inspected
+
+
+def resolve(model: str | Path, overrides: Sequence[str] = (), *, images: bool = True) -> Resolved:
+    """With `images`, the model must take one image, and has been run once. Without, any ONNX file will do."""
+    source, here = str(model), Path.cwd()
+    if kind(source, here) == "file" and Path(source).suffix.lower() in (".yaml", ".yml"):
+        path = Path(source).expanduser()
+        mapping, base = read_yaml(path), path.absolute().parent
+    else:
+        mapping, base = {"source": source}, here
+    merged = apply(mapping, overrides)
+    if base != here:
+        merged |= {key: _from_here(key, value) for key, value in apply({}, overrides).items() if isinstance(value, str)}
+    return resolve_spec(validate(Spec, merged, redact(source)), base, _name(source), images=images)
+
+
+def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> Resolved:
+    origin = obtain(spec, base)
+    try:
+        proto = load.parse(origin.path)
+    except OctavoError:
+        cache.forget_download(origin.path)
+        raise
+    parts = load.parts(proto, origin.path)
+    stamped, properties, quantized = (
+        metadata.read(proto, str(origin.path)),
+        metadata.properties(proto),
+        load.is_quantized(proto),
+    )
+    del proto
+    if stamped and ":" in (stamped.decode or "") and not spec.decode:
+        if images:
+            raise OctavoError(
+                f'{name} is decoded by "{stamped.decode}", which is code. Octavo runs it only if you name it yourself: '
+                f"add -S decode={stamped.decode} if you trust it."
+            )
+        filled = inherit(spec, stamped.model_copy(update={"decode": None}), origin.defaults, properties)
+    else:
+        filled = inherit(spec, stamped, origin.defaults, properties)
+    hashes = [files.sha256(part) for part in parts]
+    path, facts = _adapted(origin.path, hashes, spec, filled.preprocess.size)
+    if facts.fault and images:
+        raise OctavoError(f"{name}: {facts.fault}")
+    filled, assumed = (filled, ()) if facts.fault else complete(filled, spec, facts, base)
+    shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
+    fault = facts.fault if facts.broken else None
+    resolved = Resolved(
+        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed, fault
+    )
+    if images:
+        announce(resolved)
+    return resolved
+
+
+def announce(resolved: Resolved) -> None:
+    if resolved.assumed:
+        logger.info("Assumed for %s: %s. Change any with -S key=value.", resolved.name, ", ".join(resolved.assumed))
+
+
+def _adapted(path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | None) -> tuple[Path, Facts]:
+    def fill(draft: Path) -> None:
+        (draft / "facts.json").write_text(adapt(path, spec, size, draft / "model.onnx").model_dump_json(), "utf-8")
+
+    asked = spec.model_dump(include={"outputs", "shapes", "opset", "task", "anchors"})
+    folder = cache.ensure(cache.entry("adapted", hashes, asked, size, graph_code()), fill)
+    changed = folder / "model.onnx"
+    return changed if changed.exists() else path, read_json(Facts, folder / "facts.json")
+
+
+def graph_code() -> list[str | None]:
+    """What a file derived by the graph passes depends on, besides its inputs."""
+    return cache.made_by(("onnx", "onnx-ir", "onnxscript", "onnxruntime", "numpy"), "graph/*.py")
+
+
+def _from_here(key: str, value: Any) -> Any:
+    """A path given with -S starts at the current folder, unlike one in the spec's file."""
+    if key in ("source", "weights", "classes", "data") and kind(value, Path.cwd()) == "file":
+        return str(Path(value).expanduser().absolute())
+    if key in ("source", "decode") and kind(value) == "factory":
+        place, _, function = value.rpartition(":")
+        file = Path(place if place.endswith(".py") else f"{place}.py")
+        return f"{file.absolute()}:{function}" if file.exists() else value
+    return value
+
+
+def _name(source: str) -> str:
+    match kind(source, Path.cwd()):
+        case "registry":
+            return re.split("[@/]", source.removeprefix("models:/"))[0]
+        case "factory" | "torchvision":
+            return source.rpartition(":")[2]
+        case "file":
+            return Path(source).stem
+        case _:
+            return file_name(source).removesuffix(".onnx")

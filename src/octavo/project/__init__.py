@@ -1,0 +1,1 @@
+"""Making, extending and checking a user's own project."""

@@ -1,0 +1,183 @@
+"""Writes the layers with weights: on integer kernels, or in float from 8-bit weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from octavo.graph.exact.channels import fast_outputs
+from octavo.graph.exact.edit import Array, operand
+from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+from octavo.quantizer.emit.lowering import clamp, finish
+from octavo.quantizer.emit.writer import Operand, Writer
+from octavo.quantizer.layers import Affine
+from octavo.quantizer.steps import Kind, Step
+
+CACHE_BYTES = 1 << 20  # about a core's second-level cache
+OUTPUTS_AT_ONCE = 64  # in the widest integer kernel
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A layer's weights as `integers * steps`, with one step and one float bias an output."""
+
+    integers: Array
+    steps: Array
+    bias: Array
+
+
+def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
+    layer, style = _layer(step), writer.style
+    if step.kind is Kind.CONV and not style.plain:
+        _qlinear_conv(writer, step, rounded)
+    elif step.kind is Kind.CONV:
+        finish(writer, step, _between_pairs(writer, layer, rounded, writer.dequantized(layer.source)))
+    elif style.plain:
+        _end_in_float(writer, step, _between_pairs(writer, layer, rounded, writer.dequantized(layer.source)))
+    else:
+        _end_in_float(writer, step, _integer_product(writer, layer, rounded))
+
+
+def write_float_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
+    layer = _layer(step)
+    integers = layer.kernel(rounded.integers) if layer.window else rounded.integers[0].T
+    steps = rounded.steps.reshape(-1, 1, 1, 1) if layer.window else rounded.steps
+    weight = stored(writer, integers, steps)
+    _end_in_float(writer, step, _apply(writer, layer, writer.as_float(layer.source), weight, rounded.bias.astype("f4")))
+
+
+def stored(writer: Writer, integers: Array, steps: Array) -> str:
+    """Cast and Mul, which a runtime folds as it loads the file; DequantizeLinear would run with every image."""
+    weight = writer.add("Cast", _weights(writer, integers), to=onnx.TensorProto.FLOAT)
+    if writer.style.unsigned_weights:
+        weight = writer.add("Sub", weight, np.array(128, np.float32))
+    return writer.add("Mul", weight, _scales(writer, steps))
+
+
+def _layer(step: Step) -> Affine:
+    assert step.layer is not None
+    return step.layer
+
+
+def _weights(writer: Writer, integers: Array) -> Array:
+    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.style.unsigned_weights else integers
+    return np.asarray(content, order="C")
+
+
+def _scales(writer: Writer, steps: Array) -> Array:
+    return np.asarray(steps if writer.style.per_channel else steps.flat[0], np.float32)
+
+
+def _parameters(writer: Writer, steps: Array) -> tuple[Array, Array]:
+    scales = _scales(writer, steps)
+    return scales, _weights(writer, np.zeros(scales.shape, np.int8))
+
+
+def _whole_bias(rounded: Rounded, input_scale: float) -> Array:
+    return np.asarray(np.rint(rounded.bias / (rounded.steps * input_scale)), np.int32)
+
+
+def _attributes(layer: Affine) -> dict[str, Any]:
+    """A convolution's, less those at their defaults."""
+    found = {name: item.value for name, item in layer.nodes[0].attributes.items()}
+    defaults = {"group": 1, "auto_pad": "NOTSET", "dilations": (1, 1), "strides": (1, 1), "pads": (0, 0, 0, 0)}
+    return {k: v for k, v in found.items() if (v if isinstance(v, int | str) else tuple(v)) != defaults.get(k)}
+
+
+def _apply(writer: Writer, layer: Affine, source: str, weight: str, bias: Operand) -> str:
+    name = layer.nodes[0].name
+    if layer.window:
+        return writer.add("Conv", source, weight, bias, name=name, **_attributes(layer))
+    if len(dims(layer.source)) == 2:
+        return writer.add("Gemm", source, weight, bias, name=name)
+    return writer.add("Add", writer.add("MatMul", source, weight, name=name), bias)
+
+
+def _end_in_float(writer: Writer, step: Step, result: str) -> None:
+    if step.unbounded_output is step.output:
+        assert writer.nodes[-1].output[0] == result
+        writer.nodes[-1].output[0] = str(step.output.name)
+    else:
+        writer.copy(step.nodes[-1], {operand(step.nodes[-1]): result})
+    writer.floats.add(step.output)
+
+
+def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
+    layer = _layer(step)
+    before, after = writer.grids[layer.source], writer.grids[step.output]
+    kernel, steps, bias = layer.kernel(rounded.integers), rounded.steps, _whole_bias(rounded, before.scale)
+    outputs, dense = len(kernel), len(layer.matrix) == 1
+    # Where the readers fix the channels, the last one is repeated up to the fast kernel's multiple, and cut off again.
+    if spare := (fast_outputs(outputs) - outputs) * (dense and kernel.shape[1] % 4 == 0):
+        kernel, steps, bias = (x.take(range(outputs + spare), 0, mode="clip") for x in (kernel, steps, bias))
+    parts = [
+        writer.add(
+            "QLinearConv",
+            writer.as_integers(layer.source),
+            *writer.parameters(before),
+            _weights(writer, kernel[rows]),
+            *_parameters(writer, steps[rows]),
+            *writer.parameters(after),
+            bias[rows],
+            name=f"{step.node.name}/from{rows.start}" if rows.start else step.node.name,
+            **_attributes(layer),
+        )
+        for rows in _cache_sized(layer)
+    ]
+    result = writer.add("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+    writer.integers[step.output] = writer.add("Slice", result, *np.array([[0], [outputs], [1]])) if spare else result
+    clamp(writer, step)
+
+
+def _cache_sized(layer: Affine) -> list[slice]:
+    """The kernel reads all its weights again for each run of pixels, so a large layer is parted by its outputs."""
+    groups, rows, columns = layer.matrix.shape
+    if groups > 1 or rows * columns <= CACHE_BYTES or layer.positions == 1 or rows % 16:
+        return [slice(0, None)]
+    each = max(CACHE_BYTES * 2 // 3 // columns // OUTPUTS_AT_ONCE, 1) * OUTPUTS_AT_ONCE
+    return [slice(first, first + each) for first in range(0, rows, each)]
+
+
+def _dequantized_weights(
+    writer: Writer, layer: Affine, rounded: Rounded, integers: Array, axis: int
+) -> tuple[str, str]:
+    scale = writer.grids[layer.source].scale
+    weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.steps), axis=axis)
+    bias_scales = np.asarray(_scales(writer, rounded.steps) * np.float32(scale))
+    return weight, writer.add("DequantizeLinear", _whole_bias(rounded, scale), bias_scales, axis=0)
+
+
+def _between_pairs(writer: Writer, layer: Affine, rounded: Rounded, source: str) -> str:
+    integers, axis = (layer.kernel(rounded.integers), 0) if layer.window else (rounded.integers[0].T, 1)
+    return _apply(writer, layer, source, *_dequantized_weights(writer, layer, rounded, integers, axis))
+
+
+def _integer_product(writer: Writer, layer: Affine, rounded: Rounded) -> str:
+    """Integers in and float out, which ONNX Runtime has for matrix products but not for convolutions."""
+    matrix, name, sizes = rounded.integers[0].T, layer.nodes[0].name, template(layer.result)
+    source = writer.as_float(layer.source) if writer.style.dynamic else writer.as_integers(layer.source)
+    if layer.window:
+        source = writer.add("Transpose", source, perm=TO_CHANNELS_LAST)
+        sizes = sizes and tuple(sizes[axis] for axis in TO_CHANNELS_LAST)
+    if sizes and len(sizes) > 2 and layer.positions > 1 and not writer.style.dynamic:
+        rows = writer.add("Reshape", source, np.array([-1, len(matrix)]))
+        rows = writer.add("DequantizeLinear", rows, *writer.parameters(writer.grids[layer.source]))
+        result = writer.add("Gemm", rows, *_dequantized_weights(writer, layer, rounded, matrix, 1), name=name)
+        result = writer.add("Reshape", result, np.array(sizes))
+    else:
+        scales: Operand
+        zero: Operand
+        if writer.style.dynamic:
+            source = writer.add("DynamicQuantizeLinear", source)
+            writer.nodes[-1].output.extend([scale := f"{source}.scale", zero := f"{source}.zero"])
+            scales = writer.add("Mul", scale, _scales(writer, rounded.steps))
+        else:
+            grid = writer.grids[layer.source]
+            scales, zero = _scales(writer, rounded.steps * grid.scale), writer.level(grid.zero)
+        weight_zero = _weights(writer, np.zeros((), np.int8))
+        sums = writer.add("MatMulInteger", source, _weights(writer, matrix), zero, weight_zero, name=name)
+        result = writer.add("Mul", writer.add("Cast", sums, to=onnx.TensorProto.FLOAT), scales)
+        result = writer.add("Add", result, rounded.bias.astype(np.float32))
+    return writer.add("Transpose", result, perm=TO_CHANNELS_FIRST) if layer.window else result

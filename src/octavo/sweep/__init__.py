@@ -1,0 +1,1 @@
+"""Trying a grid of settings, in DVC's queue or on Ray, and choosing among the results."""

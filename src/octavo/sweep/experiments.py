@@ -1,0 +1,120 @@
+"""A sweep as queued DVC experiments. DVC's run cache gives each one the stages that an earlier one has run."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from dvc.api import DVCFileSystem
+
+from octavo.config.params import FILE
+from octavo.core import files, git
+from octavo.core.errors import OctavoError
+from octavo.jobs.publish import publish
+from octavo.measure.result import Result
+from octavo.pipeline.orders import Roster
+from octavo.pipeline.workspace import RESULT, Workspace
+from octavo.sources.urls import scrub
+from octavo.sweep.grid import Point, overrides
+from octavo.sweep.pareto import Trial
+
+log = logging.getLogger(__name__)
+
+STDERR = 2
+
+
+def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
+    """The trials of the experiments that ended well. One that fails is named, and the rest go on."""
+    if not git.has_commit(root):
+        raise OctavoError('DVC\'s experiments need a first commit. Run "octavo init" here, or commit the project.')
+    taken = re.findall(r"sweep(\d+)-\d+", " ".join(_experiments(root)) + _dvc(root, "queue", "status"))
+    number = max(map(int, taken), default=0) + 1
+    named = {f"sweep{number}-{index}": point for index, point in enumerate(points, 1)}
+    if str(root).isascii():
+        _run_queued(root, named, jobs)
+    else:
+        # DVC writes its cache's path into a queued experiment's settings as ASCII, fails, and then waits for ever.
+        log.info("DVC can't queue experiments under a path with accents, so they run in turn in the project itself.")
+        _run_in_place(root, named)
+
+    commits, trials = _experiments(root), []
+    for name, point in named.items():
+        if name in commits:
+            trials += _trials(root, name, commits[name], point)
+        else:
+            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(point.shown))
+    return trials
+
+
+def _run_queued(root: Path, named: Mapping[str, Point], jobs: int) -> None:
+    try:
+        for name, point in named.items():
+            _dvc(root, *_command(name, point), "--queue")
+            log.info("Queued %s: %s", name, " ".join(point.shown))
+        _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True)
+    except KeyboardInterrupt:
+        # The queue's workers are in the background, where Ctrl-C doesn't reach them.
+        _dvc(root, "queue", "stop", "--kill")
+        log.info('What is still queued runs with the next sweep; "dvc queue remove --queued" drops it.')
+        raise
+
+
+def _run_in_place(root: Path, named: Mapping[str, Point]) -> None:
+    original = (root / FILE).read_bytes()
+    for name, point in named.items():
+        try:
+            with suppress(OctavoError):  # The stage has said why, and the experiment's absence is reported.
+                _dvc(root, *_command(name, point), follow=True)
+        finally:
+            files.write(root / FILE, original)
+
+
+def _command(name: str, point: Point) -> list[str]:
+    return ["exp", "run", "--name", name, *(part for setting in overrides(point.settings) for part in ("-S", setting))]
+
+
+def _experiments(root: Path) -> dict[str, str]:
+    """Each finished experiment's commit. DVC keeps them as git references."""
+    listed = git.ask(root, "for-each-ref", "--format=%(refname:lstrip=-1) %(objectname)", "refs/exps/*/*/*") or ""
+    return dict(line.split() for line in listed.splitlines())
+
+
+def _trials(root: Path, experiment: str, commit: str, point: Point) -> list[Trial]:
+    stored, inside, trials = DVCFileSystem(str(root), rev=commit), Workspace(Path(), root), []
+    prefix = "/" + root.relative_to(git.dvc_root(root) or root).as_posix().removeprefix(".")
+    with TemporaryDirectory() as scratch:
+
+        def bring(path: Path) -> Path:
+            stored.get_file(f"{prefix}/{path.as_posix()}".replace("//", "/"), str(Path(scratch) / path.name))
+            return Path(scratch) / path.name
+
+        for name in Roster.load(bring(inside.roster)).models:
+            result = Result.load(bring(inside.result(name) / RESULT))
+            # The experiment has published this already, so the repeat only gives the version's number.
+            version = publish(result, bring(inside.model(name, "quantize")), name, root=root).version
+            trials.append(Trial(point.shown, result, version, experiment))
+    return trials
+
+
+def _dvc(root: Path, *arguments: str, follow: bool = False) -> str:
+    # The stages call `octavo`, which must be found even where the virtual environment isn't activated.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    done = subprocess.run(
+        [sys.executable, "-m", "dvc", *arguments],
+        cwd=root,
+        env=os.environ | {"PATH": path},
+        stdout=STDERR if follow else subprocess.PIPE,
+        stderr=None if follow else subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        said = scrub(done.stdout or "see above.").strip()
+        raise OctavoError(f'"dvc {" ".join(arguments[:3])}" failed: {said}\n"octavo doctor" may name the remedy.')
+    return done.stdout or ""

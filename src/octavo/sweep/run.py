@@ -1,0 +1,95 @@
+"""Trying a grid of settings, and telling what came of it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from octavo.core import tables
+from octavo.core.errors import OctavoError
+from octavo.report import words
+from octavo.sweep import experiments, grid
+from octavo.sweep.pareto import Ranking, Trial, rank
+
+log = logging.getLogger(__name__)
+
+
+def sweep(root: Path, axes: Sequence[str], ray: str | None = None, jobs: int = 1) -> list[Ranking]:
+    points = grid.points(root, axes)
+    log.info("Sweeping %d %s.", len(points), "combination" if len(points) == 1 else "combinations")
+    if ray:
+        from octavo.sweep import cluster
+
+        trials = cluster.run(ray, root, points)
+    else:
+        trials = experiments.run(root, points, jobs)
+    if not trials:
+        raise OctavoError("the sweep gave no result. Mend the cause given above, and run it again.")
+    return rank(trials)
+
+
+def as_json(rankings: Sequence[Ranking]) -> list[dict[str, object]]:
+    return [_row(trial, ranking) for ranking in rankings for trial in ranking.trials]
+
+
+def show(rankings: Sequence[Ranking]) -> None:
+    console = tables.console()
+    for ranking in rankings:
+        first = ranking.trials[0].result
+        heading = f"{first.name}, on {first.evaluation_data.samples:,} images of {first.evaluation_data.name}"
+        console.print("", Text(heading, "bold"), _table(ranking), sep="\n")
+        console.print("* is the Pareto front: no other file is at once as accurate, as fast and as small.")
+        console.print(Text(_advice(ranking)), soft_wrap=True)
+
+
+def _table(ranking: Ranking) -> Table:
+    table = tables.plain_table()
+    metric = ranking.trials[0].result.metric
+    for name in ("", "settings", words.metric_name(metric), "speed", "size", "gate", "version", "experiment"):
+        table.add_column(name, overflow="fold")
+    for trial in ranking.trials:
+        result = trial.result
+        cells = (
+            "*" if trial in ranking.front else "",
+            " ".join(trial.settings),
+            words.score(result.score.value, metric),
+            f"{result.speedup.value:.2f}×",
+            words.size(result.quantized.bytes),
+            words.status(result).lower(),
+            str(trial.version),
+            trial.experiment or "–",
+        )
+        table.add_row(*map(Text, cells))
+    return table
+
+
+def _advice(ranking: Ranking) -> str:
+    if (chosen := ranking.recommended) is None:
+        return f"No recommendation: {ranking.why}"
+    name = chosen.result.name
+    lines = [
+        f"Recommended: {' '.join(chosen.settings)}; {ranking.why}",
+        f"  octavo pull {name}/{chosen.version} -o {name}.onnx",
+    ]
+    return "\n".join([*lines, f"  dvc exp apply {chosen.experiment}"] if chosen.experiment else lines)
+
+
+def _row(trial: Trial, ranking: Ranking) -> dict[str, object]:
+    result = trial.result
+    return {
+        "model": result.name,
+        "settings": trial.settings,
+        "experiment": trial.experiment,
+        "version": trial.version,
+        "sha256": result.quantized.sha256,
+        "metric": result.metric,
+        "score": result.score.value,
+        "speedup": result.speedup.value,
+        "bytes": result.quantized.bytes,
+        "verdict": result.verdict.status,
+        "reasons": result.verdict.reasons,
+        "pareto": trial in ranking.front,
+        "recommended": trial is ranking.recommended,
+    }

@@ -1,0 +1,27 @@
+"""Where a file will run: one target a module, as plain data."""
+
+from octavo.config.spec import Quant
+from octavo.core.errors import OctavoError, did_you_mean
+from octavo.targets.accelerator import ACCELERATOR
+from octavo.targets.base import Target
+from octavo.targets.portable import PORTABLE
+from octavo.targets.x86_vnni import X86_VNNI
+
+__all__ = ["DEFAULT", "TARGETS", "Target", "target_named", "target_of"]
+
+DEFAULT = PORTABLE
+TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ACCELERATOR)}
+
+
+def target_named(name: str) -> Target:
+    if name not in TARGETS:
+        raise OctavoError(
+            f'quant.target: expected {", ".join(TARGETS)}, received "{name}"{did_you_mean(name, TARGETS)}'
+        )
+    return TARGETS[name]
+
+
+def target_of(quant: Quant) -> Target:
+    """The target that a recipe's file is made for. The stock engine writes one file whatever `quant.target` says."""
+    named = target_named(quant.target)
+    return named if quant.engine == "octavo" else DEFAULT

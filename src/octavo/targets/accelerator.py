@@ -1,0 +1,5 @@
+"""A vendor's compiler for an NPU or a DSP, which wants every layer in integers and in the plain form."""
+
+from octavo.targets.base import NEUTRAL_REWRITES, Target
+
+ACCELERATOR = Target("accelerator", NEUTRAL_REWRITES, cpu=None, compiled=True, exact_sums=True, cpu_classes=())

@@ -1,0 +1,6 @@
+"""ONNX Runtime on x86 with VNNI, whose 32-bit sums allow weights of the full range."""
+
+from octavo.targets.base import CPU_REWRITES, Target
+from octavo.targets.cpus import VNNI
+
+X86_VNNI = Target("x86-vnni", CPU_REWRITES, VNNI, exact_sums=True, cpu_classes=("x86-vnni",))

@@ -1,0 +1,114 @@
+"""`octavo sweep --ray` on a real cluster of two nodes."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from octavo.config.reading import read_yaml
+from octavo.core.errors import OctavoError
+from octavo.pipeline import code
+from octavo.pipeline.orders import Order
+from octavo.sweep import cluster
+from tests.pipeline.projects import REPOSITORY, SCRIPTS, Project
+from tests.sweep import ray_node
+
+pytest.importorskip("ray", reason='needs the extra "ray"')
+
+# The user's own decoder, which also holds each node inside a task until the test has pulled the plug on one.
+DECODER = """
+import os, pathlib, time
+
+def scores(outputs):
+    if signal := os.environ.get("SIGNAL"):
+        pathlib.Path(signal).touch()
+        while not pathlib.Path(signal).with_name("go").exists():
+            time.sleep(0.05)
+    return outputs[0][0]
+"""
+
+
+def wait_for(condition, driver):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert driver.poll() is None and time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Ray has no clusters on Windows")
+def test_a_sweep_on_two_nodes_one_of_them_killed_gives_the_local_files_and_scores(tmp_path):
+    project = Project.with_net(tmp_path / "project", models={"net": {"decode": "mine.py:scores"}})
+    (project.root / "mine.py").write_text(DECODER)
+    local = {}
+    for exclude in ([], ["conv1"]):
+        project.edit(quant={"exclude": exclude})
+        project.run_stages()
+        local[project.result("net").quantized.sha256] = project.result("net")
+    assert len(local) == 2
+
+    port, said = ray_node.free_port(), tmp_path / "stderr.txt"
+    command = [f"{SCRIPTS}/octavo", "sweep", "-S", "quant.exclude=[],[nothing],[conv1]", "--json"]
+    with (
+        tempfile.TemporaryDirectory(prefix="ray") as short,  # a socket's path has about 100 characters at most
+        ray_node.node("head", port, Path(short), SIGNAL=str(tmp_path / "head")),
+        ray_node.node("worker", port, Path(short), SIGNAL=str(tmp_path / "worker")) as doomed,
+        said.open("w") as stderr,
+    ):
+        driver = subprocess.Popen(
+            [*command, "--ray", f"{ray_node.HOST}:{port}"],
+            cwd=project.root,
+            env=os.environ | ray_node.SETTINGS,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+        )
+        try:
+            wait_for(lambda: all((tmp_path / name).exists() for name in ("head", "worker")), driver)
+            wait_for(lambda: "[1/" in said.read_text(), driver)
+            # The lost task starts again without the driver's files, as it would on another machine.
+            (project.root / "data/digits").rename(tmp_path / "digits")
+            (project.root / "mine.py").unlink()
+            ray_node.kill(doomed)
+            (tmp_path / "go").touch()
+            rows = json.loads(driver.communicate(timeout=600)[0])
+        finally:
+            driver.kill()
+            print(said.read_text())
+
+    assert {row["sha256"]: row["score"] for row in rows} == {key: found.score.value for key, found in local.items()}
+    assert sorted(("net", row["version"], row["sha256"]) for row in rows) == project.versions()
+    assert all(row["experiment"] is None and row["speedup"] > 0 for row in rows)
+    logged = sorted(run.data.metrics["sqnr_db"] for run in project.runs())
+    assert logged == sorted(found.evaluation.quantized.metrics["sqnr_db"].value for found in local.values())
+    assert "quant.exclude=[nothing] failed: models.net" in said.read_text()
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [("127.0.0.1:9", "nothing answers at 127.0.0.1:9"), ("local", "HOST:PORT"), ("127.0.0.1:x", "HOST:PORT")],
+)
+def test_an_address_with_no_cluster_is_refused(tmp_path, address, message):
+    with pytest.raises(OctavoError, match=message):
+        cluster.run(address, tmp_path, [])
+
+
+def test_a_worker_with_other_code_or_libraries_is_refused():
+    from octavo.sweep.cluster.worker import check_installation
+
+    module = "octavo.pipeline.stages.calibrate"
+    with pytest.raises(OctavoError, match=r"has numpy [\d.]+, not 0\.1\. Install"):
+        check_installation(module, Order(stamp={"code": code.own(module), "libraries": {"numpy": "0.1"}}))
+    with pytest.raises(OctavoError, match="another revision of Octavo"):
+        check_installation(module, Order(stamp={"code": "0", "libraries": {}}))
+
+
+def test_steps_are_shared_by_what_dvc_says_that_they_read():
+    from octavo.sweep.cluster.dispatch import READS
+
+    stages = read_yaml(REPOSITORY / "dvc.yaml")["stages"]
+    for stage, (earlier, images) in READS.items():
+        declared = {Path(path).name for path in stages[stage].get("do", stages[stage])["deps"] if "/built/" in path}
+        assert declared == {*earlier, *([f"{images}.json"] if images else [])}
