@@ -60,4 +60,4 @@ def _port(port) -> runtimes.Port:
     return runtimes.Port(port.get_any_name(), np.dtype(port.get_element_type().to_dtype()), shape)
 
 
-load = OpenVino
+RUNTIME = runtimes.Runtime(name=OpenVino.runtime, title="OpenVINO", libraries=("openvino",), load=OpenVino)

@@ -65,7 +65,9 @@ def milliseconds(case: Case, files: Files, threads: int, batch: int, loads: int,
 
     for _ in range(loads):
         with ExitStack() as stack:
-            runners = [stack.enter_context(runtimes.load(*file, threads=threads)) for file in files.values()]
+            runners = [
+                stack.enter_context(runtimes.load(*file, threads=threads, for_timing=True)) for file in files.values()
+            ]
             if isinstance(fixed := runners[0].inputs[0].shape[0], int) and fixed != batch:
                 return {}
             feed = random_feed(runners[0].inputs, batch)

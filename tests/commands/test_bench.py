@@ -105,11 +105,12 @@ def test_the_stage_writes_paired_rounds_and_profiles(tmp_path):
     assert len(found.reference.rounds_ms) == len(found.quantized.rounds_ms) == 6
     assert (found.quantized.batch, found.quantized.threads) == (2, 1)
     assert (found.reference_profile.integer_share, found.quantized_profile.integer_share) == (0, pytest.approx(0.9))
+    assert (found.version, found.int8_gain > 0) == (2, True)
 
 
 def test_the_stage_records_what_tinygrad_cannot_run(tmp_path):
     found = benchmark(dense(tmp_path / "a.onnx"), beyond_tinygrad(tmp_path / "b.onnx"), "tinygrad", runs=2)
-    assert (found.reference.runs, found.quantized) == (2, None)
+    assert (found.reference.runs, found.quantized, found.int8_gain) == (2, None, None)
     assert "lacks the operator Det" in found.error
 
 

@@ -3,11 +3,34 @@ import onnxruntime
 import pytest
 
 from octavo import runtimes
+from octavo.commands.bench import bench
+from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError
 from octavo.core.formats import TARGET_KEY
-from octavo.runtimes import CannotRun, Port, machine
+from octavo.graph.metadata import KEY, Metadata
+from octavo.jobs.benchmark import benchmark
+from octavo.runtimes import CannotRun, Port, machine, ort_runner
 from octavo.runtimes.feeds import random_feed
+from octavo.targets import target_named
 from tests.runtimes.builders import Graph, convolution, dense, scale
+
+
+def stamp(target, engine="octavo"):
+    """As the first release wrote it, with the target's name beside the recipe whatever the engine."""
+    return {KEY: Metadata(recipe=Quant(engine=engine, target=target)).model_dump_json(), TARGET_KEY: target}
+
+
+@pytest.fixture
+def exact_sessions(monkeypatch):
+    """For each session that a runner opens, whether it has exact sums. With VNNI, the answers wouldn't tell."""
+    opened, real = [], ort_runner.open_session
+
+    def recording(*arguments, exact_sums, **settings):
+        opened.append(exact_sums)
+        return real(*arguments, exact_sums=exact_sums, **settings)
+
+    monkeypatch.setattr(ort_runner, "open_session", recording)
+    return opened
 
 
 def test_a_runner_tells_its_ports_device_and_threads(tmp_path):
@@ -42,26 +65,59 @@ def test_a_wrong_input_is_named_with_its_shape(tmp_path):
         runner.run({"x": np.ones((1, 5), np.float32)})
 
 
-def test_an_accelerator_file_does_not_saturate_even_where_layers_share_a_zero_point(tmp_path):
+@pytest.mark.parametrize("target", ["accelerator", "x86-vnni"])
+def test_full_range_weights_do_not_saturate_even_where_layers_share_a_zero_point(tmp_path, target):
     graph = Graph()
     x = graph.DequantizeLinear(graph.input("x", [1, 16, 4, 4], "uint8"), scale(1), np.uint8(0))
     zero = graph.constant(np.int8(0))
     for weight in (127, 100):
         weights = graph.DequantizeLinear(np.full((16, 16, 1, 1), weight, np.int8), scale(1), zero)
         graph.output(graph.QuantizeLinear(graph.Conv(x, weights), scale(4096), np.uint8(0)))
-    with runtimes.load(graph.save(tmp_path / "m.onnx", metadata={TARGET_KEY: "accelerator"})) as runner:
+    with runtimes.load(graph.save(tmp_path / "m.onnx", metadata=stamp(target))) as runner:
         answers = runner.run({"x": np.full((1, 16, 4, 4), 255, np.uint8)})
     assert [np.unique(answer).tolist() for answer in answers] == [[round(16 * w * 255 / 4096)] for w in (127, 100)]
 
 
 @pytest.mark.parametrize(
-    ("target", "cpu_class", "warns"),
-    [("x86-vnni", "x86-avx2", True), ("x86-vnni", "x86-vnni", False), ("portable", "x86-avx2", False)],
+    ("metadata", "given", "exact"),
+    [
+        (stamp("x86-vnni"), None, True),
+        (stamp("portable"), None, False),
+        (stamp("accelerator", engine="onnxruntime"), None, False),
+        (stamp("x86-vnni", engine="onnxruntime"), None, False),
+        ({KEY: Metadata().model_dump_json()}, None, False),
+        ({KEY: "no JSON"}, None, False),
+        ({}, None, False),
+        ({}, target_named("accelerator"), True),
+    ],
 )
-def test_a_vnni_file_warns_once_on_a_cpu_without_it(tmp_path, monkeypatch, caplog, target, cpu_class, warns):
+def test_only_a_file_made_for_exact_sums_is_scored_with_them(tmp_path, exact_sessions, metadata, given, exact):
+    with runtimes.load(convolution(tmp_path / "m.onnx", quantized=True, metadata=metadata), target=given):
+        assert exact_sessions[-1] == exact
+
+
+@pytest.mark.parametrize("target", ["accelerator", "x86-vnni"])
+def test_no_file_is_timed_or_profiled_with_exact_sums(tmp_path, exact_sessions, target):
+    path = convolution(tmp_path / "m.onnx", quantized=True, metadata=stamp(target))
+    benchmark(path, path, runs=1)
+    bench([path], runs=1)
+    assert set(exact_sessions) == {False}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cpu_class", "warns"),
+    [
+        (stamp("x86-vnni"), "x86-avx2", True),
+        (stamp("x86-vnni"), "x86-vnni", False),
+        (stamp("x86-vnni"), "arm-dotprod", False),
+        (stamp("x86-vnni", engine="onnxruntime"), "x86-avx2", False),
+        (stamp("portable"), "x86-avx2", False),
+    ],
+)
+def test_a_vnni_file_warns_once_on_a_cpu_without_it(tmp_path, monkeypatch, caplog, metadata, cpu_class, warns):
     here = machine.fingerprint().model_copy(update={"cpu_class": cpu_class})
     monkeypatch.setattr(machine, "fingerprint", lambda: here)
-    path = convolution(tmp_path / "warned.onnx", quantized=True, metadata={TARGET_KEY: target})
+    path = convolution(tmp_path / f"{tmp_path.name}.onnx", quantized=True, metadata=metadata)
     for _ in range(2):
         with runtimes.load(path) as runner:
             runner.run(random_feed(runner.inputs))

@@ -13,7 +13,8 @@ from octavo.graph import load
 from octavo.graph.flops import flops as count_flops
 from octavo.measure.timing import Timing, Untimed, interleave
 from octavo.models.resolve import resolve
-from octavo.runtimes import CannotRun, Feed, Runner
+from octavo.runtimes import CannotRun, Feed, Runner, Runtime
+from octavo.runtimes.base import RefusedInput
 from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
 from octavo.sources.urls import redact
 
@@ -35,31 +36,32 @@ def bench(
     overrides: Sequence[str] = (),
 ) -> list[Timing | Untimed]:
     """One row for each model and runtime. A runtime that can't run a model gives an `Untimed` with the reason."""
-    names = _choose_runtimes(runtime, for_tinygrad=bool(beam or save_jit))
+    chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit))
     _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
     found = [(redact(str(model)), resolve(model, overrides, images=False)) for model in models]
     rows: dict[int, Timing | Untimed] = {}
     ready: dict[int, tuple[Runner, Feed]] = {}
-    cases = [(label, resolved, name) for label, resolved in found for name in names]
+    cases = [(label, resolved, each) for label, resolved in found for each in chosen]
     with ExitStack() as stack:
         runners: dict[int, Runner] = {}
-        for index, (label, resolved, name) in enumerate(cases):
+        for index, (label, resolved, each) in enumerate(cases):
+            width = beam if each.has_jit else 0
             try:
                 runners[index] = stack.enter_context(
-                    runtimes.load(resolved.path, name, device=device, threads=threads, beam=beam * (name == "tinygrad"))
+                    runtimes.load(resolved.path, each.name, device=device, threads=threads, beam=width, for_timing=True)
                 )
             except CannotRun as error:
-                rows[index] = Untimed(model=label, runtime=name, error=str(error))
+                rows[index] = Untimed(model=label, runtime=each.name, error=str(error))
         inputs = {port.name for runner in runners.values() for port in runner.inputs}
         feeds = []
         for index, runner in runners.items():
-            label, resolved, _ = cases[index]
+            label, resolved, each = cases[index]
             # A shape for another model's input is skipped here; one that fits no model is refused.
             own = {port.name for port in runner.inputs}
             given = {name: shape for name, shape in (shapes or {}).items() if name in own or name not in inputs}
             sized = image_shapes(runner.inputs, batch or 1, resolved.spec.preprocess.size)
             feeds.append(random_feed(runner.inputs, batch, {**sized, **given}))
-            if runner.runtime == names[0]:
+            if each is chosen[0]:
                 log.info("%s: %s", label, ", ".join(f"{k} {v.dtype} {describe(v.shape)}" for k, v in feeds[-1].items()))
         for (index, runner), feed in zip(runners.items(), feeds, strict=True):
             try:
@@ -75,15 +77,18 @@ def bench(
     return [rows[index] for index in sorted(rows)]
 
 
-def _choose_runtimes(runtime: str | Sequence[str] | None, for_tinygrad: bool) -> list[str]:
-    typed = [runtime] if isinstance(runtime, str) else runtime or ["tinygrad" if for_tinygrad else "onnxruntime"]
+def _choose_runtimes(runtime: str | Sequence[str] | None, needs_jit: bool) -> list[Runtime]:
+    typed = [runtime] if isinstance(runtime, str) else runtime or []
     names = [name.strip().lower() for entry in typed for name in entry.split(",")]
-    names = list(runtimes.RUNTIMES if "all" in names else dict.fromkeys(names))
-    for name in names:
-        runtimes.check(name)
-    if for_tinygrad and "tinygrad" not in names:
-        raise OctavoError("--beam and --save-jit belong to tinygrad. Add --runtime tinygrad, or leave them out.")
-    return names
+    chosen = [runtimes.runtime_named(name) for name in (runtimes.RUNTIMES if "all" in names else dict.fromkeys(names))]
+    if needs_jit and not any(each.has_jit for each in chosen):
+        jit = next(each for each in map(runtimes.runtime_named, runtimes.RUNTIMES) if each.has_jit)
+        if chosen:
+            raise OctavoError(
+                f"--beam and --save-jit belong to {jit.title}. Add --runtime {jit.name}, or leave them out."
+            )
+        return [jit]
+    return chosen or [runtimes.runtime_named(runtimes.DEFAULT)]
 
 
 def _check(models: Sequence[str | Path], save_jit: str | Path | None, **numbers: float | None) -> None:
@@ -110,7 +115,7 @@ def _prepare(runner: Runner, feed: Feed, save_jit: str | Path | None) -> None:
 
 def _explain(error: CannotRun, runner: Runner) -> str:
     free = [port for port in runner.inputs if not all(isinstance(size, int) for size in port.shape[1:])]
-    if not free or not str(error).startswith("ONNX Runtime"):
+    if not free or not isinstance(error, RefusedInput):
         return str(error)
     example = ",".join(str(size) if isinstance(size, int) else "N" for size in free[0].shape)
     return f"{error} Free sizes are 1 unless given: try --shape {free[0].name}={example} with a number for each N."

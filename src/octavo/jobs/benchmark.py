@@ -4,14 +4,18 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
+import onnx
+
 from octavo import runtimes
+from octavo.graph import metadata
 from octavo.measure.benchmark import Benchmark
+from octavo.measure.int8_gain import int8_gain
 from octavo.measure.profile import profile
-from octavo.measure.result import JUDGED_RUNTIME
 from octavo.measure.timing import Timing, interleave
 from octavo.runtimes import CannotRun, Feed, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
 from octavo.runtimes.machine import fingerprint
+from octavo.runtimes.made_for import made_for
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +23,7 @@ log = logging.getLogger(__name__)
 def benchmark(
     reference: Path,
     quantized: Path,
-    runtime: str = JUDGED_RUNTIME,
+    runtime: str | None = None,
     out: Path | None = None,
     *,
     threads: int = 1,
@@ -29,15 +33,19 @@ def benchmark(
 ) -> Benchmark:
     """`batch` and the image `size` apply where a model leaves them free.
 
-    ONNX Runtime must run both files. Another runtime that can't run one is a finding, and is recorded.
+    The gate judges the runtime of the quantized file's target, which is the default here, and must run both files.
+    Another runtime that can't run one is a finding, and is recorded.
     """
-    judged = runtime == JUDGED_RUNTIME
+    stamped = metadata.properties(onnx.load(quantized, format="protobuf", load_external_data=False))
+    judged_runtime = made_for(stamped).runtime
+    runtime = runtime or judged_runtime
+    judged = runtime == judged_runtime
     ready: dict[str, tuple[Runner, Feed]] = {}
     errors = []
     with ExitStack() as stack:
         for role, path in (("reference", reference), ("quantized", quantized)):
             try:
-                runner = stack.enter_context(runtimes.load(path, runtime, threads=threads))
+                runner = stack.enter_context(runtimes.load(path, runtime, threads=threads, for_timing=True))
                 free = not all(isinstance(first, int) for port in runner.inputs for first in port.shape[:1])
                 feed = random_feed(runner.inputs, batch if free else None, image_shapes(runner.inputs, batch, size))
                 runner.compile(feed)
@@ -48,18 +56,23 @@ def benchmark(
                 log.warning("%s", error)
                 errors.append(str(error))
         timed = interleave([runner for runner, _ in ready.values()], [feed for _, feed in ready.values()], runs)
+    gain = int8_gain(runtime) if judged else None
     timings: dict[str, Timing] = dict(zip(ready, timed, strict=True))
+    profiled = judged and runtimes.runtime_named(runtime).profile is not None
     result = Benchmark(
         runtime=runtime,
         machine=fingerprint(),
         reference=timings.get("reference"),
         quantized=timings.get("quantized"),
-        reference_profile=profile(reference, ready["reference"][1], threads) if judged else None,
-        quantized_profile=profile(quantized, ready["quantized"][1], threads) if judged else None,
+        reference_profile=profile(reference, ready["reference"][1], threads, runtime) if profiled else None,
+        quantized_profile=profile(quantized, ready["quantized"][1], threads, runtime) if profiled else None,
+        int8_gain=gain,
         error=" ".join(errors) or None,
     )
     if timed:
         log.info("Timed on %s: %s.", timed[0].setting, " against ".join(f"{t.p50_ms:.3g} ms" for t in timed[::-1]))
+    if gain is not None:
+        log.info("This CPU multiplies in int8 at %.2f× of its speed in float.", gain)
     if out:
         result.save(out)
     return result

@@ -1,17 +1,16 @@
-"""Where the time goes, read from the graph that ONNX Runtime really runs, after its own fusions."""
+"""Where the time goes, read from the graph that the runtime really runs, after its own fusions."""
 
-import math
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
+from octavo import runtimes
 from octavo.config.spec import Frozen
+from octavo.core.errors import OctavoError
 from octavo.measure.timing import WARMUPS, machine_lock
 from octavo.runtimes import Feed
-from octavo.runtimes.ort_trace import Step, trace
+from octavo.runtimes.base import Kernel
 
 RUNS = 9
-CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast"}
 
 
 class OperatorTime(Frozen):
@@ -39,19 +38,9 @@ class Profile(Frozen):
     integer_time_share: float
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """A node of the optimized graph."""
-
-    op: str
-    integer: bool
-    macs: int
-    ms: float
-
-
-def profile(path: Path, feed: Feed | None = None, threads: int = 1) -> Profile:
+def profile(path: Path, feed: Feed | None = None, threads: int = 1, runtime: str = runtimes.DEFAULT) -> Profile:
     """Profiles a model on the CPU; on random inputs at batch 1 unless `feed` is given."""
-    nodes = kernels(path, feed, threads)
+    nodes = kernels(path, feed, threads, runtime)
     groups: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for node in nodes:
         groups[node.op, node.integer].append(node.ms)
@@ -69,31 +58,10 @@ def profile(path: Path, feed: Feed | None = None, threads: int = 1) -> Profile:
     )
 
 
-def kernels(path: Path, feed: Feed | None = None, threads: int = 1) -> list[Kernel]:
+def kernels(path: Path, feed: Feed | None = None, threads: int = 1, runtime: str = runtimes.DEFAULT) -> list[Kernel]:
     """Each node of the optimized graph, in the order of execution, with its median time."""
+    asked = runtimes.runtime_named(runtime)
+    if asked.profile is None:
+        raise OctavoError(f"{asked.title} has no profiler.")
     with machine_lock():
-        steps = trace(path, feed, threads, WARMUPS, RUNS)
-    # A branch or loop is left out, since its time is that of the nodes in its body.
-    return [
-        Kernel(step.op, _is_integer(step), _macs(step), step.ms)
-        for step in steps
-        if step.op not in ("If", "Loop", "Scan")
-    ]
-
-
-def _is_integer(step: Step) -> bool:
-    if step.op.startswith("DynamicQuantize") and step.op not in CONVERSIONS:
-        return True  # it takes floats, and quantizes them itself
-    return step.op not in CONVERSIONS and step.dtype in ("uint8", "int8")
-
-
-def _macs(step: Step) -> int:
-    if not step.inputs or not step.outputs:
-        return 0
-    source, result = step.inputs[0], step.outputs[0]
-    if "Conv" in step.op:
-        weights = step.inputs[3 if step.op == "QLinearConv" else 1]
-        return math.prod(source if "Transpose" in step.op else result) * math.prod(weights[1:])
-    if "Gemm" in step.op or step.op == "FusedMatMul":  # the first operand may be transposed
-        return math.prod(result) * math.prod(source[-2:]) // max(math.prod(result[-2:-1]), 1)
-    return math.prod(result) * source[-1] if "MatMul" in step.op else 0
+        return asked.profile(path, feed, threads, WARMUPS, RUNS)

@@ -52,7 +52,8 @@ class Timing(Frozen):
 
     @property
     def setting(self) -> str:
-        return f"{self.runtime} ({self.device}, {self.threads} thread{'s' * (self.threads > 1)}, batch {self.batch})"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.runtime} ({self.device}, {threads}, batch {self.batch})"
 
 
 class Untimed(Frozen):

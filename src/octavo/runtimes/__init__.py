@@ -3,16 +3,19 @@
 from importlib import import_module
 from pathlib import Path
 
+from octavo import targets
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner
+from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner, Runtime
 
-__all__ = ["RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "check", "load"]
+__all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtime", "check", "load", "runtime_named"]
 
-# Each module has `load(path, options) -> Runner`, and is imported only when it is asked for.
+# Each module has a `RUNTIME`, and is imported only when it is asked for.
 RUNTIMES = {
     "onnxruntime": "octavo.runtimes.ort",
     "tinygrad": "octavo.runtimes.tiny.runner",
 }
+# What runs a file where neither the user nor a recipe names a runtime.
+DEFAULT = targets.DEFAULT.runtime
 
 
 def check(runtime: str) -> None:
@@ -23,16 +26,22 @@ def check(runtime: str) -> None:
         )
 
 
+def runtime_named(name: str) -> Runtime:
+    check(name)
+    runtime: Runtime = import_module(RUNTIMES[name]).RUNTIME
+    return runtime
+
+
 def load(
     path: Path,
-    runtime: str = "onnxruntime",
+    runtime: str = DEFAULT,
     *,
     device: str | None = None,
     threads: int | None = None,
     beam: int = 0,
     time_limit_s: float | None = None,
+    target: targets.Target | None = None,
+    for_timing: bool = False,
 ) -> Runner:
-    """Opens an ONNX file. Use the result as a context manager. `threads` left out means every core allowed."""
-    check(runtime)
-    runner: Runner = import_module(RUNTIMES[runtime]).load(Path(path), Options(device, threads, beam, time_limit_s))
-    return runner
+    """Opens an ONNX file. Use the result as a context manager. `Options` explains the keywords."""
+    return runtime_named(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))

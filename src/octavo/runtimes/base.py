@@ -1,7 +1,7 @@
 """What every runtime offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -11,12 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.core.errors import OctavoError
+from octavo.targets import Target
 
 Feed = Mapping[str, NDArray[Any]]
 
 
 class CannotRun(OctavoError):
     """This runtime can't run this model: it lacks an operator, crashed, hung or gave wrong answers."""
+
+
+class RefusedInput(CannotRun):
+    """The model loaded, and failed on this input. One of another shape may do."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,16 @@ def is_channels_last(shape: Sequence[int | str | None]) -> bool:
 
 @dataclass(frozen=True)
 class Options:
+    """How to load a file."""
+
     device: str | None = None
-    threads: int | None = None
-    beam: int = 0
-    time_limit_s: float | None = None
+    threads: int | None = None  # by default, every core that the process may use
+    beam: int = 0  # the width of a JIT's search for kernels
+    time_limit_s: float | None = None  # for each request to a runtime that works in another process
+    target: Target | None = None  # by default, the one that the file's metadata names
+    # A file is scored with the answers that its target gives, which can take slower kernels on this CPU.
+    # For timing, it gets the kernels that any other program would get here.
+    for_timing: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,16 @@ class Program:
     warmup_s: float
     cached: bool
     file: Path
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A node of the graph that a runtime really runs, with its multiply-adds and its median time."""
+
+    op: str
+    integer: bool
+    macs: int
+    ms: float
 
 
 class Runner(ABC):
@@ -96,3 +117,24 @@ class Runner(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+# From a file, a feed, and the numbers of threads, warm-up runs and timed runs, to the kernels in their order.
+# Without a feed, it runs on random inputs with free sizes set to 1.
+Profiler = Callable[[Path, Feed | None, int, int, int], list[Kernel]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    """A library that runs ONNX files. `name` is the value of `--runtime`, and `title` is for prose."""
+
+    name: str
+    title: str
+    # The installed packages whose versions can change its scores or timings.
+    libraries: tuple[str, ...]
+    load: Callable[[Path, Options], Runner]
+    profile: Profiler | None = None
+    # Whether several threads may call one runner's `run` at once.
+    thread_safe: bool = False
+    # Whether it compiles a model with a JIT, and so takes `--beam` and `--save-jit`.
+    has_jit: bool = False

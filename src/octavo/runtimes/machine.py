@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from octavo.config.spec import Frozen
+from octavo.core.parallel import cores
 
 VNNI = "x86-vnni"
 
@@ -17,16 +18,13 @@ class Machine(Frozen):
     cores: int
     system: str
 
+    @property
+    def saturates(self) -> bool:
+        """Whether its fast integer kernels add pairs of products in 16 bits, where they can saturate."""
+        return self.cpu_class.startswith("x86") and self.cpu_class != VNNI
+
     def __str__(self) -> str:
         return f"{self.cpu} ({self.cpu_class}, {self.cores} {'core' if self.cores == 1 else 'cores'}, {self.system})"
-
-
-@cache
-def cores() -> int:
-    """The cores that this process may use: a container's quota and the affinity mask count, not the host's."""
-    import joblib  # type: ignore[import-untyped]
-
-    return int(joblib.cpu_count())
 
 
 def classify(architecture: str, features: set[str]) -> str:

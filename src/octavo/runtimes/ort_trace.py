@@ -1,6 +1,7 @@
 """The nodes of ONNX Runtime's optimized graph, as its profiler sees them run."""
 
 import json
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,43 +9,66 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import onnxruntime as ort
-
-from octavo.runtimes.base import Feed, Options
+from octavo.runtimes.base import Feed, Kernel, Options
 from octavo.runtimes.feeds import random_feed
-from octavo.runtimes.ort import OrtRunner
+from octavo.runtimes.ort_runner import OrtRunner
 
+CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast"}
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Step:
-    """A node. `dtype` is that of its first input, and `ms` its median time in one run of the model."""
+class TracedNode:
+    """`dtype` is that of its first input, and `ms` its median time in one run of the model."""
 
-    name: str
     op: str
     dtype: str
     inputs: tuple[Shape, ...]
     outputs: tuple[Shape, ...]
     ms: float
 
+    @property
+    def integer(self) -> bool:
+        if self.op in CONVERSIONS:
+            return False
+        # The dynamic operators take floats, and quantize them themselves.
+        return self.op.startswith("DynamicQuantize") or self.dtype in ("uint8", "int8")
 
-def trace(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) -> list[Step]:
-    """The steps in the order of execution. Without a feed, on random inputs with free sizes set to 1."""
+    @property
+    def macs(self) -> int:
+        if not self.inputs or not self.outputs:
+            return 0
+        source, result = self.inputs[0], self.outputs[0]
+        if "Conv" in self.op:
+            weights = self.inputs[3 if self.op == "QLinearConv" else 1]
+            return math.prod(source if "Transpose" in self.op else result) * math.prod(weights[1:])
+        if "Gemm" in self.op or self.op == "FusedMatMul":  # the first operand may be transposed
+            return math.prod(result) * math.prod(source[-2:]) // max(math.prod(result[-2:-1]), 1)
+        return math.prod(result) * source[-1] if "MatMul" in self.op else 0
+
+
+def kernels(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) -> list[Kernel]:
+    """A branch or loop is left out, since its time is that of the nodes in its body."""
+    nodes = trace(path, feed, threads, warmups, runs)
+    return [
+        Kernel(node.op, node.integer, node.macs, node.ms) for node in nodes if node.op not in ("If", "Loop", "Scan")
+    ]
+
+
+def trace(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) -> list[TracedNode]:
+    """The nodes in the order of execution. Without a feed, on random inputs with free sizes set to 1."""
     timed = _record(path, feed, threads, warmups + runs, prepack=True)
     # Weights that a kernel has packed are missing from the trace, so their shapes take a run without packing.
     shaped = _record(path, feed, threads, 1, prepack=False)
-    steps = []
+    nodes = []
     for node, events in timed.items():
         details = shaped.get(node, events)[0]["args"]
         calls = len(events) / (warmups + runs)  # more than 1 in a loop's body
-        durations = [event["dur"] for event in events[int(warmups * calls) :]]
+        ms = median(event["dur"] for event in events[int(warmups * calls) :]) * calls / 1e3
         inputs, outputs = details.get("input_type_shape", []), details.get("output_type_shape", [])
         dtype = next(iter(inputs[0])) if inputs else ""
-        steps.append(
-            Step(node[0], details["op_name"], dtype, _shapes(inputs), _shapes(outputs), median(durations) * calls / 1e3)
-        )
-    return steps
+        nodes.append(TracedNode(details["op_name"], dtype, _shapes(inputs), _shapes(outputs), ms))
+    return nodes
 
 
 def _shapes(tensors: list[dict[str, list[int]]]) -> tuple[Shape, ...]:
@@ -52,13 +76,13 @@ def _shapes(tensors: list[dict[str, list[int]]]) -> tuple[Shape, ...]:
 
 
 def _record(path: Path, feed: Feed | None, threads: int, runs: int, prepack: bool) -> dict[tuple[str, str], list[Any]]:
-    with TemporaryDirectory() as folder:
-        settings = ort.SessionOptions()
-        settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder) / "trace")
-        settings.add_session_config_entry("session.disable_prepacking", "0" if prepack else "1")
-        with OrtRunner(path, Options(threads=threads), settings) as runner:
-            runner.time(feed or random_feed(runner.inputs), runs)
-            events = json.loads(Path(runner.session.end_profiling()).read_bytes())
+    options = Options(threads=threads, for_timing=True)
+    with (
+        TemporaryDirectory() as folder,
+        OrtRunner(path, options, profile_to=Path(folder, "trace"), prepack=prepack) as runner,
+    ):
+        runner.time(feed or random_feed(runner.inputs), runs)
+        events = json.loads(Path(runner.session.end_profiling()).read_bytes())
     nodes = defaultdict(list)
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):

@@ -32,7 +32,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
     table: dict[str, Any] = onnx_ops | operators.table()
     lacking = {node.op_type for node in _walk(nodes) if node.op_type not in table or node.domain not in DOMAINS}
     if lacking:
-        raise OctavoError(f"it lacks the operator{'s' * (len(lacking) > 1)} {', '.join(sorted(lacking))}")
+        raise OctavoError(f"it lacks the operator{'s' if len(lacking) > 1 else ''} {', '.join(sorted(lacking))}")
 
     # tinygrad's own parser refuses a domain that no node uses and an empty tensor, and misreads some float16 ones.
     inputs = [

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from octavo.core.files import atomic
-from octavo.runtimes import machine
+from octavo.core.parallel import cores
 from octavo.runtimes.tiny.messages import Failure, Request
 
 
@@ -36,7 +36,7 @@ class Worker:
             "SPEC": "0",  # this and the next are its checks on itself, which slow the warm-up
             "TRACEMETA": "0",
             "NUM_CPU_THREADS": "1",  # its CPU device would run the threads' shares one after another
-            "PARALLEL": str(machine.cores() if beam else 0),
+            "PARALLEL": str(cores() if beam else 0),
             "CC": str(compiler(cache)),
             "CACHEDB": str(cache / "kernels.db"),
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from octavo.core.cache import cache_dir
 from octavo.core.files import sha256
 from octavo.runtimes import machine
-from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner
+from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner, Runtime
 from octavo.runtimes.feeds import scrambled
-from octavo.runtimes.ort import exact_runner
+from octavo.runtimes.ort_runner import exact_runner
 from octavo.runtimes.tiny.agreement import disagreement
 from octavo.runtimes.tiny.messages import Compile, Request, Run, Time
 from octavo.runtimes.tiny.process import Worker, WorkerError
@@ -110,8 +110,13 @@ class TinygradRunner(Runner):
             raise CannotRun(f"tinygrad can't run {self.path.name}: {error}.") from error
 
 
-def load(path: Path, options: Options) -> Runner:
-    return TinygradRunner(path, options)
+RUNTIME = Runtime(
+    name=TinygradRunner.runtime,
+    title="tinygrad",
+    libraries=("tinygrad", "onnxruntime"),  # its answers are checked against ONNX Runtime's
+    load=TinygradRunner,
+    has_jit=True,
+)
 
 
 def survey(path: Path) -> tuple[list[str], str]:
