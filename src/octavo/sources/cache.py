@@ -53,6 +53,9 @@ def forget_download(path: Path) -> None:
 def made_by(libraries: Iterable[str], *code: str) -> list[str | None]:
     """The part of a key that says which libraries, and which of Octavo's modules (as globs), made an entry."""
     package = Path(__file__).parents[1]
+    if stale := [pattern for pattern in code if not any(package.glob(pattern))]:
+        # Left unnoticed, the key would no longer change with the code, and an upgrade would reuse old entries.
+        raise FileNotFoundError(f"a cache key names {stale[0]}, which matches none of Octavo's files")
     files = sorted(file for pattern in code for file in package.glob(pattern))
     return [*map(library_version, libraries), hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()]
 
