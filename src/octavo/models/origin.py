@@ -27,18 +27,21 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Origin:
+    """`defaults` holds the settings that the publisher states, which the user's own spec overrides."""
+
     path: Path
     defaults: Spec | None = None
 
 
 def obtain(spec: Spec, base: Path) -> Origin:
+    """Downloads, exports or pulls the model, as its source requires. A relative path starts at `base`."""
     match kind(spec.source, base):
         case "factory":
-            with needing_pytorch(spec.source), _scratch() as folder:
+            with needing_pytorch(spec.source), _temporary_folder() as folder:
                 from octavo.pytorch.sources import from_factory
 
                 defaults = from_factory(spec, base, folder / "model.onnx")
-                return Origin(_keep(folder / "model.onnx"), defaults)
+                return Origin(_move_to_cache(folder / "model.onnx"), defaults)
         case "torchvision":
             with needing_pytorch(spec.source):
                 from octavo.pytorch.sources import from_torchvision
@@ -49,20 +52,20 @@ def obtain(spec: Spec, base: Path) -> Origin:
         case "registry":
             from octavo.tracking.pull import pull
 
-            with _scratch() as folder:
+            with _temporary_folder() as folder:
                 pull(spec.source, folder / "model.onnx")
-                return _onnx(spec, fetch(str(_keep(folder / "model.onnx")), base, spec.sha256))
+                return _from_onnx(spec, fetch(str(_move_to_cache(folder / "model.onnx")), base, spec.sha256))
         case "catalog":
             defaults = Spec(source=spec.source, task="classify", preprocess=CATALOG[spec.source].preprocess)
-            return _onnx(spec, fetch(spec.source, base, spec.sha256), defaults)
+            return _from_onnx(spec, fetch(spec.source, base, spec.sha256), defaults)
         case _:
-            return _onnx(spec, fetch(spec.source, base, spec.sha256))
+            return _from_onnx(spec, fetch(spec.source, base, spec.sha256))
 
 
-def _onnx(spec: Spec, path: Path, defaults: Spec | None = None) -> Origin:
-    if stray := [key for key in ("weights", "args", "train") if getattr(spec, key)]:
+def _from_onnx(spec: Spec, path: Path, defaults: Spec | None = None) -> Origin:
+    if pytorch_keys := [key for key in ("weights", "args", "train") if getattr(spec, key)]:
         raise OctavoError(
-            f"{stray[0]}: only a PyTorch source takes it, and {redact(spec.source)} is an ONNX file. Remove it."
+            f"{pytorch_keys[0]}: only a PyTorch source takes it, and {redact(spec.source)} is an ONNX file. Remove it."
         )
     if archives.is_archive(path):
         found = sorted(file for file in archives.unpack(path).rglob("*.onnx") if not file.name.startswith("._"))
@@ -79,13 +82,13 @@ def _from_hub(spec: Spec, base: Path) -> Origin:
     config = repository.settings("config.json")
     buildable = not repository.file and (hub_config.is_timm(config) or config.get("architectures"))
     if buildable and (weights := _safetensors(repository)):
-        return _exported(spec, base, repository, weights)
+        return _export_from_hub(spec, base, repository, weights)
     file = repository.file or _onnx_file(repository)
     path = fetch(str(repository.need(file)), base, spec.sha256)
     if not archives.is_archive(path):
         for location in external.locations(load.parse(path), path):
             repository.need((Path(file).parent / location).as_posix())
-    return _onnx(spec, path, hub_config.defaults(repository, exported=False) if config else None)
+    return _from_onnx(spec, path, hub_config.defaults(repository, exported=False) if config else None)
 
 
 def _safetensors(repository: Repository) -> list[Path]:
@@ -109,10 +112,10 @@ def _onnx_file(repository: Repository) -> str:
     )
 
 
-def _exported(spec: Spec, base: Path, repository: Repository, weights: list[Path]) -> Origin:
-    if stray := [key for key in ("weights", "args", "train") if getattr(spec, key)]:
+def _export_from_hub(spec: Spec, base: Path, repository: Repository, weights: list[Path]) -> Origin:
+    if pytorch_keys := [key for key in ("weights", "args", "train") if getattr(spec, key)]:
         raise OctavoError(
-            f'{stray[0]}: a hub\'s model is taken as it is. Build yours in a factory, "source: file.py:function".'
+            f'{pytorch_keys[0]}: a hub\'s model is taken as it is. Build yours in a factory, "source: file.py:function".'
         )
     fetch(str(weights[0]), base, spec.sha256)
     defaults = hub_config.defaults(repository, exported=True)
@@ -129,14 +132,14 @@ def _exported(spec: Spec, base: Path, repository: Repository, weights: list[Path
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def _temporary_folder() -> Iterator[Path]:
     parent = cache.ensure(cache_dir() / "scratch", lambda _: None)
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         yield Path(folder)
 
 
-def _keep(path: Path) -> Path:
-    """Moves a file that nothing but its content can identify into the cache."""
+def _move_to_cache(path: Path) -> Path:
+    """Keys the file on its hash, since a factory or an alias may give another model each time."""
     return (
         cache.ensure(cache.entry("models", files.sha256(path)), lambda draft: path.rename(draft / path.name))
         / path.name

@@ -32,7 +32,7 @@ class Checkpoint:
         tensors = _renamed(self.tensors, expected)
         missing = [name for name in expected if name not in tensors and not name.endswith("num_batches_tracked")]
         extra = [name for name in tensors if name not in expected]
-        faults = [f"it {how} {_some(names)}" for how, names in (("lacks", missing), ("adds", extra)) if names]
+        faults = [f"it {how} {_first_few(names)}" for how, names in (("lacks", missing), ("adds", extra)) if names]
         faults += [
             f'"{name}" is {list(tensors[name].shape)} where the model has {list(tensor.shape)}'
             for name, tensor in expected.items()
@@ -96,5 +96,5 @@ def _renamed(tensors: Mapping[str, torch.Tensor], expected: Mapping[str, Any]) -
     return max(tensors, bare, shorter, key=lambda names: len(names.keys() & expected.keys()))
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:2]) + (f" and {len(names) - 2} more" if len(names) > 2 else "")

@@ -57,7 +57,7 @@ def _exported(module: torch.nn.Module, images: torch.Tensor) -> ir.Model:
         ) from error
     names = ["output"] if len(expected) == 1 else [f"output{index}" for index in range(len(expected))]
     try:
-        with _hushed():
+        with _silenced():
             program = torch.onnx.export(
                 module,
                 (images,),
@@ -94,7 +94,7 @@ def _first_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     """The exporter warns of its own internals, and prints whole graphs when it fails."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

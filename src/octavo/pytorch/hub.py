@@ -64,10 +64,10 @@ def _transformers(config: Mapping[str, Any], folder: Path) -> torch.nn.Module:
     model = architecture.from_pretrained(
         folder, use_safetensors=True, trust_remote_code=False, local_files_only=True, attn_implementation="eager"
     )
-    return _Outputs(model)
+    return _PlainOutputs(model)
 
 
-class _Outputs(torch.nn.Module):
+class _PlainOutputs(torch.nn.Module):
     """A transformers model that returns plain tensors: its predictions where it has a head, else its features."""
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -5,12 +5,14 @@ from octavo.core.errors import OctavoError
 
 
 def image_shape(spec: Spec, defaults: Spec | None = None) -> tuple[int, int, int]:
-    """Channels, height and width."""
-    stated = spec.preprocess if "channels" in spec.preprocess.model_fields_set or not defaults else defaults.preprocess
+    """Channels, height and width: from the spec's `preprocess`, then its `shapes`, then the publisher's `defaults`."""
+    own, published = spec.preprocess, (defaults or spec).preprocess
+    channels = own.channels if "channels" in own.model_fields_set else published.channels
     fixed = next((shape[1:] for shape in spec.shapes.values() if len(shape) == 4), None)
-    size = spec.preprocess.size or (fixed and fixed[1:]) or (defaults and defaults.preprocess.size)
+    size = own.size or (fixed and fixed[1:]) or published.size
     if not size:
         raise OctavoError(
             f'preprocess.size: {spec.source} needs one to be exported, as in -S "preprocess.size=[32,32]".'
         )
-    return (1 if stated.channels == "gray" or (fixed and fixed[0] == 1) else 3, size[0], size[1])
+    gray = channels == "gray" or (fixed and fixed[0] == 1)
+    return (1 if gray else 3, size[0], size[1])

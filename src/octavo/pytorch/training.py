@@ -26,7 +26,9 @@ def fit(
     """AdamW under a one-cycle schedule (Smith and Topin, 2019). `batch` gives normalised images, channels last."""
     steps = math.ceil(len(labels) / settings.batch_size)
     random, before = np.random.default_rng(settings.seed % 2**63), torch.get_num_threads()
-    layout = _layout(module, _images(batch(np.arange(min(len(labels), 2))), torch.channels_last), int(labels.max()) + 1)
+    layout = _memory_format(
+        module, _images(batch(np.arange(min(len(labels), 2))), torch.channels_last), int(labels.max()) + 1
+    )
     optimizer = torch.optim.AdamW(module.train().parameters(), settings.learning_rate, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, settings.learning_rate, settings.epochs * steps + 1, pct_start=0.25
@@ -58,7 +60,7 @@ def _images(array: NDArray[np.float32], layout: torch.memory_format) -> torch.Te
     return torch.from_numpy(array).permute(0, 3, 1, 2).contiguous(memory_format=layout)
 
 
-def _layout(module: torch.nn.Module, images: torch.Tensor, classes: int) -> torch.memory_format:
+def _memory_format(module: torch.nn.Module, images: torch.Tensor, classes: int) -> torch.memory_format:
     """Checks the module on a batch. Channels last trains faster, but a module that calls `view` cannot take it."""
     for layout in (torch.channels_last, torch.contiguous_format):
         try:

@@ -23,8 +23,8 @@ from octavo.sources import cache
 logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_SMALL = 256 << 20  # any ratio is plausible below this size
-_DAMAGE = (
+_RATIO_CHECKED_FROM = 256 << 20  # any ratio is plausible below this size
+_DAMAGE_ERRORS = (
     tarfile.TarError,
     zipfile.BadZipFile,
     lzma.LZMAError,
@@ -34,7 +34,7 @@ _DAMAGE = (
     ValueError,
     OSError,
 )
-_ARCHIVES_FAULT = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)  # bad data, or bad names
+_BAD_ARCHIVE_ERRNOS = (None, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)  # bad data, or bad names
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Member:
     target: str | None = None
 
 
-class _Header(tarfile.TarInfo):
+class _LimitedTarInfo(tarfile.TarInfo):
     """tarfile reads a long name or an extended header whole, however large it claims to be."""
 
     @classmethod
@@ -80,16 +80,16 @@ def _extract(path: Path, folder: Path) -> None:
         members = _zip_members(path) if _starts_with(path, b"PK\x03\x04", b"PK\x05\x06") else _tar_members(path)
         for count, member in enumerate(track(members, f"Unpacking {path.name}"), 1):
             total += member.size
-            _check_extent(path, packed, total, count)
-            out = folder / _inside(path, member.name)
+            _check_limits(path, packed, total, count)
+            out = folder / _path_inside(path, member.name)
             out.parent.mkdir(parents=True, exist_ok=True)
             if member.target is not None:
-                links.append((out, folder / _inside(path, member.target, f'the link "{member.name}" to ')))
+                links.append((out, folder / _path_inside(path, member.target, f'the link "{member.name}" to ')))
             elif content := member.open():
                 with content, out.open("wb") as file:
                     shutil.copyfileobj(content, file)
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno not in _ARCHIVES_FAULT:
+    except _DAMAGE_ERRORS as error:
+        if isinstance(error, OSError) and error.errno not in _BAD_ARCHIVE_ERRNOS:
             raise
         cache.forget_download(path)
         reason = (getattr(error, "strerror", None) or str(error)).partition("\n")[0].rstrip(":.")
@@ -100,14 +100,14 @@ def _extract(path: Path, folder: Path) -> None:
     for out, target in links:
         if target.is_file() and not out.exists():
             total += target.stat().st_size
-            _check_extent(path, packed, total, 0)
+            _check_limits(path, packed, total, 0)
             shutil.copyfile(target, out)
         else:
             logger.warning("%s: left out %s, a link to no file of the archive.", path.name, out.relative_to(folder))
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:
-    with tarfile.open(path, tarinfo=_Header) as archive:
+    with tarfile.open(path, tarinfo=_LimitedTarInfo) as archive:
         for info in archive:
             if info.isfile():
                 yield _Member(info.name, info.size, partial(archive.extractfile, info))
@@ -123,7 +123,7 @@ def _tar_members(path: Path) -> Iterator[_Member]:
 def _zip_members(path: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(path) as archive:
         infos = [info for info in archive.infolist() if not info.filename.endswith(("/", "\\"))]
-        _check_extent(path, path.stat().st_size, sum(info.file_size for info in infos), len(infos))
+        _check_limits(path, path.stat().st_size, sum(info.file_size for info in infos), len(infos))
         for info in infos:
             if stat.S_ISLNK(info.external_attr >> 16):
                 with archive.open(info) as link:
@@ -133,7 +133,7 @@ def _zip_members(path: Path) -> Iterator[_Member]:
                 yield _Member(info.filename, info.file_size, partial(archive.open, info))
 
 
-def _inside(archive: Path, name: str, what: str = "") -> str:
+def _path_inside(archive: Path, name: str, what: str = "") -> str:
     relative = posixpath.normpath(name.replace("\\", "/"))
     if PureWindowsPath(relative).anchor or relative.split("/")[0] == "..":
         raise OctavoError(
@@ -143,10 +143,10 @@ def _inside(archive: Path, name: str, what: str = "") -> str:
     return relative
 
 
-def _check_extent(path: Path, packed: int, total: int, count: int) -> None:
+def _check_limits(path: Path, packed: int, total: int, count: int) -> None:
     if total > limits.MAX_UNPACKED_BYTES:
         excess = f"{limits.MAX_UNPACKED_BYTES // limits.GIB} GB"
-    elif total > max(_SMALL, packed * limits.MAX_UNPACK_RATIO):
+    elif total > max(_RATIO_CHECKED_FROM, packed * limits.MAX_UNPACK_RATIO):
         excess = f"{limits.MAX_UNPACK_RATIO} times its own size"
     elif count > limits.MAX_ARCHIVE_FILES:
         excess = f"{limits.MAX_ARCHIVE_FILES:,} files"

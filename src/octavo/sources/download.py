@@ -18,10 +18,10 @@ from octavo.sources.urls import redact
 
 logger = logging.getLogger(__name__)
 
-TIMEOUT = (10, 30)  # seconds to connect, and between two pieces
-PAUSES = (0.5, 2.0)  # before each retry
-_PIECE = 1 << 20
-_PASSING = {408, 429, 500, 502, 503, 504}
+TIMEOUT = (10, 30)  # seconds to connect, and between two chunks
+PAUSES = (0.5, 2.0)  # seconds before each retry
+_CHUNK = 1 << 20
+_TEMPORARY_STATUSES = {408, 429, 500, 502, 503, 504}
 _NOT_THE_FILE = {
     signatures.HTML_PAGE: "an HTML page",
     signatures.LFS_POINTER: "a Git LFS pointer",
@@ -43,10 +43,10 @@ def download(url: str, out: Path, original: str) -> None:
     for pause in (*PAUSES, None):
         try:
             with get(url, TIMEOUT) as response, out.open("wb") as file:
-                file.writelines(_pieces(response, url, out))
+                file.writelines(_chunks(response, url, out))
             break
         except (requests.RequestException, ValueError) as error:
-            if pause is None or not _may_pass(error):
+            if pause is None or not _is_temporary(error):
                 elsewhere = (
                     "set OCTAVO_MIRROR to a folder or URL that has this file"
                     if is_default(original)
@@ -86,23 +86,23 @@ def cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_temporary(error: Exception) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        return error.response.status_code in _PASSING
+        return error.response.status_code in _TEMPORARY_STATUSES
     return not isinstance(error, ValueError | requests.exceptions.SSLError | requests.TooManyRedirects)
 
 
-def _pieces(response: requests.Response, url: str, out: Path) -> Iterator[bytes]:
-    room = min(
+def _chunks(response: requests.Response, url: str, out: Path) -> Iterator[bytes]:
+    most_bytes = min(
         limits.MAX_MODEL_BYTES if out.suffix == ".onnx" else limits.MAX_UNPACKED_BYTES,
         shutil.disk_usage(out.parent).free,
     )
     announced, received = int(response.headers.get("Content-Length", 0)), 0
-    for piece in track(response.iter_content(_PIECE), f"Downloading {out.name}", -(-announced // _PIECE) or None):
-        received += len(piece)
-        if max(announced, received) > room:
+    for chunk in track(response.iter_content(_CHUNK), f"Downloading {out.name}", -(-announced // _CHUNK) or None):
+        received += len(chunk)
+        if max(announced, received) > most_bytes:
             raise OctavoError(
-                f"{redact(url)} is larger than {room / limits.GIB:.1f} GB, the limit for such a file or the space left "
+                f"{redact(url)} is larger than {most_bytes / limits.GIB:.1f} GB, the limit for such a file or the space left "
                 "for the cache. Use a smaller one, or set OCTAVO_CACHE to a folder with more space."
             )
-        yield piece
+        yield chunk

@@ -40,7 +40,7 @@ class Repository:
         """None where the repository has no such file. Out of reach of the hub, a cached copy serves."""
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-        with self._explained():
+        with self._as_octavo_errors():
             try:
                 return Path(hf_hub_download(self.name, file, revision=self.revision))
             except errors.RemoteEntryNotFoundError:
@@ -59,7 +59,7 @@ class Repository:
             raise OctavoError(f"hf://{self.name}/{file} is not valid JSON: {error}. Use another revision.") from error
 
     def pinned(self) -> Self:
-        """The same at one commit, so that its files belong together and cached ones cost no further request."""
+        """This repository at its current commit, so that its files belong together and cached ones cost no further request."""
         file = self.file or "config.json"
         path = self.get(file)
         return replace(self, revision=path.parents[file.count("/")].name) if path else self
@@ -67,7 +67,7 @@ class Repository:
     def files(self) -> list[str]:
         from huggingface_hub import HfApi
 
-        with self._explained():
+        with self._as_octavo_errors():
             return sorted(
                 file.rfilename for file in HfApi().model_info(self.name, revision=self.revision).siblings or ()
             )
@@ -84,7 +84,7 @@ class Repository:
         return hf_hub_url(self.name, self.file or "config.json", revision=self.revision)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_octavo_errors(self) -> Iterator[None]:
         from huggingface_hub import errors
 
         try:

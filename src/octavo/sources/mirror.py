@@ -14,6 +14,7 @@ _TORCHVISION = "https://download.pytorch.org/models/"
 
 
 def is_default(url: str) -> bool:
+    """Whether Octavo chose this URL, and not the user."""
     return url in (CIFAR10, IMAGENETTE, *(entry.url for entry in CATALOG.values())) or url.startswith(_TORCHVISION)
 
 
