@@ -115,7 +115,8 @@ def _onnx_file(repository: Repository) -> str:
 def _export_from_hub(spec: Spec, base: Path, repository: Repository, weights: list[Path]) -> Origin:
     if pytorch_keys := [key for key in ("weights", "args", "train") if getattr(spec, key)]:
         raise OctavoError(
-            f'{pytorch_keys[0]}: a hub\'s model is taken as it is. Build yours in a factory, "source: file.py:function".'
+            f"{pytorch_keys[0]}: a hub's model is taken as it is. Build yours in a factory, "
+            '"source: file.py:function".'
         )
     fetch(str(weights[0]), base, spec.sha256)
     defaults = hub_config.defaults(repository, exported=True)

@@ -102,7 +102,7 @@ def _chunks(response: requests.Response, url: str, out: Path) -> Iterator[bytes]
         received += len(chunk)
         if max(announced, received) > most_bytes:
             raise OctavoError(
-                f"{redact(url)} is larger than {most_bytes / limits.GIB:.1f} GB, the limit for such a file or the space left "
-                "for the cache. Use a smaller one, or set OCTAVO_CACHE to a folder with more space."
+                f"{redact(url)} is larger than {most_bytes / limits.GIB:.1f} GB, the limit for such a file or the "
+                "space left for the cache. Use a smaller one, or set OCTAVO_CACHE to a folder with more space."
             )
         yield chunk

@@ -59,7 +59,7 @@ class Repository:
             raise OctavoError(f"hf://{self.name}/{file} is not valid JSON: {error}. Use another revision.") from error
 
     def pinned(self) -> Self:
-        """This repository at its current commit, so that its files belong together and cached ones cost no further request."""
+        """This repository at one commit, so that its files belong together and cached ones need no request."""
         file = self.file or "config.json"
         path = self.get(file)
         return replace(self, revision=path.parents[file.count("/")].name) if path else self
