@@ -37,6 +37,7 @@ def test_the_verdict_comes_first_and_the_evidence_follows(show, result):
     box = verdict.bounding_box()
     assert box["y"] + box["height"] < tab.viewport_size["height"]
     assert tab.locator("h3").all_inner_texts() == SECTIONS
+    assert f"multiplies in int8 at {result.benchmark.int8_gain:.2f}×" in tab.inner_text("main")
     row = tab.locator("tr", has=tab.get_by_role("rowheader", name="3", exact=True))
     scores = (result.evaluation.reference.per_class["3"], result.evaluation.quantized.per_class["3"])
     assert row.locator(".number").all_inner_texts()[:2] == [f"{score:.1f}" for score in scores]

@@ -1,4 +1,4 @@
-"""How much faster this CPU multiplies in int8 than in float: the most that any file can gain from its arithmetic."""
+"""How much faster this CPU multiplies in int8 than in float, which tells a slow file from a CPU without fast int8."""
 
 from contextlib import ExitStack
 from pathlib import Path

@@ -117,7 +117,8 @@ def _operators(axes: Axes, result: Result) -> None:
             times.setdefault(operator.op, [0, 0])[column] += operator.ms
     names = sorted(times, key=lambda name: -max(times[name]))[: words.MAX_OPERATORS]
     _paired(axes, names, [times[name][0] for name in names], [times[name][1] for name in names])
-    axes.set(title=f"{_short(result.name)}: time by operator on ONNX Runtime", xlabel="ms")
+    runtime = words.runtime_name(result.benchmark.runtime)
+    axes.set(title=f"{_short(result.name)}: time by operator on {runtime}", xlabel="ms")
 
 
 def _paired(axes: Axes, names: Sequence[str], before: Sequence[float], after: Sequence[float]) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from octavo import runtimes
 from octavo.measure.result import METRICS, Estimate, Evaluation, Result
 
 STATUS = {"pass": "Passes", "fail": "Fails", "undecided": "Undecided"}
-RUNTIMES = {"onnxruntime": "ONNX Runtime"}
 MAX_CLASSES = 12
 MAX_LAYERS = 10
 MAX_OPERATORS = 8
@@ -16,7 +16,8 @@ def metric_name(metric: str) -> str:
 
 
 def runtime_name(runtime: str) -> str:
-    return RUNTIMES.get(runtime, runtime)
+    """A stored result may name a runtime that this release lacks."""
+    return runtimes.runtime_named(runtime).title if runtime in runtimes.RUNTIMES else runtime
 
 
 def score(value: float, metric: str) -> str:
@@ -58,8 +59,9 @@ def notes(result: Result) -> list[str]:
     """What the reader must know beside the verdict, each thing once."""
     data = [images.note for images in (result.calibration_data, result.evaluation_data) if images]
     errors = [part.error for part in result.evaluations] + [part.error for part in result.benchmarks]
+    judged = runtime_name(result.evaluation.runtime)
     disagreements = [
-        f"{runtime_name(evaluation.runtime)} and ONNX Runtime don't agree on the quantized file's outputs."
+        f"{runtime_name(evaluation.runtime)} and {judged} don't agree on the quantized file's outputs."
         for evaluation in result.evaluations
         if evaluation.agrees is False
     ]
