@@ -53,7 +53,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def raised(text):
-    return json.dumps(json.loads(text) | {"version": 2})
+    return json.dumps(json.loads(text) | {"version": 99})
 
 
 def newer(source, path):
@@ -66,7 +66,7 @@ def newer(source, path):
             np.savez(path, **{**arrays, "contents": raised(arrays["contents"].item())})
     else:
         text = source.read_text()
-        path.write_text(raised(text) if path.suffix == ".json" else text.replace("version: 1", "version: 2"))
+        path.write_text(raised(text) if path.suffix == ".json" else text.replace("version: 1", "version: 99"))
     return path
 
 
@@ -81,7 +81,7 @@ def test_every_sample_is_listed_in_the_docs_and_opened_here():
 def test_a_sample_is_read_and_a_newer_one_refused_by_name(name, tmp_path):
     read, holds = SAMPLES[name]
     assert holds(read(V1 / name))
-    with pytest.raises(OctavoError, match=f"{name}.* format version 2"):
+    with pytest.raises(OctavoError, match=f"{name}.* format version 99"):
         read(newer(V1 / name, tmp_path / name))
 
 
@@ -105,3 +105,7 @@ def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path):
     assert [move.version for move in moves("net")] == [1]
     again = publish(result, V1 / "model.onnx", "net")
     assert (again.run_id, again.new_run, again.new_version) == (run_id, False, False)
+    assert pull("net@champion-portable", "out.onnx").version == 1
+
+    result.evaluation.quantized.metrics["top5"] = result.score
+    assert publish(result, V1 / "model.onnx", "net").new_run

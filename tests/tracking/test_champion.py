@@ -4,8 +4,10 @@ import pytest
 
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
-from octavo.tracking import champion
+from octavo.tracking import identity
+from octavo.tracking.champion import Contest
 from octavo.tracking.pull import pull
+from octavo.tracking.rule import beats
 from octavo.tracking.standing import Standing
 from tests.tracking.builders import all_runs, model_file, put, result_for
 
@@ -24,13 +26,13 @@ from tests.tracking.builders import all_runs, model_file, put, result_for
 )
 def test_a_better_score_wins_and_speed_breaks_a_tie(tmp_path, challenger, wins):
     file = model_file(tmp_path)
-    assert champion.beats(Standing.of(result_for(file, **challenger)), Standing.of(result_for(file)))[0] is wins
+    assert beats(Standing.of(result_for(file, **challenger)), Standing.of(result_for(file)))[0] is wins
 
 
 def test_fewer_flips_are_better(tmp_path):
     holder = Standing.of(result_for(model_file(tmp_path))).model_copy(update={"higher_is_better": False, "score": 5})
-    assert champion.beats(holder.model_copy(update={"score": 3}), holder)[0]
-    assert not champion.beats(holder.model_copy(update={"score": 7}), holder)[0]
+    assert beats(holder.model_copy(update={"score": 3}), holder)[0]
+    assert not beats(holder.model_copy(update={"score": 7}), holder)[0]
 
 
 def test_a_failing_or_unverified_file_is_logged_with_its_reason_and_takes_no_alias(root, client):
@@ -132,15 +134,78 @@ def test_a_promotion_that_is_unclear_is_refused(root, reference, why, rollback, 
         promote(reference, why, rollback=rollback)
 
 
-def test_a_better_version_crowned_elsewhere_at_the_same_moment_keeps_the_alias(root, monkeypatch):
+@pytest.mark.parametrize("alias", ["champion", "champion-portable"])
+def test_a_better_version_crowned_elsewhere_at_the_same_moment_keeps_the_alias(root, client, monkeypatch, alias):
     put(root, 0)
-    judge = champion._judge
+    judge = Contest._judge
 
-    def interleaved(*arguments):
-        monkeypatch.setattr(champion, "_judge", judge)
-        outcome = judge(*arguments)
+    def interleaved(contest, holder):
+        outcome = judge(contest, holder)
+        if contest.alias != alias:
+            return outcome
+        monkeypatch.setattr(Contest, "_judge", judge)
         put(root, 2, top1=90)  # after version 2 has beaten version 1, and before it takes the alias
         return outcome
 
-    monkeypatch.setattr(champion, "_judge", interleaved)
+    monkeypatch.setattr(Contest, "_judge", interleaved)
     assert put(root, 1, top1=85).champion == 3
+    assert aliases(client) == {"champion": 3, "champion-portable": 3}
+
+
+VNNI = {"target": "x86-vnni"}
+
+
+def aliases(client):
+    return {alias: int(version) for alias, version in client.get_registered_model("net").aliases.items()}
+
+
+def test_the_champion_keeps_its_target_and_each_target_has_its_own(root, client):
+    put(root, 0)
+    faster = put(root, 1, speedup=4, quant=VNNI)
+    assert "version 1 was made for portable" in faster.note and "It is champion-x86-vnni" in faster.note
+    put(root, 2, speedup=3, quant=VNNI)
+    assert aliases(client) == {"champion": 1, "champion-portable": 1, "champion-x86-vnni": 2}
+    assert pull("net@champion-x86-vnni", "out.onnx").version == 2
+
+    put(root, 3, top1=85, quant=VNNI | {"engine": "onnxruntime"})  # which ignores the target
+    assert aliases(client) == {"champion": 4, "champion-portable": 4, "champion-x86-vnni": 2}
+
+    client.delete_model_version("net", "4")
+    assert put(root, 1, speedup=4, quant=VNNI).champion is None
+
+
+def test_a_promotion_moves_the_targets_alias_too_or_that_alone(root, client, caplog):
+    for seed, quant in enumerate([{}, VNNI, VNNI]):
+        put(root, seed, quant=quant)
+    promote("net/3", "it is smaller", alias="champion-x86-vnni")
+    assert aliases(client) == {"champion": 1, "champion-portable": 1, "champion-x86-vnni": 3}
+    promote("net/2", "every server has VNNI")
+    assert aliases(client) == {"champion": 2, "champion-portable": 1, "champion-x86-vnni": 2}
+    assert "net/2 is made for x86-vnni, and the last champion for portable" in caplog.text
+    assert [move.version for move in moves("net", alias="champion-x86-vnni")] == [2, 3, 2]
+    with pytest.raises(OctavoError, match="net/1 can be champion or champion-portable"):
+        promote("net/1", "why not", alias="champion-x86-vnni")
+
+
+def test_a_store_without_the_targets_aliases_gets_them_for_its_best_files(root, client):
+    for seed, (top1, quant) in enumerate([(80, {}), (70, {}), (80, VNNI), (70, VNNI)]):
+        put(root, seed, top1=top1, quant=quant)
+    before = aliases(client)
+    for alias in ("champion-portable", "champion-x86-vnni"):
+        client.delete_registered_model_alias("net", alias)
+    put(root, 1, top1=70)
+    put(root, 3, top1=70, quant=VNNI)
+    assert aliases(client) == before == {"champion": 1, "champion-portable": 1, "champion-x86-vnni": 3}
+
+
+def test_only_a_file_that_the_user_made_anew_undoes_a_promotion(root, client, monkeypatch):
+    put(root, 0)
+    put(root, 1, top1=70, quant={"per_channel": False})
+    promote("net/2", "the board wants one scale a tensor")
+    assert "this file is not new" in put(root, 0, gate={"max_drop": 2}).note
+
+    monkeypatch.setattr(identity, "build", lambda: "a later release")
+    assert "made again after an upgrade" in put(root, 2, top1=82).note
+    put(root, 0, top1=81)
+    assert aliases(client) == {"champion": 2, "champion-portable": 2}
+    assert put(root, 3, top1=83, float_model="retrained").champion == 4

@@ -9,8 +9,11 @@ import mlflow
 import numpy as np
 import pytest
 from mlflow import MlflowClient
+from pydantic import create_model
 
 from octavo.commands.compare import compare
+from octavo.commands.promote import moves, promote
+from octavo.config.spec import Gate
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.measure.result import Result
@@ -68,6 +71,38 @@ def test_other_data_gate_machine_or_batch_is_a_new_run_of_the_same_version(root,
     assert (len(all_runs(client)), len(client.search_model_versions())) == (2, 1)
 
 
+def test_a_changed_score_is_a_new_run_and_the_version_shows_the_latest(root, client):
+    broken = put(root, status="fail", top1=0)
+    mended = put(root, top1=100)
+    assert (mended.new_run, mended.version, mended.champion) == (True, 1, 1)
+    assert client.get_model_version("net", "1").tags["top1"] == "100.00"
+    assert put(root, top1=100 - 1e-9).run_id == mended.run_id
+
+    assert put(root, status="fail", top1=0).run_id == broken.run_id
+    assert client.get_model_version("net", "1").tags["verdict"] == "fail"
+    assert sorted(run.data.metrics["top1"] for run in all_runs(client)) == [0, 100]
+
+
+def test_a_file_that_passes_once_the_machine_is_quiet_becomes_champion(root, client):
+    busy = put(root, status="fail", speedup=0.9)
+    assert (busy.champion, put(root).champion) == (None, 1)
+    assert put(root, status="fail", speedup=0.8).run_id == busy.run_id
+    assert len(all_runs(client)) == 2
+
+
+def test_a_key_or_a_metric_that_a_release_adds_makes_no_new_run(root):
+    first, file = put(root), model_file(root)
+    result = result_for(file)
+    result.evaluation.quantized.metrics["added"] = result.score
+
+    def with_gate(**keys):
+        gate = create_model("Gate", __base__=Gate, max_added=(float, 1.0))(**keys)
+        return result.model_copy(update={"spec": result.spec.model_copy(update={"gate": gate})})
+
+    assert publish(with_gate(), file, "net", root=root).run_id == first.run_id
+    assert publish(with_gate(max_added=2), file, "net", root=root).new_run
+
+
 def test_plain_mlflow_loads_the_champion_and_the_cards_snippet_runs(root, client):
     put(root, seed=7)
     snippet = re.search(r"```python\n(.*?)```", client.get_model_version("net", "1").description, re.DOTALL)[1]
@@ -115,6 +150,18 @@ def test_long_values_and_odd_keys_fit_mlflows_limits(root, client):
     (run,) = all_runs(client)
     assert run.data.params["quant.exclude"].endswith("…")
     assert run.data.params["shapes"] == '{"in@put:0": [1, 3, 4, 4]}'
+
+
+def test_a_long_card_and_a_long_reason_fit_the_registry(root, client):
+    put(root)
+    file = model_file(root, 1)
+    result = result_for(file, top1=70, quant={"exclude": [f"Conv_{n}" for n in range(900)]})
+    publish(result.model_copy(update={"notes": ("long " * 1500,)}), file, "net", root=root)
+    promote("net/2", '"' * 6000)
+    version = client.get_model_version("net", "2")
+    assert max(map(len, [version.description, *version.tags.values()])) <= 5000
+    assert "octavo pull net/2" in version.description and version.description.endswith("```")
+    assert moves("net")[-1].why.startswith('"' * 2000)
 
 
 def test_credentials_in_a_source_reach_nothing_in_the_store(root):
@@ -248,8 +295,8 @@ def test_the_file_store_is_refused_with_the_alternative(root):
 
 def test_a_newer_format_is_refused_by_name(root, client):
     published = put(root)
-    client.set_model_version_tag("net", "1", "octavo.format", "2")
-    client.set_tag(published.run_id, "octavo.format", "2")
+    client.set_model_version_tag("net", "1", "octavo.format", "9")
+    client.set_tag(published.run_id, "octavo.format", "9")
     for attempt in (lambda: pull("net", "out.onnx"), lambda: put(root), lambda: put(root, seed=1), compare):
-        with pytest.raises(OctavoError, match=r"net.* has format version 2"):
+        with pytest.raises(OctavoError, match=r"net.* has format version 9"):
             attempt()

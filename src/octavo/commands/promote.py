@@ -1,18 +1,18 @@
-"""Moving the `champion` alias by hand, with a record of who and why."""
+"""Moving a model's aliases by hand, with a record of who and why."""
 
 from pathlib import Path
 
-from octavo.core.errors import OctavoError
+from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.root import nearest_root
 from octavo.tracking import history, promotion, registry
 from octavo.tracking.location import locate
-from octavo.tracking.names import Reference
+from octavo.tracking.names import CHAMPION, Reference
 from octavo.tracking.origin import who
 from octavo.tracking.store import locked, open_store
 
 
 def promote(
-    reference: str, why: str | None, *, rollback: bool = False, tracking_uri: str | None = None
+    reference: str, why: str | None, *, rollback: bool = False, alias: str = CHAMPION, tracking_uri: str | None = None
 ) -> history.Move | None:
     """Makes NAME/version the champion, or rolls NAME back to its last one. None means that nothing had to move."""
     wanted = Reference.parse(reference)
@@ -28,13 +28,15 @@ def promote(
     person = who(nearest_root() or Path.cwd())
     with open_store(locate(tracking_uri)) as store, locked(store.location):
         if rollback:
-            return promotion.roll_back(store, wanted.name, person, why)
-        return promotion.promote(store, wanted, person, why)
+            return promotion.roll_back(store, wanted.name, alias, person, why)
+        return promotion.promote(store, wanted, alias, person, why)
 
 
-def moves(reference: str, tracking_uri: str | None = None) -> list[history.Move]:
+def moves(reference: str, tracking_uri: str | None = None, alias: str = CHAMPION) -> list[history.Move]:
     """Every move of the model's alias, oldest first."""
     name = Reference.parse(reference).name
     with open_store(locate(tracking_uri)) as store:
-        registry.model(store, name)
-        return history.moves(store, name)
+        aliases, found = registry.model(store, name).aliases, history.moves(store, name, alias)
+    if not found and alias not in (CHAMPION, *aliases):
+        raise OctavoError(f'--alias: {name} has no alias "{alias}"{did_you_mean(alias, aliases)}')
+    return found

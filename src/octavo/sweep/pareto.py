@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from octavo.measure.result import Result
-from octavo.tracking.champion import beats
+from octavo.tracking.rule import beats
 from octavo.tracking.standing import Standing
 
 

@@ -7,7 +7,10 @@ from mlflow.types import TensorSpec
 
 from octavo.config.spec import Spec
 from octavo.measure.result import METRICS, Estimate, Images, Result
-from octavo.tracking.fields import plain
+from octavo.tracking.fields import LONGEST, clip, plain
+
+_SHORTEST_OPENING = 500
+_LONGEST_FACT = 600
 
 
 def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) -> str:
@@ -24,16 +27,21 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
         "Input": plain(_preprocessing(spec)),
         "SHA-256": result.quantized.sha256,
     }
-    blocks = [
+    verdict_blocks = [
         f"**Verdict: {verdict.status}.** {plain(verdict.summary)}",
         *(plain(note) for note in dict.fromkeys(notes) if note and note not in verdict.summary),
-        "\n".join(f"- **{label}:** {fact}" for label, fact in facts.items()),
+    ]
+    fact_blocks = [
+        "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         "Get the file, which needs only ONNX Runtime, and try it on an image:",
         _commands(name, version),
         "Or load it through MLflow, and replace the zeros with images prepared as above:",
         _program(name, version, inputs),
     ]
-    return "\n\n".join(blocks)
+    # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
+    rest = "\n\n".join(fact_blocks)
+    opening = clip("\n\n".join(verdict_blocks), max(LONGEST - len(rest) - 2, _SHORTEST_OPENING))
+    return clip(f"{opening}\n\n{rest}")
 
 
 def _numbers(result: Result) -> dict[str, str]:

@@ -1,97 +1,127 @@
-"""Who holds the `champion` alias: the rule, and applying it in a store that others write to as well."""
+"""Applying the champion rule to a model's aliases, in a store that others write to as well."""
 
-import math
 import shlex
+from dataclasses import dataclass
 
-from mlflow.entities import ViewType
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
-from octavo.tracking import history
-from octavo.tracking.names import CHAMPION, SHA256_TAG, check_format
-from octavo.tracking.standing import STANDING_TAG, Standing
+from octavo.tracking import history, identity, registry, runs, versions
+from octavo.tracking.names import CHAMPION, SHA256_TAG
+from octavo.tracking.rule import beats, comparable
+from octavo.tracking.standing import Standing
 from octavo.tracking.store import Store, if_present
 
 
-def beats(challenger: Standing, holder: Standing) -> tuple[bool, str]:
-    """Whether the challenger takes the alias from one measured on the same data and CPU class, and why."""
-    same_float = challenger.float_sha256 == holder.float_sha256
-    # Against one float model, the images' own difficulty cancels out, so the paired margins apply.
-    margins = [s.change_margin if same_float else s.margin for s in (challenger, holder)]
-    lead = (challenger.score - holder.score) * (1 if challenger.higher_is_better else -1)
-    scores = f"{challenger.metric} {challenger.score:.2f} against {holder.score:.2f}"
-    if abs(lead) > math.hypot(*margins):
-        return lead > 0, f"it scores {'better' if lead > 0 else 'worse'} ({scores})"
+@dataclass(frozen=True)
+class Contest:
+    """One eligible run's claim, for its version, to one alias."""
 
-    # A speed-up is timed beside the float model, so it holds across hours and machines where milliseconds don't.
-    if same_float and challenger.timing == holder.timing:
-        faster = challenger.speedup > holder.speedup
-        speeds = f"{challenger.speedup:.2f}× float against {holder.speedup:.2f}×"
-    else:
-        faster = challenger.image_ms < holder.image_ms
-        speeds = f"{challenger.image_ms:.3g} ms an image against {holder.image_ms:.3g}"
-    return faster, f"the scores can't be told apart ({scores}), and it is {'' if faster else 'no '}faster ({speeds})"
+    store: Store
+    alias: str
+    version: ModelVersion
+    run: Run
 
+    @property
+    def standing(self) -> Standing:
+        return Standing.read(self.run)
 
-def current(store: Store, name: str) -> ModelVersion | None:
-    return if_present(store.client.get_model_version_by_alias, name, CHAMPION)
+    def decide(self) -> tuple[bool, str]:
+        """Gives the alias to the version if the rule says so. Returns whether it holds it now, and why."""
+        seen = set(self._moves())
+        holder = registry.holder(self.store, self.version.name, self.alias)
+        if holder is None and self.alias != CHAMPION and (heir := self._best_so_far()):
+            seen.add(self._move(heir, None, "it was the best file of its target before the alias existed"))
+            holder = heir
+        if holder is not None and holder.version == self.version.version:
+            return True, "it was champion already"
+        wins, why = self._judge(holder)
+        if not wins:
+            return False, why
+        seen.add(self._move(self.version, holder, why))
 
+        # MLflow can't set an alias on a condition, so we may have overwritten the choice of a publisher on another
+        # machine. Each writes its move down before it makes it, which lets the last one put the best version back.
+        best, held = self.version, self.standing
+        while unseen := [move for move in self._moves() if move not in seen]:
+            seen.update(unseen)
+            for move in unseen:
+                rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
+                theirs = comparable(runs.standings(self.store, rival), held) if rival else None
+                if rival and theirs and theirs.eligible and (outcome := beats(theirs, held))[0]:
+                    seen.add(self._move(rival, best, outcome[1]))
+                    best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
+        return best is self.version, why
 
-def contend(store: Store, version: ModelVersion, standing: Standing) -> tuple[bool, str]:
-    """Gives the alias to an eligible version if the rule says so. Returns whether it holds it now, and why."""
-    name = version.name
-    seen = set(history.moves(store, name))
-    holder = current(store, name)
-    if holder is not None and holder.version == version.version:
-        return True, "it was champion already"
-    wins, why = _judge(store, version, standing, holder)
-    if not wins:
-        return False, why
-    seen.add(history.move(store, version, holder, history.RULE, why))
+    def _judge(self, holder: ModelVersion | None) -> tuple[bool, str]:
+        target = self.standing.target
+        if holder is None:
+            # Those who pull the alias rely on its target, also after its last holder was deleted.
+            last = next((move.target for move in reversed(self._moves())), None)
+            if last not in (None, target):
+                return self._refuse(f"the last champion was made for {last}, and this file is for {target}")
+            return True, "there was no champion"
 
-    # MLflow can't set an alias on a condition, so we may have overwritten the choice of a publisher on another
-    # machine. Each writes its move down before it makes it, which lets the last one put the best version back.
-    best, held = version, standing
-    while unseen := [move for move in history.moves(store, name) if move not in seen]:
-        seen.update(unseen)
-        for move in unseen:
-            rival = if_present(store.client.get_model_version, name, str(move.version))
-            theirs = _comparable(standings(store, rival), standing) if rival else None
-            if rival and theirs and theirs.eligible and (outcome := beats(theirs, held))[0]:
-                seen.add(history.move(store, rival, best, history.RULE, outcome[1]))
-                best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
-    return best is version, why
+        known, rival = runs.standings(self.store, holder), f"version {holder.version}"
+        if not known:
+            return self._refuse(f"{rival} has no scores in this store, so the two can't be compared")
+        if known[0].target != target:
+            return self._refuse(f"{rival} was made for {known[0].target}, and this file is for {target}")
+        if same := comparable(known, self.standing):
+            wins, why = beats(self.standing, same)
+        elif not any(standing.verified for standing in known):
+            wins, why = True, f"{rival} was never scored on real images"
+        else:
+            same_data = any(standing.data == self.standing.data for standing in known)
+            how = "on another class of CPU or by another metric" if same_data else "on other data"
+            return self._refuse(f"{rival} was measured {how}, so the two can't be compared")
+        if wins and self._was_promoted(holder) and (cause := self._is_no_news()):
+            return self._refuse(f"{why}, but {rival} was promoted by hand, and {cause}")
+        return wins, why
 
+    def _was_promoted(self, holder: ModelVersion) -> bool:
+        """A move that nobody wrote down was made in MLflow's UI."""
+        moves = self._moves()
+        return not moves or moves[-1].who != history.RULE or moves[-1].version != int(holder.version)
 
-def standings(store: Store, version: ModelVersion) -> list[Standing]:
-    """Every measurement of the version's file, newest first. Deleting a run doesn't make its figures untrue."""
-    check_format(version.tags, f"{version.name} version {version.version}")
-    digest = version.tags.get(SHA256_TAG, "")
-    if not digest.isalnum():
-        return []
-    runs = list(store.runs(store.experiments(ViewType.ALL), f"tags.{SHA256_TAG} = '{digest}'", ViewType.ALL))
-    for run in runs:
-        check_format(run.data.tags, f'the run "{run.info.run_name}"')
-    return [Standing.model_validate_json(run.data.tags[STANDING_TAG]) for run in runs if STANDING_TAG in run.data.tags]
+    def _is_no_news(self) -> str | None:
+        """Why this run can't overrule a person's choice. Only a file that the user has newly made can."""
+        tags = self.run.data.tags
+        earlier = [
+            run for run in runs.published(self.store, self.version.name) if run.info.run_id != self.run.info.run_id
+        ]
+        if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Standing.read(run).eligible for run in earlier):
+            return "this file is not new"
+        last = next((run for run in earlier if run.data.tags.get("recipe") == tags.get("recipe")), None)
+        if last is not None and last.data.tags.get(identity.BUILD_TAG) != identity.build():
+            return "this is an earlier recipe, made again after an upgrade"
+        return None
 
+    def _best_so_far(self) -> ModelVersion | None:
+        """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
+        store, name = self.store, self.version.name
+        champion = registry.holder(store, name, CHAMPION)
+        if champion is not None and runs.target_of_version(store, champion) == self.standing.target:
+            return champion
+        best: tuple[ModelVersion, Standing] | None = None
+        judged = {self.run.data.tags[SHA256_TAG]}
+        for run in runs.published(store, name):
+            sha256, standing = run.data.tags[SHA256_TAG], Standing.read(run)
+            if sha256 in judged or not comparable([standing], self.standing):
+                continue
+            judged.add(sha256)  # A file's newest measurement speaks for it.
+            leads = standing.eligible and (best is None or beats(standing, best[1])[0])
+            if leads and (version := versions.keep_one(store, name, sha256)):
+                best = version, standing
+        return best[0] if best else None
 
-def _judge(store: Store, version: ModelVersion, challenger: Standing, holder: ModelVersion | None) -> tuple[bool, str]:
-    if holder is None:
-        return True, "there was no champion"
-    known = standings(store, holder)
-    if same := _comparable(known, challenger):
-        return beats(challenger, same)
-    if known and not any(standing.verified for standing in known):
-        return True, f"version {holder.version} was never scored on real images"
-    if not known:
-        cause = "has no scores in this store"
-    elif any(standing.data == challenger.data for standing in known):
-        cause = "was measured on another class of CPU or by another metric"
-    else:
-        cause = "was measured on other data"
-    command = f'octavo promote {shlex.quote(f"{version.name}/{version.version}")} --why "..."'
-    return False, f"version {holder.version} {cause}, so the two can't be compared. To move the alias, run `{command}`"
+    def _moves(self) -> list[history.Move]:
+        return history.moves(self.store, self.version.name, self.alias)
 
+    def _move(self, version: ModelVersion, holder: ModelVersion | None, why: str) -> history.Move:
+        return history.move(self.store, self.alias, version, holder, self.standing.target, history.RULE, why)
 
-def _comparable(known: list[Standing], other: Standing) -> Standing | None:
-    basis = (other.data, other.cpu_class, other.metric)
-    return next((s for s in known if (s.data, s.cpu_class, s.metric) == basis), None)
+    def _refuse(self, cause: str) -> tuple[bool, str]:
+        reference = shlex.quote(f"{self.version.name}/{self.version.version}")
+        option = "" if self.alias == CHAMPION else f" --alias {self.alias}"
+        return False, f'{cause}. To move the alias, run `octavo promote {reference}{option} --why "..."`'

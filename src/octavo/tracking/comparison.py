@@ -7,10 +7,12 @@ from mlflow.entities import Run
 
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.tracking.names import CHAMPION, check_format
+from octavo.tracking import fields, runs
+from octavo.tracking.identity import KEY_TAG
+from octavo.tracking.names import CHAMPION, target_alias
 from octavo.tracking.origin import EXPERIMENT_TAG
-from octavo.tracking.runs import KEY_TAG, VERSION_TAG
-from octavo.tracking.standing import STANDING_TAG, Standing
+from octavo.tracking.runs import VERSION_TAG
+from octavo.tracking.standing import Standing
 from octavo.tracking.store import Store, pages
 
 _SHORTEST_ID = 6
@@ -24,6 +26,8 @@ class Row(Frozen):
     model: str
     version: int | None
     champion: bool
+    target: str
+    target_champion: bool
     experiment: str | None
     started: datetime
     verdict: str
@@ -39,9 +43,7 @@ class Row(Frozen):
 
 def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) -> tuple[list[Row], int]:
     """The newest `limit` of the finished runs that any selector names, oldest first, and how many there are in all."""
-    found = list(store.runs(store.experiments(), f"attributes.status = 'FINISHED' AND tags.`{KEY_TAG}` LIKE '%'"))
-    for run in found:
-        check_format(run.data.tags, f'the run "{run.info.run_name}"')
+    found = runs.search(store, store.experiments(), f"attributes.status = 'FINISHED' AND tags.`{KEY_TAG}` LIKE '%'")
     aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
     for selector in selectors:
         if not any(_selects(selector, run, aliases) for run in found):
@@ -54,8 +56,12 @@ def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) 
         found = [run for run in found if any(_selects(selector, run, aliases) for selector in selectors)]
     shown = found[:limit][::-1]
     keys = sorted({key for run in shown for key in run.data.params} - {"model"})
-    differing = [key for key in keys if len({run.data.params.get(key) for run in shown}) > 1]
-    return [_row(run, differing, aliases) for run in shown], len(found)
+    defaults = fields.default_params()
+    params = [defaults | run.data.params for run in shown]
+    differing = [key for key in keys if len({own.get(key) for own in params}) > 1]
+    return [
+        _row(run, {key: own.get(key) for key in differing}, aliases) for run, own in zip(shown, params, strict=True)
+    ], len(found)
 
 
 def _held(run: Run, aliases: dict[str, dict[str, str]]) -> list[str]:
@@ -78,15 +84,17 @@ def _selects(selector: str, run: Run, aliases: dict[str, dict[str, str]]) -> boo
     return by_id or selector.removeprefix("models:/") in _names(run, aliases)
 
 
-def _row(run: Run, differing: list[str], aliases: dict[str, dict[str, str]]) -> Row:
+def _row(run: Run, params: dict[str, str | None], aliases: dict[str, dict[str, str]]) -> Row:
     tags = run.data.tags
-    standing = Standing.model_validate_json(tags[STANDING_TAG])
+    standing = Standing.read(run)
     return Row(
         run_id=run.info.run_id,
         name=run.info.run_name,
         model=run.data.params["model"],
         version=int(tags[VERSION_TAG]) if tags.get(VERSION_TAG) else None,
         champion=CHAMPION in _held(run, aliases),
+        target=standing.target,
+        target_champion=target_alias(standing.target) in _held(run, aliases),
         experiment=tags.get(EXPERIMENT_TAG),
         started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),
         verdict=tags.get("verdict", ""),
@@ -96,6 +104,6 @@ def _row(run: Run, differing: list[str], aliases: dict[str, dict[str, str]]) -> 
         data_sha256=standing.data,
         machine=tags.get("machine", ""),
         metric=standing.metric,
-        params={key: run.data.params.get(key) for key in differing},
+        params=params,
         metrics=dict(sorted(run.data.metrics.items())),
     )

@@ -1,26 +1,17 @@
 """A result as MLflow's names, parameters, metrics and tags."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from octavo.config.spec import Quant
-from octavo.measure.result import JUDGED_RUNTIME, Result
+from octavo.config.spec import Gate, Preprocess, Quant
+from octavo.measure.result import Result
 from octavo.measure.timing import Timing
 from octavo.sources.urls import scrub
+from octavo.targets import target_of
 
-_LONGEST = 5000  # MLflow's limits are 6,000 characters for a parameter and 8,000 for a tag
-
-
-def run_key(result: Result, name: str) -> str:
-    """Results with one key are one run: the same file, evaluation images, gate, machine, threads and batch."""
-    parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
-    parts += [result.spec.gate.model_dump_json(), result.benchmark.machine.model_dump_json()]
-    if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
-        parts.append(f"{timing.threads} threads, batch {timing.batch}")
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+LONGEST = 5000  # characters in a description or a tag of the registry, which is the tightest of MLflow's limits
 
 
 def recipe(quant: Quant) -> str:
@@ -43,8 +34,24 @@ def params(result: Result, name: str) -> dict[str, str]:
     return {key: clip(_text(value)) for key, value in found.items()}
 
 
+def default_params() -> dict[str, str]:
+    """What a run's missing parameter means, where the run is older than the key."""
+    whole = {"quant": Quant(), "gate": Gate(), "preprocess": Preprocess()}
+    return {key: _text(value) for key, value in _flatten({k: v.model_dump(mode="json") for k, v in whole.items()})}
+
+
+def scores(result: Result) -> dict[str, float]:
+    """Both models' scores on every runtime, named as in `metrics`."""
+    found: dict[str, float] = {}
+    for evaluation in result.evaluations:
+        own = {key: estimate.value for key, estimate in evaluation.quantized.metrics.items()}
+        own |= {f"float_{key}": estimate.value for key, estimate in evaluation.reference.metrics.items()}
+        found |= _on(result, evaluation.runtime, own)
+    return found
+
+
 def metrics(result: Result) -> dict[str, float]:
-    """Bare names are the quantized file's on ONNX Runtime; others start with `float_`, or the runtime's name."""
+    """Bare names are the quantized file's on the judged runtime; others start with `float_`, or the runtime's name."""
     found = {
         "speedup": result.speedup.value,
         "speedup_low": result.speedup.low,
@@ -53,16 +60,16 @@ def metrics(result: Result) -> dict[str, float]:
         "float_size_mb": result.reference.bytes / 1e6,
         "size_ratio": result.size_ratio,
     }
+    found |= scores(result)
     for evaluation in result.evaluations:
-        own = {key: estimate.value for key, estimate in evaluation.quantized.metrics.items()}
-        own |= {f"float_{key}": estimate.value for key, estimate in evaluation.reference.metrics.items()}
         if evaluation.agrees is not None:
-            own["agrees"] = float(evaluation.agrees)
-        found |= _on(evaluation.runtime, own)
+            found |= _on(result, evaluation.runtime, {"agrees": float(evaluation.agrees)})
     if drop := result.evaluation.drops.get(result.metric):
         found |= {"drop": drop.value, "drop_low": drop.low, "drop_high": drop.high}
     for benchmark in result.benchmarks:
-        found |= _on(benchmark.runtime, _times(benchmark.quantized, "") | _times(benchmark.reference, "float_"))
+        found |= _on(result, benchmark.runtime, _times(benchmark.quantized, "") | _times(benchmark.reference, "float_"))
+    if result.benchmark.int8_gain is not None:
+        found["int8_gain"] = result.benchmark.int8_gain
     if profile := result.benchmark.quantized_profile:
         found["integer_share"] = profile.integer_share
     return found
@@ -70,9 +77,13 @@ def metrics(result: Result) -> dict[str, float]:
 
 def headline(result: Result) -> dict[str, str]:
     """The tags of a version, for the registry's pages, which show no metrics."""
-    numbers = {result.metric: f"{result.score.value:.2f}", "speedup": f"{result.speedup.value:.2f}"}
+    numbers = {result.metric: two_decimals(result.score.value), "speedup": two_decimals(result.speedup.value)}
     numbers["size_mb"] = f"{result.quantized.bytes / 1e6:.3g}"
     return numbers | verdict(result)
+
+
+def two_decimals(number: float) -> str:
+    return f"{number:.2f}"
 
 
 def verdict(result: Result) -> dict[str, str]:
@@ -82,6 +93,7 @@ def verdict(result: Result) -> dict[str, str]:
         "verdict": judged.status,
         "accuracy": "verified" if judged.verified else "accuracy not verified",
         "recipe": recipe(result.spec.quant),
+        "target": target_of(result.spec.quant).name,
         "data": images.name,
         "reason": " ".join(judged.reasons),
         "note": " ".join(dict.fromkeys(filter(None, (images.note, *result.notes)))),
@@ -89,10 +101,10 @@ def verdict(result: Result) -> dict[str, str]:
     return {key: clip(value) for key, value in found.items() if value}
 
 
-def clip(text: str) -> str:
+def clip(text: str, limit: int = LONGEST) -> str:
     """Free text as it may be stored: without credentials, and within MLflow's limits."""
     text = scrub(text).replace("\0", "")
-    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
 def plain(text: str) -> str:
@@ -101,8 +113,9 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&|#!~]", lambda mark: f"&#{ord(mark[0])};", line)
 
 
-def _on(runtime: str, values: dict[str, float]) -> dict[str, float]:
-    return values if runtime == JUDGED_RUNTIME else {f"{runtime}_{key}": value for key, value in values.items()}
+def _on(result: Result, runtime: str, values: dict[str, float]) -> dict[str, float]:
+    is_judged = runtime == result.evaluation.runtime
+    return values if is_judged else {f"{runtime}_{key}": value for key, value in values.items()}
 
 
 def _times(timing: Timing | None, prefix: str) -> dict[str, float]:

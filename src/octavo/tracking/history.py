@@ -1,18 +1,19 @@
-"""Every move of a model's `champion` alias, kept as tags of the registered model."""
+"""Every move of a model's aliases, kept as tags of the registered model."""
 
 from datetime import UTC, datetime
 
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel, ConfigDict
 
-from octavo.tracking.names import CHAMPION
+from octavo.tracking.fields import LONGEST, clip
 from octavo.tracking.store import Store
 
 RULE = "the champion rule"
-_PREFIX = "champion."
 
 
 class Move(BaseModel):
+    """`target` is what the version was made for, where that is known."""
+
     model_config = ConfigDict(frozen=True)
 
     version: int
@@ -21,32 +22,51 @@ class Move(BaseModel):
     why: str
     when: datetime
     rollback: bool = False
+    target: str | None = None
 
 
-def moves(store: Store, name: str) -> list[Move]:
+def moves(store: Store, name: str, alias: str) -> list[Move]:
     """Oldest first."""
     tags = store.client.get_registered_model(name).tags
-    return [Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key)]
+    return [Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key, alias)]
 
 
 def move(
-    store: Store, version: ModelVersion, holder: ModelVersion | None, who: str, why: str, *, rollback: bool = False
+    store: Store,
+    alias: str,
+    version: ModelVersion,
+    holder: ModelVersion | None,
+    target: str | None,
+    who: str,
+    why: str,
+    *,
+    rollback: bool = False,
 ) -> Move:
     """Writes the move down, then makes it."""
     name, number = version.name, str(version.version)
     previous = int(holder.version) if holder else None
-    made = Move(version=int(number), previous=previous, who=who, why=why, when=datetime.now(UTC), rollback=rollback)
-    earlier = moves(store, name)
+    made = Move(
+        version=int(number),
+        previous=previous,
+        who=who,
+        why=why,
+        when=datetime.now(UTC),
+        rollback=rollback,
+        target=target,
+    )
+    while len(made.model_dump_json()) > LONGEST:  # Cutting the JSON itself would leave it unreadable.
+        made = made.model_copy(update={"who": clip(who, 200), "why": clip(made.why, len(made.why) * 9 // 10)})
+    earlier = moves(store, name, alias)
     if earlier and earlier[-1].model_copy(update={"when": made.when}) == made:
         made = earlier[-1]  # An interrupted attempt wrote it down already.
     else:
         # The count orders moves whatever the machines' clocks say, and the version keeps simultaneous ones apart.
-        key = f"{_PREFIX}{len(earlier) + 1:06}.v{number}"
+        key = f"{alias}.{len(earlier) + 1:06}.v{number}"
         store.client.set_registered_model_tag(name, key, made.model_dump_json())
     if who != RULE:
-        store.client.set_model_version_tag(name, number, "promoted_by", who)
-        store.client.set_model_version_tag(name, number, "promoted_why", why)
-    store.client.set_registered_model_alias(name, CHAMPION, number)
+        store.client.set_model_version_tag(name, number, "promoted_by", made.who)
+        store.client.set_model_version_tag(name, number, "promoted_why", made.why)
+    store.client.set_registered_model_alias(name, alias, number)
     return made
 
 
@@ -64,5 +84,5 @@ def predecessors(history: list[Move], holder: int | None) -> list[int]:
     return [version for version in reversed(line) if version != holder]
 
 
-def _is_move(key: str) -> bool:
-    return key.startswith(_PREFIX) and key.removeprefix(_PREFIX)[:6].isdecimal()
+def _is_move(key: str, alias: str) -> bool:
+    return key.startswith(f"{alias}.") and key.removeprefix(f"{alias}.")[:6].isdecimal()

@@ -8,7 +8,8 @@ from octavo.core.errors import OctavoError
 from octavo.core.formats import check_version
 
 CHAMPION = "champion"
-FORMAT = 1
+FORMAT = 1  # of experiments and versions
+RUN_FORMAT = 2
 FORMAT_TAG = "octavo.format"
 SHA256_TAG = "sha256"
 MODEL_FILE = "model.onnx"
@@ -37,6 +38,11 @@ class Reference:
         return cls(name, alias, int(version.removeprefix("v")) if version else None)
 
 
+def target_alias(target: str) -> str:
+    """The alias of the best file that was made for one target."""
+    return f"{CHAMPION}-{target}"
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(_NAME, name):
         raise OctavoError(
@@ -45,6 +51,6 @@ def check_name(name: str) -> None:
         )
 
 
-def check_format(tags: Mapping[str, str], what: str) -> None:
+def check_format(tags: Mapping[str, str], what: str, supported: int = FORMAT) -> None:
     """Refuses a run or version that a later Octavo wrote in a form that this one might misread."""
-    check_version(what, tags.get(FORMAT_TAG), FORMAT)
+    check_version(what, tags.get(FORMAT_TAG), supported)

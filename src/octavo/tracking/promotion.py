@@ -1,4 +1,4 @@
-"""Moving the `champion` alias by hand."""
+"""Moving a model's aliases by hand."""
 
 import logging
 import tempfile
@@ -7,39 +7,55 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 
 from octavo.core.errors import OctavoError
-from octavo.tracking import champion, fields, history, registry
-from octavo.tracking.names import Reference
+from octavo.tracking import fields, history, registry, runs
+from octavo.tracking.names import CHAMPION, Reference, target_alias
 from octavo.tracking.store import Store, if_present
 
 log = logging.getLogger(__name__)
 
 
-def promote(store: Store, reference: Reference, who: str, why: str) -> history.Move | None:
-    """None where the version is champion already."""
-    version, holder = registry.version(store, reference), champion.current(store, reference.name)
-    if holder is not None and holder.version == version.version:
-        return None
-    return _crown(store, version, holder, who, why, rollback=False)
+def promote(store: Store, reference: Reference, alias: str, who: str, why: str) -> history.Move | None:
+    """None where the version holds the alias already."""
+    version = registry.version(store, reference)
+    return _assign(store, alias, version, who, why, rollback=False)
 
 
-def roll_back(store: Store, name: str, who: str, why: str) -> history.Move:
-    """Gives the alias back to the latest earlier champion that still exists."""
+def roll_back(store: Store, name: str, alias: str, who: str, why: str) -> history.Move | None:
+    """Gives the alias back to its latest earlier holder that still exists."""
     registry.model(store, name)
-    holder = champion.current(store, name)
-    for number in history.predecessors(history.moves(store, name), int(holder.version) if holder else None):
+    holder = registry.holder(store, name, alias)
+    for number in history.predecessors(history.moves(store, name, alias), int(holder.version) if holder else None):
         if if_present(store.client.get_model_version, name, str(number)):
             version = registry.version(store, Reference(name, version=number))
-            return _crown(store, version, holder, who, why, rollback=True)
+            return _assign(store, alias, version, who, why, rollback=True)
     raise OctavoError(
-        f"{name} has no earlier champion to roll back to. Name a version: `octavo promote {name}/VERSION --why REASON`."
+        f"{name} has no earlier {alias} to roll back to. Name a version: `octavo promote {name}/VERSION --why REASON`."
     )
 
 
-def _crown(
-    store: Store, version: ModelVersion, holder: ModelVersion | None, who: str, why: str, *, rollback: bool
-) -> history.Move:
+def _assign(
+    store: Store, alias: str, version: ModelVersion, who: str, why: str, *, rollback: bool
+) -> history.Move | None:
+    """A champion that a person chose is also their choice for its target, so it takes that alias too."""
+    label, target = f"{version.name}/{version.version}", runs.target_of_version(store, version)
+    own = [target_alias(target)] if target else []
+    if alias not in (CHAMPION, *own):
+        raise OctavoError(f'--alias: {label} can be {" or ".join((CHAMPION, *own))}, and not "{alias}". Choose one.')
+    holder = registry.holder(store, version.name, alias)
+    if holder is not None and holder.version == version.version:
+        return None
+
     with tempfile.TemporaryDirectory() as folder:
         registry.download(store, version, Path(folder, "check.onnx"))  # a champion that can't be pulled is an outage
     if doubt := registry.doubt(version):
         log.warning("%s", doubt)
-    return history.move(store, version, holder, who, fields.clip(why), rollback=rollback)
+    before = runs.target_of_version(store, holder) if holder else None
+    if before and target and before != target:
+        log.warning("%s is made for %s, and the last champion for %s. Tell those who pull it.", label, target, before)
+
+    why = fields.clip(why)
+    for other in set(own) - {alias}:
+        replaced = registry.holder(store, version.name, other)
+        if replaced is None or replaced.version != version.version:
+            history.move(store, other, version, replaced, target, who, why, rollback=rollback)
+    return history.move(store, alias, version, holder, target, who, why, rollback=rollback)

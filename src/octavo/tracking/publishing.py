@@ -1,8 +1,8 @@
-"""From a result to a run, a version and perhaps the alias.
+"""From a result to a run, a version and perhaps the aliases.
 
 Every step looks first at what the store holds, so the same call finishes an interrupted attempt, and a repeat only
 reads. The order is what keeps the store sound at any moment: files, then the run FINISHED, then the version, then the
-alias, and last the run's `version` tag.
+aliases, and last the run's `version` tag.
 """
 
 import logging
@@ -17,9 +17,11 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from octavo.measure.result import Result
-from octavo.tracking import champion, runs, versions
+from octavo.tracking import fields, registry, runs, versions
+from octavo.tracking.champion import Contest
 from octavo.tracking.faults import is_worth_retrying
-from octavo.tracking.standing import STANDING_TAG, Standing
+from octavo.tracking.names import CHAMPION, target_alias
+from octavo.tracking.standing import Standing
 from octavo.tracking.store import Store
 
 log = logging.getLogger(__name__)
@@ -76,7 +78,7 @@ class Publisher:
         note = self._settle(run, version, fresh)
         if fresh:
             runs.conclude(self.store, run, number)
-        holder = champion.current(self.store, self.name)
+        holder = registry.holder(self.store, self.name)
         holding = int(holder.version) if holder else None
         new_run, new_version = run.info.run_id in self._logged, int(number) in self._registered
         return Published(self.name, int(number), run.info.run_id, new_run, new_version, holding, note)
@@ -108,24 +110,47 @@ class Publisher:
         return versions.keep_one(store, name, sha256) or made
 
     def _settle(self, run: Run, version: ModelVersion, fresh: bool) -> str:
-        """A run contends once, so that a repeat never undoes a promotion, and again whenever the alias is vacant."""
-        store, standing = self.store, Standing.model_validate_json(run.data.tags[STANDING_TAG])
-        holder = champion.current(store, self.name)
-        holds = holder is not None and holder.version == version.version
-        if not standing.eligible:
-            wins, why = False, run.data.tags.get("reason") or run.data.tags["accuracy"]
-        elif fresh or holder is None:
-            wins, why = champion.contend(store, version, standing)
-        else:
-            wins, why = holds, ""
-        # A later measurement speaks for the version only where it does the version more justice than the first.
-        if not version.description or (fresh and (wins or (standing.eligible and _was_refused(version)))):
-            versions.describe(store, version, self.result, self.file)
+        """Moves the aliases that the run earns, brings the version's card up to date, and says what came of it."""
+        standing = Standing.read(run)
+        own_alias = target_alias(standing.target)
+        # The target's alias comes first, since a vacant one goes to the champion as it was before this run.
+        leads_target, why_target = self._contend(own_alias, run, version, fresh)
+        wins, why = self._contend(CHAMPION, run, version, fresh)
 
-        why = f": {why.rstrip('.')}" if why else ""
-        if holds and not standing.eligible:
-            return f"It stays champion on its earlier measurement, but this one would not earn the alias{why}."
-        return f"It is {'' if wins else 'not '}the champion{why}."
+        # A later measurement speaks for the version where it does it more justice than the first, or corrects that one.
+        does_justice = fresh and standing.eligible and (wins or leads_target or _was_refused(version))
+        if not version.description or does_justice or self._corrects(version):
+            versions.describe(self.store, version, self.result, self.file)
+
+        if wins and not standing.eligible:
+            return _sentence("It stays champion on its earlier measurement, but this one would not earn the alias", why)
+        note = _sentence("It is the champion" if wins else "It is not the champion", why)
+        if standing.eligible and leads_target != wins:
+            note += " " + _sentence(f"It is {own_alias}" if leads_target else f"It is not {own_alias}", why_target)
+        return note
+
+    def _contend(self, alias: str, run: Run, version: ModelVersion, fresh: bool) -> tuple[bool, str]:
+        """A run contends once, so that a repeat never undoes a promotion, and again whenever the alias is vacant."""
+        holder = registry.holder(self.store, self.name, alias)
+        holds = holder is not None and holder.version == version.version
+        if not Standing.read(run).eligible:
+            return holds, run.data.tags.get("reason") or run.data.tags["accuracy"]
+        if fresh or holder is None:
+            return Contest(self.store, alias, version, run).decide()
+        return holds, ""
+
+    def _corrects(self, version: ModelVersion) -> bool:
+        """Whether the version shows the score of another run of this very set-up, as after a decoder was mended."""
+        metric = self.result.metric
+        shown, now = version.tags, fields.headline(self.result)
+        if shown.get("data") != now["data"] or shown.get(metric) == now[metric]:
+            return False
+        others = runs.of_setup(self.store, self.result, self.name)
+        return any(fields.two_decimals(Standing.read(run).score) == shown.get(metric) for run in others)
+
+
+def _sentence(claim: str, why: str) -> str:
+    return f"{claim}: {why.rstrip('.')}." if why else f"{claim}."
 
 
 def _was_refused(version: ModelVersion) -> bool:

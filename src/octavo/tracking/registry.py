@@ -31,7 +31,7 @@ def version(store: Store, reference: Reference) -> ModelVersion:
         found = if_present(store.client.get_model_version, name, str(reference.version))
         lack = f"has no version {reference.version}."
     else:
-        found = if_present(store.client.get_model_version_by_alias, name, alias)
+        found = holder(store, name, alias)
         lack = f'has no alias "{alias}"{did_you_mean(alias, aliases)}'
         if alias == CHAMPION:
             lack = "has no champion: no version passed the gate on real images, or the one that did was deleted."
@@ -39,6 +39,10 @@ def version(store: Store, reference: Reference) -> ModelVersion:
         raise OctavoError(f"{name} {lack} {_listing(store, name)}")
     check_format(found.tags, f"{name} version {found.version}")
     return found
+
+
+def holder(store: Store, name: str, alias: str = CHAMPION) -> ModelVersion | None:
+    return if_present(store.client.get_model_version_by_alias, name, alias)
 
 
 def champions(store: Store) -> list[ModelVersion]:

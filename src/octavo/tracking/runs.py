@@ -1,4 +1,4 @@
-"""Writing a result's run so that an interrupted or a simultaneous attempt does no harm."""
+"""Finding runs, and writing one so that an interrupted or a simultaneous attempt does no harm."""
 
 import json
 import tempfile
@@ -6,27 +6,61 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, ViewType
+from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Images, Result
 from octavo.sources.urls import scrub
-from octavo.tracking import fields
-from octavo.tracking.names import FORMAT, FORMAT_TAG, SHA256_TAG, check_format
+from octavo.tracking import fields, identity
+from octavo.tracking.identity import KEY_TAG
+from octavo.tracking.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, check_format
 from octavo.tracking.origin import EXPERIMENT_TAG
 from octavo.tracking.standing import STANDING_TAG, Standing
 from octavo.tracking.store import Store
 
-KEY_TAG = "octavo.key"
 VERSION_TAG = "version"
 _ABANDONED_S = 600
 
 
-def find(store: Store, result: Result, name: str) -> list[Run]:
-    """The runs of this result: finished ones first, then the oldest."""
-    found = list(store.runs([store.experiment], f"tags.`{KEY_TAG}` = '{fields.run_key(result, name)}'"))
+def search(store: Store, experiments: list[str], query: str, stage: int = ViewType.ACTIVE_ONLY) -> list[Run]:
+    """Octavo's own runs that match the query, newest first. One of a newer format is refused."""
+    found = [run for run in store.runs(experiments, query, stage) if STANDING_TAG in run.data.tags]
     for run in found:
-        check_format(run.data.tags, f'the run "{run.info.run_name}"')
-    return sorted(found, key=lambda run: (not is_finished(run), run.info.start_time, run.info.run_id))
+        check_format(run.data.tags, f'the run "{run.info.run_name}"', RUN_FORMAT)
+    return found
+
+
+def of_setup(store: Store, result: Result, name: str) -> list[Run]:
+    """The runs of this file, images, gate and machine, whatever they scored."""
+    return search(store, [store.experiment], f"tags.`{KEY_TAG}` = '{identity.key(result, name)}'")
+
+
+def find(store: Store, result: Result, name: str) -> list[Run]:
+    """The run of this result and its duplicates: finished ones first, then the oldest."""
+    found = [run for run in of_setup(store, result, name) if identity.records(run, result)]
+    found.sort(key=lambda run: (not is_finished(run), run.info.start_time, run.info.run_id))
+    return [run for run in found if identity.are_duplicates(run, found[0])]
+
+
+def published(store: Store, name: str) -> list[Run]:
+    """Every run of the model whose publish came to its end, deleted or not, newest first."""
+    query = f"params.model = '{name}' AND tags.{VERSION_TAG} LIKE '%'"
+    return search(store, store.experiments(ViewType.ALL), query, ViewType.ALL)
+
+
+def standings(store: Store, version: ModelVersion) -> list[Standing]:
+    """Every measurement of the version's file, newest first. Deleting a run doesn't make its figures untrue."""
+    check_format(version.tags, f"{version.name} version {version.version}")
+    digest = version.tags.get(SHA256_TAG, "")
+    if not digest.isalnum():
+        return []
+    found = search(store, store.experiments(ViewType.ALL), f"tags.{SHA256_TAG} = '{digest}'", ViewType.ALL)
+    return [Standing.read(run) for run in found]
+
+
+def target_of_version(store: Store, version: ModelVersion) -> str | None:
+    """None where no run of its file is left."""
+    return next((standing.target for standing in standings(store, version)), None)
 
 
 def is_finished(run: Run) -> bool:
@@ -38,11 +72,11 @@ def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) ->
     tags = {
         **origin,
         **fields.verdict(result),
+        **identity.tags(result, name),
         "machine": str(result.benchmark.machine),
         "mlflow.note.content": fields.plain(result.verdict.summary),
         SHA256_TAG: result.quantized.sha256,
-        FORMAT_TAG: str(FORMAT),
-        KEY_TAG: fields.run_key(result, name),
+        FORMAT_TAG: str(RUN_FORMAT),
         STANDING_TAG: Standing.of(result).model_dump_json(),
     }
     run = store.client.create_run(store.experiment, tags=tags, run_name=f"{name} {tags['recipe']}")

@@ -1,8 +1,13 @@
 """What the champion rule knows of one measurement. Each run keeps its own in a tag."""
 
+import json
+
+from mlflow.entities import Run
 from pydantic import BaseModel, ConfigDict
 
+from octavo.config.spec import Quant
 from octavo.measure.result import Estimate, Result
+from octavo.targets import target_of
 
 STANDING_TAG = "octavo.standing"
 
@@ -12,6 +17,7 @@ class Standing(BaseModel):
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
+    target: str
     data: str
     cpu_class: str
     verified: bool
@@ -30,6 +36,7 @@ class Standing(BaseModel):
     def of(cls, result: Result) -> "Standing":
         timing = result.benchmark.quantized
         return cls(
+            target=target_of(result.spec.quant).name,
             data=result.evaluation_data.sha256,
             cpu_class=result.benchmark.machine.cpu_class,
             verified=result.verdict.verified,
@@ -44,6 +51,14 @@ class Standing(BaseModel):
             speedup=result.speedup.value,
             image_ms=timing.p50_ms / timing.batch if timing else float("inf"),
         )
+
+    @classmethod
+    def read(cls, run: Run) -> "Standing":
+        stored = json.loads(run.data.tags[STANDING_TAG])
+        if "target" not in stored:  # A run of format 1 has it among its parameters.
+            recipe = {key: run.data.params.get(f"quant.{key}") for key in ("engine", "target")}
+            stored["target"] = target_of(Quant.model_validate(recipe)).name
+        return cls.model_validate(stored)
 
 
 def _margin(estimate: Estimate) -> float:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from octavo.core import tables
 from octavo.tracking.comparison import Row
+from octavo.tracking.names import CHAMPION, target_alias
 
 _COLOURS = {"pass": "green", "undecided": "yellow", "fail": "red"}
 _NUMBERS = {"drop": ("lost", ".2f"), "speedup": ("speed-up", ".2f"), "p50_ms": ("ms", ".3g"), "size_mb": ("MB", ".3g")}
@@ -75,12 +76,18 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
     for row in rows:
         marks: dict[str, tuple[str, str] | None] = dict.fromkeys(("speedup", "p50_ms"), machines.get(row.machine))
         marks[row.metric] = data.get(row.data_sha256)
-        cells = [row.run_id[:8], f"{row.version or ''}{' champion' if row.champion else ''}", row.experiment or ""]
+        cells = [row.run_id[:8], _version(row), row.experiment or ""]
         cells += [row.params[key] or "" for key in params]
         cells += [_number(row.metrics.get(key), form, marks.get(key)) for key, (_, form) in numbers.items()]
         verdict = row.verdict if row.verified else f"{row.verdict}, accuracy not verified"
         table.add_row(*map(Text, cells), Text(verdict, style=_COLOURS.get(row.verdict, "")))
     return table
+
+
+def _version(row: Row) -> str:
+    if row.champion or row.target_champion:
+        return f"{row.version} {CHAMPION if row.champion else target_alias(row.target)}"
+    return str(row.version or "")
 
 
 def _marks(kinds: dict[str, str], letter: str) -> dict[str, tuple[str, str]]:

@@ -1,0 +1,70 @@
+"""What makes two results one run: the same set-up, and the same scores from it."""
+
+import hashlib
+import json
+import math
+from functools import cache
+
+from mlflow.entities import Run
+
+from octavo.config.stable import stable_json
+from octavo.measure.result import Result
+from octavo.sources.cache import made_by
+from octavo.tracking import fields
+from octavo.tracking.standing import Standing
+
+KEY_TAG = "octavo.key"
+SCORES_TAG = "octavo.scores"
+BUILD_TAG = "octavo.build"
+
+
+def tags(result: Result, name: str) -> dict[str, str]:
+    return {KEY_TAG: key(result, name), SCORES_TAG: json.dumps(fields.scores(result)), BUILD_TAG: build()}
+
+
+def key(result: Result, name: str) -> str:
+    """A hash of the set-up: the file, the evaluation images, the gate, the machine, the threads and the batch."""
+    parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
+    parts += [stable_json(result.spec.gate), stable_json(result.benchmark.machine)]
+    if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
+        parts.append(f"{timing.threads} threads, batch {timing.batch}")
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+@cache
+def build() -> str:
+    """A hash of Octavo's code and of the libraries that shape its files. An upgrade of any of them changes it."""
+    libraries = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript", "pillow", "scipy", "torch")
+    return hashlib.sha256(json.dumps(made_by(libraries, "**/*.py")).encode()).hexdigest()[:16]
+
+
+def records(run: Run, result: Result) -> bool:
+    """Whether a run of this set-up stands for the result.
+
+    The scores themselves are compared, since no list of their causes is complete: a decoder is any Python code.
+    A score that only one side has, such as one that a release added, makes no difference.
+    """
+    if result.verdict.eligible and not Standing.read(run).eligible:
+        return False  # A quiet machine can pass what a busy one failed, and `pull` must then find the file.
+    logged, measured = _scores(run), fields.scores(result)
+    return result.metric in logged and all(_same(logged[name], measured[name]) for name in logged.keys() & measured)
+
+
+def are_duplicates(run: Run, other: Run) -> bool:
+    """Whether two runs of one set-up say exactly the same, so that one may be deleted."""
+    same_scores = run.data.tags.get(SCORES_TAG) == other.data.tags.get(SCORES_TAG)
+    return same_scores and Standing.read(run).eligible == Standing.read(other).eligible
+
+
+def _scores(run: Run) -> dict[str, float]:
+    if SCORES_TAG in run.data.tags:
+        return dict(json.loads(run.data.tags[SCORES_TAG]))
+    # A run of format 1 has its scores among its metrics, which are missing where it was interrupted.
+    standing = Standing.read(run)
+    return {**run.data.metrics, standing.metric: standing.score}
+
+
+def _same(logged: float, measured: float) -> bool:
+    """Another version of a library may add in another order, which shows in the last digits."""
+    both_nan = math.isnan(logged) and math.isnan(measured)
+    return both_nan or math.isclose(logged, measured, rel_tol=1e-6, abs_tol=1e-6)
