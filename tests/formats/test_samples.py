@@ -23,7 +23,7 @@ from octavo.jobs.quantize import Quantization
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
 from octavo.models.resolve import resolve
-from octavo.pipeline.orders import Fetched, Order, Roster
+from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.tracking.location import locate
 from octavo.tracking.pull import pull
@@ -35,8 +35,8 @@ SAMPLES = {
     "spec.yaml": (resolve, lambda read: read.spec.classes[9] == "nine"),
     "model.onnx": (metadata.read, lambda read: (read.preprocess.size, read.recipe.samples) == ((16, 16), 8)),
     "result.json": (Result.load, lambda read: (read.metric, read.calibration_data.samples) == ("top1", 8)),
-    "order.json": (Order.load, lambda read: "quant" in read.settings),
-    "roster.json": (Roster.load, lambda read: list(read.models) == ["net"]),
+    "order.json": (StageConfig.load, lambda read: "quant" in read.settings),
+    "roster.json": (PlannedModels.load, lambda read: list(read.models) == ["net"]),
     "manifest.json": (partial(read_json, Manifest), lambda read: read.source == "data/digits"),
     "fetched.json": (Fetched.load, lambda read: read.spec.task == "classify"),
     "statistics.npz": (Statistics.load, lambda read: "image" in read.tensors),

@@ -24,7 +24,7 @@ from octavo.config.overrides import merge
 from octavo.config.params import read_params
 from octavo.core.files import sha256
 from octavo.measure.result import Result
-from octavo.pipeline import step
+from octavo.pipeline import dag, step
 from octavo.pipeline.stages import plan, report
 from octavo.pipeline.workspace import Workspace
 
@@ -119,7 +119,7 @@ class Project:
         return Workspace(self.root, self.root)
 
     def plan(self):
-        """Every order, by its path under models/planned."""
+        """Every config, by its path under models/planned."""
         plan.run(self.workspace)
         planned = self.workspace.planned
         return {path.relative_to(planned).as_posix(): path.read_bytes() for path in planned.rglob("*.json")}
@@ -129,7 +129,7 @@ class Project:
         self.plan()
         params = read_params(self.root / "params.yaml")
         for name in params.models:
-            for planned in plan.steps(params.runtimes):
+            for planned in dag.steps(params.runtimes):
                 step.run(self.workspace, name, planned)
         report.run(self.workspace)
 

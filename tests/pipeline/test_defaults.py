@@ -12,7 +12,7 @@ from octavo.config.reading import read_yaml
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.pipeline import defaults, step
-from octavo.pipeline.orders import Roster
+from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.stages import publish
 from tests.pipeline.projects import NET, REPOSITORY, Project, serving
 
@@ -76,8 +76,8 @@ def test_with_their_hosts_in_reach_both_real_layouts_are_split(tmp_path, monkeyp
 
     # The mirror is gone now, and what is cached needs no host.
     project.plan()
-    roster = Roster.load(project.workspace.roster)
-    assert not roster.skipped and not roster.models["net"].notes
+    planned = PlannedModels.load(project.workspace.model_list)
+    assert not planned.skipped and not planned.models["net"].notes
     sets = [("cifar", "train"), ("cifar", "evaluation"), ("net", "calibration"), ("net", "evaluation")]
     found = [Dataset.load(tmp_path / f"data/built/{name}/{purpose}.json", tmp_path) for name, purpose in sets]
     assert [len(images) for images in found] == [50, 10, 20, 8]

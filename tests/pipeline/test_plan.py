@@ -1,4 +1,4 @@
-"""What `plan` refuses, and which orders each kind of change rewrites."""
+"""What `plan` refuses, and which configs each kind of change rewrites."""
 
 import os
 import shutil
@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.pipeline.orders import Roster
+from octavo.pipeline import stamps
+from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.stages import plan
 from octavo.runtimes.machine import fingerprint
 from tests.pipeline.projects import NET, Project, write_classifier
@@ -32,7 +33,7 @@ def rewritten(project, change):
 
 
 @pytest.mark.parametrize(
-    ("change", "orders"),
+    ("change", "configs"),
     [
         ({"quant": {"per_channel": False}}, {"quantize", *MEASURED}),
         ({"models": {"net": {"quant": {"per_channel": False}}}}, {"quantize", *MEASURED}),
@@ -44,11 +45,11 @@ def rewritten(project, change):
         ({"data": {"unused": {"source": "nowhere"}}}, set()),
     ],
 )
-def test_a_parameter_rewrites_only_the_orders_that_use_it(project, change, orders):
-    assert rewritten(project, lambda: project.edit(**change)) == orders
+def test_a_parameter_rewrites_only_the_configs_that_use_it(project, change, configs):
+    assert rewritten(project, lambda: project.edit(**change)) == configs
 
 
-def test_orders_are_the_same_in_any_folder(original, project):
+def test_configs_are_the_same_in_any_folder(original, project):
     assert project.plan() == original.plan()
 
 
@@ -102,28 +103,28 @@ def test_a_checkpoint_replaces_training_and_its_content_counts(project):
 
 
 @pytest.mark.parametrize(
-    ("other", "orders"),
+    ("other", "configs"),
     [
         ({"cpu": "another"}, {"benchmark-onnxruntime"}),
         ({"cpu_class": "another"}, {"benchmark-onnxruntime", "evaluate-onnxruntime"}),
     ],
 )
-def test_timings_depend_on_the_machine_and_scores_on_its_class(project, monkeypatch, other, orders):
+def test_timings_depend_on_the_machine_and_scores_on_its_class(project, monkeypatch, other, configs):
     machine = fingerprint().model_copy(update=other)
-    assert rewritten(project, lambda: monkeypatch.setattr(plan, "fingerprint", lambda: machine)) == orders
+    assert rewritten(project, lambda: monkeypatch.setattr(plan, "fingerprint", lambda: machine)) == configs
 
 
 def test_a_new_version_of_a_library_reaches_the_stages_that_use_it(project, monkeypatch):
-    real = plan.library_version
+    real = stamps.library_version
     newer = lambda library: "99" if library == "pillow" else real(library)  # noqa: E731
-    changed = rewritten(project, lambda: monkeypatch.setattr(plan, "library_version", newer))
+    changed = rewritten(project, lambda: monkeypatch.setattr(stamps, "library_version", newer))
     assert changed == {"data", "calibrate", "quantize", "evaluate-onnxruntime"}
 
 
 def test_a_models_override_keeps_the_other_global_keys(project):
     project.edit(quant={"per_channel": False}, models={"net": {"quant": {"samples": 64}}, "plain": NET})
     project.plan()
-    models = Roster.load(project.workspace.roster).models
+    models = PlannedModels.load(project.workspace.model_list).models
     assert [(entry.spec.quant.per_channel, entry.spec.quant.samples) for entry in models.values()] == [
         (False, 64),
         (False, 32),
@@ -139,13 +140,13 @@ def test_a_models_override_keeps_the_other_global_keys(project):
         ({"models": {"net": {"data": None}}}, r"models\.net\.data: missing"),
         ({"models": {"net": {"source": "models/nett.onnx"}}}, r'does not exist; did you mean "net\.onnx"'),
         ({"models": {"net": {"source": "params.yaml"}}}, "not an ONNX model"),
-        ({"models": {"net": {"version": 2}}}, r"models\.net has format version 2"),
+        ({"models": {"net": {"version": 99}}}, r"models\.net has format version 99"),
         ({"models": {"v1.2": NET}}, 'Try "v1_2"'),
         ({"models": {"Net": NET}}, "would share a folder"),
         ({"runtimes": ["onnxruntime", "tinygard"]}, 'did you mean "tinygrad"'),
         ({"runtimes": ["tinygrad"]}, "expected onnxruntime among them"),
         ({"quant": {"engine": "onnxruntime", "mode": "weights"}}, r"models\.net: .*weights"),
-        ({"version": 2}, "format version 2"),
+        ({"version": 99}, "format version 99"),
     ],
 )
 def test_bad_parameters_are_refused_with_their_cause_and_nothing_written(project, change, message):

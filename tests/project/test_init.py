@@ -7,7 +7,7 @@ from octavo.config.spec import Quant
 from octavo.core import git
 from octavo.core.errors import OctavoError
 from octavo.core.root import find_root
-from octavo.project import template
+from octavo.core.shipped import shipped
 from octavo.project.init import init
 from tests.tracking.builders import new_user, run  # noqa: F401
 
@@ -42,7 +42,7 @@ def test_a_new_user_gets_a_committed_project_and_a_second_call_changes_nothing(t
     assert init(folder).root == folder
     assert git.ask(folder, "status", "--porcelain") == "?? private.onnx"
     assert git.ask(folder, "config", "--global", "user.email") is None
-    assert (folder / "dvc.yaml").read_text() == template.shipped("dvc.yaml")
+    assert (folder / "dvc.yaml").read_text() == shipped("dvc.yaml")
     params = read_params(folder / "params.yaml")
     assert (params.models, params.data, params.quant) == ({}, {}, Quant())
 

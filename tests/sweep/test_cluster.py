@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from octavo.config.reading import read_yaml
 from octavo.core.errors import OctavoError
-from octavo.pipeline import code
-from octavo.pipeline.orders import Order
+from octavo.pipeline import code_hashes
+from octavo.pipeline.planned import StageConfig
 from octavo.sweep import cluster
-from tests.pipeline.projects import REPOSITORY, SCRIPTS, Project
+from tests.pipeline.projects import SCRIPTS, Project
 from tests.sweep import ray_node
 
 pytest.importorskip("ray", reason='needs the extra "ray"')
@@ -100,15 +99,6 @@ def test_a_worker_with_other_code_or_libraries_is_refused():
 
     module = "octavo.pipeline.stages.calibrate"
     with pytest.raises(OctavoError, match=r"has numpy [\d.]+, not 0\.1\. Install"):
-        check_installation(module, Order(stamp={"code": code.own(module), "libraries": {"numpy": "0.1"}}))
+        check_installation(module, StageConfig(stamp={"code": code_hashes.own(module), "libraries": {"numpy": "0.1"}}))
     with pytest.raises(OctavoError, match="another revision of Octavo"):
-        check_installation(module, Order(stamp={"code": "0", "libraries": {}}))
-
-
-def test_steps_are_shared_by_what_dvc_says_that_they_read():
-    from octavo.sweep.cluster.dispatch import READS
-
-    stages = read_yaml(REPOSITORY / "dvc.yaml")["stages"]
-    for stage, (earlier, images) in READS.items():
-        declared = {Path(path).name for path in stages[stage].get("do", stages[stage])["deps"] if "/built/" in path}
-        assert declared == {*earlier, *([f"{images}.json"] if images else [])}
+        check_installation(module, StageConfig(stamp={"code": "0", "libraries": {}}))

@@ -45,8 +45,8 @@ def test_a_sweep_works_under_a_path_with_an_accent_where_dvcs_queue_does_not(tmp
 
 
 def test_a_grid_is_every_combination_that_the_engines_have(project, caplog):
-    points = grid.points(project.root, ["quant.engine=octavo,onnxruntime", "+quant.mode=static,weights"])
-    assert [(point.params.quant.engine, point.params.quant.mode) for point in points] == [
+    combinations = grid.combinations(project.root, ["quant.engine=octavo,onnxruntime", "+quant.mode=static,weights"])
+    assert [(combination.params.quant.engine, combination.params.quant.mode) for combination in combinations] == [
         ("octavo", "static"),
         ("octavo", "weights"),
         ("onnxruntime", "static"),
@@ -55,9 +55,9 @@ def test_a_grid_is_every_combination_that_the_engines_have(project, caplog):
 
 
 def test_a_point_is_shown_without_credentials(project):
-    (point,) = grid.points(project.root, ["models.net.source='http://me:hunter2@127.0.0.1:9/net.onnx'"])
-    assert "hunter2" in point.params.models["net"].source
-    assert "hunter2" not in point.shown[0]
+    (combination,) = grid.combinations(project.root, ["models.net.source='http://me:hunter2@127.0.0.1:9/net.onnx'"])
+    assert "hunter2" in combination.params.models["net"].source
+    assert "hunter2" not in combination.shown[0]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_point_is_shown_without_credentials(project):
 )
 def test_a_bad_grid_is_refused_before_anything_is_queued(project, axes, message):
     with pytest.raises(OctavoError, match=message):
-        grid.points(project.root, axes)
+        grid.combinations(project.root, axes)
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=12))
@@ -104,7 +104,7 @@ def test_the_fastest_of_those_as_good_as_the_best_is_recommended_and_never_one_t
             {"top1": 89.8, "speedup": 3.0, "status": "fail"},
         )
     )
-    assert [trial.version for trial in ranking.front] == [1, 2, 5]
+    assert [trial.version for trial in ranking.pareto_front] == [1, 2, 5]
     assert ranking.recommended.version == 2
     run.show([ranking])
     shown = capsys.readouterr().out

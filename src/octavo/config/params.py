@@ -23,14 +23,14 @@ class Data(Settings):
     sha256: str | None = None
 
 
-class Evaluate(Settings):
-    """ONNX Runtime scores `samples` images, and each other runtime the first `cross_check` of those."""
+class EvaluateSettings(Settings):
+    """The judged runtime scores `samples` images, and each other runtime the first `cross_check` of those."""
 
     samples: PositiveInt | Literal["all"] = "all"
     cross_check: PositiveInt = 32
 
 
-class Benchmark(Settings):
+class BenchmarkSettings(Settings):
     threads: PositiveInt = 1
     batch: PositiveInt = 1
     runs: PositiveInt | None = None
@@ -41,8 +41,8 @@ class Params(Settings):
     quant: Quant = Quant()
     gate: Gate = Gate()
     runtimes: tuple[str, ...] = ("onnxruntime", "tinygrad")
-    evaluate: Evaluate = Evaluate()
-    benchmark: Benchmark = Benchmark()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    benchmark: BenchmarkSettings = BenchmarkSettings()
     data: dict[str, Data] = {}
     models: dict[str, Spec] = {}
 
@@ -98,7 +98,7 @@ def parse_params(mapping: Mapping[str, Any], where: str = FILE) -> Params:
     seen: dict[str, str] = {}
     for name, spec in params.models.items():
         check_name(name)
-        check_version(f"{where}: models.{name}", spec.version)
+        check_version(f"{where}: models.{name}", spec.version, Spec.model_fields["version"].default)
         if (twin := seen.setdefault(name.casefold(), name)) != name:
             raise OctavoError(
                 f'{where}: models "{twin}" and "{name}" would share a folder on some systems. Rename one.'

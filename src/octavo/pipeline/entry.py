@@ -3,30 +3,22 @@
 import os
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.root import find_root, is_project
+from octavo.pipeline import dag
 from octavo.pipeline.workspace import Workspace
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
-# Each stage, and what follows its name on the command line.
-STAGES = {
-    "plan": (),
-    **dict.fromkeys(("data", "train", "fetch", "export", "calibrate", "quantize"), ("MODEL",)),
-    **dict.fromkeys(("evaluate", "benchmark"), ("MODEL", "RUNTIME")),
-    "report": (),
-    "publish": (),
-}
-
 
 def run(stage: str, arguments: list[str]) -> None:
-    if stage not in STAGES:
-        raise OctavoError(f'expected a stage of dvc.yaml, received "{stage}"{did_you_mean(stage, STAGES)}')
-    if len(arguments) != len(STAGES[stage]):
-        raise OctavoError(f'expected "octavo stage {" ".join((stage, *STAGES[stage]))}".')
+    stages = dag.stages()
+    if stage not in stages:
+        raise OctavoError(f'expected a stage of dvc.yaml, received "{stage}"{did_you_mean(stage, stages)}')
+    if len(arguments) != len(stages[stage].arguments):
+        raise OctavoError(f'expected "octavo stage {" ".join((stage, *stages[stage].arguments))}".')
     root = find_root()
     workspace = Workspace(Path.cwd() if is_project(Path.cwd()) else root, root)
     _switch_to_checkout(workspace.folder / "src", ["stage", stage, *arguments])
@@ -35,7 +27,7 @@ def run(stage: str, arguments: list[str]) -> None:
 
         step.run(workspace, arguments[0], "-".join((stage, *arguments[1:])))
     else:
-        import_module(f"octavo.pipeline.stages.{stage}").run(workspace)
+        stages[stage].run(workspace)
 
 
 def _switch_to_checkout(source: Path, arguments: list[str]) -> None:

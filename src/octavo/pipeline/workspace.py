@@ -33,7 +33,7 @@ class Workspace:
         return self.folder / "reports" / "octavo.html"
 
     @property
-    def roster(self) -> Path:
+    def model_list(self) -> Path:
         return self.planned / "report.json"
 
     @property
@@ -45,7 +45,7 @@ class Workspace:
         """Where the user's Python files are looked for: an experiment's snapshot of them comes first."""
         return self.folder, self.root
 
-    def order(self, model: str, step: str) -> Path:
+    def config(self, model: str, step: str) -> Path:
         return self.planned / model / f"{step}.json"
 
     def output(self, model: str, step: str) -> Path:
@@ -62,7 +62,7 @@ class Workspace:
 
 
 @contextmanager
-def whole(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """Yields an empty draft that becomes `folder` once the block ends well.
 
     The draft's name is fixed, so a rerun clears what a killed stage left. DVC's lock keeps a second writer out.

@@ -10,6 +10,7 @@ from pathlib import Path
 from octavo.core import files, git
 from octavo.core.errors import OctavoError
 from octavo.core.root import SUBFOLDER, is_project
+from octavo.core.shipped import shipped
 from octavo.project import template
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def init(folder: Path) -> Initialized:
 
     made, extended = [], []
     # dvc.yaml comes first, since it is what marks the folder as ours for a second attempt.
-    for name, text in (("dvc.yaml", template.shipped("dvc.yaml")), ("params.yaml", template.params())):
+    for name, text in (("dvc.yaml", shipped("dvc.yaml")), ("params.yaml", template.params())):
         if not (root / name).exists():
             files.write(root / name, text)
             made.append(name)

@@ -1,18 +1,13 @@
 """A new project's files. They are made from Octavo's own, which the wheel carries, so the two can't drift apart."""
 
 import re
-from pathlib import Path
+
+from octavo.core.shipped import shipped
 
 # In a repository with a history, only our files' line ends are ours to settle.
 _ATTRIBUTES = "# Line ends change hashes.\n" + "".join(
     f"/{name} text eol=lf\n" for name in ("dvc.yaml", "dvc.lock", "params.yaml", "metrics.json")
 )
-
-
-def shipped(name: str) -> str:
-    here = Path(__file__).parent
-    folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[2]  # an editable install's checkout
-    return (folder / name).read_text(encoding="utf-8")
 
 
 def params() -> str:

@@ -18,10 +18,10 @@ from octavo.core import files, git
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.measure.result import Result
-from octavo.pipeline.orders import Roster
+from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.workspace import RESULT, Workspace
 from octavo.sources.urls import scrub
-from octavo.sweep.grid import Point, overrides
+from octavo.sweep.grid import Combination, overrides
 from octavo.sweep.pareto import Trial
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ log = logging.getLogger(__name__)
 STDERR = 2
 
 
-def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
+def run(root: Path, combinations: Sequence[Combination], jobs: int = 1) -> list[Trial]:
     """The trials of the experiments that ended well. One that fails is named, and the rest go on."""
     if not git.has_commit(root):
         raise OctavoError('DVC\'s experiments need a first commit. Run "octavo init" here, or commit the project.')
     taken = re.findall(r"sweep(\d+)-\d+", " ".join(_experiments(root)) + _dvc(root, "queue", "status"))
     number = max(map(int, taken), default=0) + 1
-    named = {f"sweep{number}-{index}": point for index, point in enumerate(points, 1)}
+    named = {f"sweep{number}-{index}": combination for index, combination in enumerate(combinations, 1)}
     if str(root).isascii():
         _run_queued(root, named, jobs)
     else:
@@ -44,19 +44,19 @@ def run(root: Path, points: Sequence[Point], jobs: int = 1) -> list[Trial]:
         _run_in_place(root, named)
 
     commits, trials = _experiments(root), []
-    for name, point in named.items():
+    for name, combination in named.items():
         if name in commits:
-            trials += _trials(root, name, commits[name], point)
+            trials += _trials(root, name, commits[name], combination)
         else:
-            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(point.shown))
+            log.warning("%s (%s) failed, for the cause given above.", name, " ".join(combination.shown))
     return trials
 
 
-def _run_queued(root: Path, named: Mapping[str, Point], jobs: int) -> None:
+def _run_queued(root: Path, named: Mapping[str, Combination], jobs: int) -> None:
     try:
-        for name, point in named.items():
-            _dvc(root, *_command(name, point), "--queue")
-            log.info("Queued %s: %s", name, " ".join(point.shown))
+        for name, combination in named.items():
+            _dvc(root, *_command(name, combination), "--queue")
+            log.info("Queued %s: %s", name, " ".join(combination.shown))
         _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True)
     except KeyboardInterrupt:
         # The queue's workers are in the background, where Ctrl-C doesn't reach them.
@@ -65,18 +65,24 @@ def _run_queued(root: Path, named: Mapping[str, Point], jobs: int) -> None:
         raise
 
 
-def _run_in_place(root: Path, named: Mapping[str, Point]) -> None:
+def _run_in_place(root: Path, named: Mapping[str, Combination]) -> None:
     original = (root / FILE).read_bytes()
-    for name, point in named.items():
+    for name, combination in named.items():
         try:
             with suppress(OctavoError):  # The stage has said why, and the experiment's absence is reported.
-                _dvc(root, *_command(name, point), follow=True)
+                _dvc(root, *_command(name, combination), follow=True)
         finally:
             files.write(root / FILE, original)
 
 
-def _command(name: str, point: Point) -> list[str]:
-    return ["exp", "run", "--name", name, *(part for setting in overrides(point.settings) for part in ("-S", setting))]
+def _command(name: str, combination: Combination) -> list[str]:
+    return [
+        "exp",
+        "run",
+        "--name",
+        name,
+        *(part for setting in overrides(combination.settings) for part in ("-S", setting)),
+    ]
 
 
 def _experiments(root: Path) -> dict[str, str]:
@@ -85,7 +91,7 @@ def _experiments(root: Path) -> dict[str, str]:
     return dict(line.split() for line in listed.splitlines())
 
 
-def _trials(root: Path, experiment: str, commit: str, point: Point) -> list[Trial]:
+def _trials(root: Path, experiment: str, commit: str, combination: Combination) -> list[Trial]:
     stored, inside, trials = DVCFileSystem(str(root), rev=commit), Workspace(Path(), root), []
     prefix = "/" + root.relative_to(git.dvc_root(root) or root).as_posix().removeprefix(".")
     with TemporaryDirectory() as scratch:
@@ -94,11 +100,11 @@ def _trials(root: Path, experiment: str, commit: str, point: Point) -> list[Tria
             stored.get_file(f"{prefix}/{path.as_posix()}".replace("//", "/"), str(Path(scratch) / path.name))
             return Path(scratch) / path.name
 
-        for name in Roster.load(bring(inside.roster)).models:
+        for name in PlannedModels.load(bring(inside.model_list)).models:
             result = Result.load(bring(inside.result(name) / RESULT))
             # The experiment has published this already, so the repeat only gives the version's number.
             version = publish(result, bring(inside.model(name, "quantize")), name, root=root).version
-            trials.append(Trial(point.shown, result, version, experiment))
+            trials.append(Trial(combination.shown, result, version, experiment))
     return trials
 
 

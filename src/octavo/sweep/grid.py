@@ -23,7 +23,7 @@ EXAMPLE = "-S quant.per_channel=true,false -S quant.calibration=auto,minmax"
 
 
 @dataclass(frozen=True)
-class Point:
+class Combination:
     """One combination, as `key=value` settings, and the parameters that they give."""
 
     settings: tuple[str, ...]
@@ -34,19 +34,19 @@ class Point:
         return tuple(map(scrub, self.settings))
 
 
-def points(root: Path, grid: Sequence[str]) -> list[Point]:
+def combinations(root: Path, grid: Sequence[str]) -> list[Combination]:
     """Each combination that can be carried out. An unknown key or a wrong value refuses the whole grid."""
     if not read_params(root / FILE).models:
         raise OctavoError("there is no model to sweep. Add one with: octavo add NAME MODEL --data PATH")
     found, refused = [], []
-    for settings in _combinations(grid):
+    for settings in _expand(grid):
         params = _applied(root, settings)
         try:
             check(params)
         except OctavoError as error:
             refused.append(f"{scrub(' '.join(settings))}: {error}")
         else:
-            found.append(Point(settings, params))
+            found.append(Combination(settings, params))
     if not found:
         raise OctavoError(f"no combination can run. {refused[0]}")
     for reason in refused:
@@ -59,7 +59,7 @@ def overrides(settings: Sequence[str]) -> list[str]:
     return [f"++{setting}" for setting in settings]
 
 
-def _combinations(grid: Sequence[str]) -> list[tuple[str, ...]]:
+def _expand(grid: Sequence[str]) -> list[tuple[str, ...]]:
     keys = [axis.lstrip("+").partition("=")[0] for axis in grid]
     if not grid or any("=" not in axis for axis in grid):
         raise OctavoError(f"expected keys with the values to try, such as: octavo sweep {EXAMPLE}")
@@ -72,7 +72,7 @@ def _combinations(grid: Sequence[str]) -> list[tuple[str, ...]]:
             f"could not read the grid: {str(error).splitlines()[0]}. Separate values with commas, and give one that "
             "holds an accent or = inner quotes: -S \"key='a','b'\""
         ) from None
-    return list(dict.fromkeys(tuple(point[FILE]) for point in swept))
+    return list(dict.fromkeys(tuple(combination[FILE]) for combination in swept))
 
 
 def _applied(root: Path, settings: tuple[str, ...]) -> Params:

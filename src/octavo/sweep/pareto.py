@@ -10,7 +10,7 @@ from octavo.tracking.standing import Standing
 
 @dataclass(frozen=True)
 class Trial:
-    """One model at one point of the grid, and its registered version. A sweep on Ray has no DVC experiment."""
+    """One model at one combination of the grid, and its registered version. A sweep on Ray has no DVC experiment."""
 
     settings: tuple[str, ...]
     result: Result
@@ -23,7 +23,7 @@ class Ranking:
     """Trials that can be compared: one model, scored on the same images. The best score comes first."""
 
     trials: tuple[Trial, ...]
-    front: tuple[Trial, ...]
+    pareto_front: tuple[Trial, ...]
     recommended: Trial | None
     why: str
 
@@ -55,18 +55,18 @@ def _rank(group: list[Trial]) -> Ranking:
         return -standing.score if standing.higher_is_better else standing.score, time, trial.result.quantized.bytes
 
     trials = tuple(sorted(group, key=costs))
-    front = tuple(trials[index] for index in pareto([costs(trial) for trial in trials]))
+    pareto_front = tuple(trials[index] for index in pareto([costs(trial) for trial in trials]))
     eligible = [trial for trial in trials if trial.result.verdict.eligible]
     if not eligible:
         return Ranking(
-            trials, front, None, f"no file may be champion. The best scoring: {trials[0].result.verdict.summary}"
+            trials, pareto_front, None, f"no file may be champion. The best scoring: {trials[0].result.verdict.summary}"
         )
     # Each is held against the best score, so that a chain of small steps can't walk away from it.
     best = eligible[0]
     duels = [(trial, *beats(Standing.of(trial.result), Standing.of(best.result))) for trial in eligible[1:]]
     if not (winners := [(trial, why) for trial, wins, why in duels if wins]):
         return Ranking(
-            trials, front, best, "it scores best of the files that the gate allows, and none as good is faster."
+            trials, pareto_front, best, "it scores best of the files that the gate allows, and none as good is faster."
         )
     chosen, why = min(winners, key=lambda winner: costs(winner[0])[1])
-    return Ranking(trials, front, chosen, f"beside the best scoring file that the gate allows, {why}.")
+    return Ranking(trials, pareto_front, chosen, f"beside the best scoring file that the gate allows, {why}.")

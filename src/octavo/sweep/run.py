@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 
 
 def sweep(root: Path, axes: Sequence[str], ray: str | None = None, jobs: int = 1) -> list[Ranking]:
-    points = grid.points(root, axes)
-    log.info("Sweeping %d %s.", len(points), "combination" if len(points) == 1 else "combinations")
+    combinations = grid.combinations(root, axes)
+    log.info("Sweeping %d %s.", len(combinations), "combination" if len(combinations) == 1 else "combinations")
     if ray:
         from octavo.sweep import cluster
 
-        trials = cluster.run(ray, root, points)
+        trials = cluster.run(ray, root, combinations)
     else:
-        trials = experiments.run(root, points, jobs)
+        trials = experiments.run(root, combinations, jobs)
     if not trials:
         raise OctavoError("the sweep gave no result. Mend the cause given above, and run it again.")
     return rank(trials)
@@ -52,7 +52,7 @@ def _table(ranking: Ranking) -> Table:
     for trial in ranking.trials:
         result = trial.result
         cells = (
-            "*" if trial in ranking.front else "",
+            "*" if trial in ranking.pareto_front else "",
             " ".join(trial.settings),
             words.score(result.score.value, metric),
             f"{result.speedup.value:.2f}×",
@@ -90,6 +90,6 @@ def _row(trial: Trial, ranking: Ranking) -> dict[str, object]:
         "bytes": result.quantized.bytes,
         "verdict": result.verdict.status,
         "reasons": result.verdict.reasons,
-        "pareto": trial in ranking.front,
+        "pareto": trial in ranking.pareto_front,
         "recommended": trial is ranking.recommended,
     }

@@ -1,19 +1,19 @@
 """Times the float and the quantized model on one runtime."""
 
 from octavo.jobs.benchmark import benchmark
-from octavo.pipeline.step import FINDINGS, Step
+from octavo.pipeline.context import FINDINGS, StageContext
 
 
-def run(step: Step) -> None:
-    reference, quantized = (step.workspace.model(step.model, made_by) for made_by in ("export", "quantize"))
-    asked = step.order.benchmark
+def run(context: StageContext) -> None:
+    reference, quantized = (context.workspace.model(context.model, made_by) for made_by in ("export", "quantize"))
+    asked = context.config.benchmark
     benchmark(
         reference,
         quantized,
-        step.runtime,
-        step.out / FINDINGS,
+        context.runtime,
+        context.out / FINDINGS,
         threads=asked.threads,
         batch=asked.batch,
         runs=asked.runs,
-        size=step.spec().preprocess.size,
+        size=context.spec().preprocess.size,
     )

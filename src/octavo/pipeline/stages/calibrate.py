@@ -1,10 +1,13 @@
 """Gathers the statistics of the float model's activations."""
 
 from octavo.jobs.calibrate import calibrate
-from octavo.pipeline.step import STATISTICS, Step
+from octavo.pipeline.context import STATISTICS, StageContext
 
 
-def run(step: Step) -> None:
+def run(context: StageContext) -> None:
     calibrate(
-        step.workspace.model(step.model, "export"), step.spec(), step.images("calibration"), step.out / STATISTICS
+        context.workspace.model(context.model, "export"),
+        context.spec(),
+        context.images("calibration"),
+        context.out / STATISTICS,
     )

@@ -1,22 +1,22 @@
 """Writes the manifests of a model's training, calibration and evaluation images."""
 
 from octavo.jobs.data import split
-from octavo.pipeline.step import Step
+from octavo.pipeline.context import StageContext
 
 
-def run(step: Step) -> None:
-    order, data = step.order, step.order.data
+def run(context: StageContext) -> None:
+    config, data = context.config, context.config.data
     assert data
     sets = split(
         data.source,
-        step.workspace.root,
+        context.workspace.root,
         calibration=data.calibration,
-        samples=order.samples,
-        train=order.trains,
-        limit=order.limit,
+        samples=config.samples,
+        train=config.trains,
+        limit=config.limit,
         sha256=data.sha256,
     )
     if sets.train:
-        sets.train.save(step.out / "train.json")
-    sets.calibration.save(step.out / "calibration.json")
-    sets.evaluation.save(step.out / "evaluation.json")
+        sets.train.save(context.out / "train.json")
+    sets.calibration.save(context.out / "calibration.json")
+    sets.evaluation.save(context.out / "evaluation.json")

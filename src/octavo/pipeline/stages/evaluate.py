@@ -1,11 +1,13 @@
 """Scores the float and the quantized model on one runtime."""
 
 from octavo.jobs.evaluate import score
-from octavo.pipeline.step import FINDINGS, Step
+from octavo.pipeline.context import FINDINGS, StageContext
 
 
-def run(step: Step) -> None:
-    spec, images = step.spec(), step.images("evaluation")
-    reference, quantized = (step.workspace.model(step.model, made_by) for made_by in ("export", "quantize"))
-    evaluation = score(reference, quantized, spec, images, step.base(spec.decode), step.runtime, step.order.limit)
-    evaluation.save(step.out / FINDINGS)
+def run(context: StageContext) -> None:
+    spec, images = context.spec(), context.images("evaluation")
+    reference, quantized = (context.workspace.model(context.model, made_by) for made_by in ("export", "quantize"))
+    evaluation = score(
+        reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit
+    )
+    evaluation.save(context.out / FINDINGS)

@@ -3,12 +3,12 @@
 from octavo.graph.load import is_quantized
 from octavo.jobs.export import export
 from octavo.models.resolve import Resolved
-from octavo.pipeline.step import SPEC, Step
+from octavo.pipeline.context import SPEC, StageContext
 from octavo.pipeline.workspace import MODEL
 
 
-def run(step: Step) -> None:
-    fetched, path = step.fetched("fetch"), step.workspace.model(step.model, "fetch")
-    resolved = Resolved(path, fetched.spec, step.model, sha256=fetched.sha256, quantized=is_quantized(path))
-    export(resolved, step.out / MODEL)
-    fetched.save(step.out / SPEC)
+def run(context: StageContext) -> None:
+    fetched, path = context.fetched("fetch"), context.workspace.model(context.model, "fetch")
+    resolved = Resolved(path, fetched.spec, context.model, sha256=fetched.sha256, quantized=is_quantized(path))
+    export(resolved, context.out / MODEL)
+    fetched.save(context.out / SPEC)

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 
 from octavo.jobs.publish import Published, publish
 from octavo.measure.result import Result
-from octavo.pipeline.orders import Roster
+from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.workspace import RESULT, Workspace
 from octavo.report import summary
 
 
 def run(workspace: Workspace) -> None:
-    roster = Roster.load(workspace.roster)
+    planned = PlannedModels.load(workspace.model_list)
     published = publish_all(workspace)
     print()
-    summary.show([result for result, _ in published], roster.skipped)
-    print(_next_steps(published, roster))
+    summary.show([result for result, _ in published], planned.skipped)
+    print(_next_steps(published, planned))
 
 
 def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
     published = []
-    for name in Roster.load(workspace.roster).models:
+    for name in PlannedModels.load(workspace.model_list).models:
         folder, model = workspace.result(name), workspace.model(name, "quantize")
         result = Result.load(folder / RESULT)
         artifacts = [folder / "report.html", *sorted(folder.glob("plots/*.png"))]
@@ -27,9 +27,9 @@ def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
     return published
 
 
-def _next_steps(published: Sequence[tuple[Result, Published]], roster: Roster) -> str:
+def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedModels) -> str:
     if not published:
-        return "" if roster.skipped else "There is no model yet. Add one with: octavo add NAME MODEL --data PATH"
+        return "" if planned.skipped else "There is no model yet. Add one with: octavo add NAME MODEL --data PATH"
     best = max((found for _, found in published), key=lambda found: found.champion is not None)
     reference, what = (best.name, "champion") if best.champion else (f"{best.name}/{best.version}", "file")
     change = "quant.calibration=minmax" if published[0][0].spec.quant.per_channel else "quant.per_channel=true"

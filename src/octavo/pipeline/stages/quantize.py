@@ -1,14 +1,14 @@
 """Writes the quantized model."""
 
 from octavo.jobs.quantize import quantize
-from octavo.pipeline.step import FINDINGS, STATISTICS, Step
+from octavo.pipeline.context import FINDINGS, STATISTICS, StageContext
 from octavo.pipeline.workspace import MODEL
 
 
-def run(step: Step) -> None:
-    spec, model = step.spec(), step.workspace.model(step.model, "export")
-    statistics = step.workspace.output(step.model, "calibrate") / STATISTICS
+def run(context: StageContext) -> None:
+    spec, model = context.spec(), context.workspace.model(context.model, "export")
+    statistics = context.workspace.output(context.model, "calibrate") / STATISTICS
     quantization = quantize(
-        model, spec, step.images("calibration"), statistics, step.out / MODEL, step.base(spec.decode)
+        model, spec, context.images("calibration"), statistics, context.out / MODEL, context.base(spec.decode)
     )
-    quantization.save(step.out / FINDINGS)
+    quantization.save(context.out / FINDINGS)

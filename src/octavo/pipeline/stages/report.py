@@ -12,16 +12,16 @@ from octavo.jobs.report import write_overview, write_page, write_plots
 from octavo.jobs.verdict import judge
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
-from octavo.pipeline.orders import Fetched, Roster
-from octavo.pipeline.step import FINDINGS, SPEC
-from octavo.pipeline.workspace import RESULT, Workspace, whole
+from octavo.pipeline.context import FINDINGS, SPEC
+from octavo.pipeline.planned import Fetched, PlannedModels
+from octavo.pipeline.workspace import RESULT, Workspace, atomic_folder
 from octavo.sources.urls import redact
 
 
 def run(workspace: Workspace) -> None:
-    roster = Roster.load(workspace.roster)
-    results = [_result(workspace, roster, name) for name in roster.models]
-    with whole(workspace.reports / "results") as folders, whole(workspace.reports / "plots") as plots:
+    planned = PlannedModels.load(workspace.model_list)
+    results = [_result(workspace, planned, name) for name in planned.models]
+    with atomic_folder(workspace.reports / "results") as folders, atomic_folder(workspace.reports / "plots") as plots:
         for result in results:
             result.save(folders / result.name / RESULT)
             write_page([result], folders / result.name / "report.html")
@@ -32,16 +32,16 @@ def run(workspace: Workspace) -> None:
     tradeoff, metrics = workspace.reports / "tradeoff.json", workspace.folder / "metrics.json"
     for path in (workspace.page, tradeoff, metrics):
         files.clear_drafts(path)
-    write_page(results, workspace.page, roster.skipped)
+    write_page(results, workspace.page, planned.skipped)
     _write_json(tradeoff, _tradeoff(results))
     _write_json(metrics, {result.name: _headline(result) for result in results})
 
 
-def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
+def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     def findings(step: str) -> Path:
         return workspace.output(name, step) / FINDINGS
 
-    entry, fetched = roster.models[name], Fetched.load(workspace.output(name, "export") / SPEC)
+    entry, fetched = planned.models[name], Fetched.load(workspace.output(name, "export") / SPEC)
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
     assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
@@ -52,8 +52,8 @@ def _result(workspace: Workspace, roster: Roster, name: str) -> Result:
         workspace.model(name, "quantize"),
         _listed(workspace.output(name, "data") / "calibration.json"),
         _listed(workspace.output(name, "data") / "evaluation.json"),
-        [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in roster.runtimes],
-        [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in roster.runtimes],
+        [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in planned.runtimes],
+        [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes],
         Quantization.load(findings("quantize")).layers,
         (*entry.notes, *assumed),
     )

@@ -2,9 +2,9 @@
 
 from octavo.config.spec import Spec
 from octavo.jobs.train import train
-from octavo.pipeline.step import WEIGHTS, Step
+from octavo.pipeline.context import WEIGHTS, StageContext
 
 
-def run(step: Step) -> None:
-    spec = Spec(**step.order.settings)
-    train(spec, step.base(spec.source), step.images("train"), step.out / WEIGHTS)
+def run(context: StageContext) -> None:
+    spec = Spec(**context.config.settings)
+    train(spec, context.base(spec.source), context.images("train"), context.out / WEIGHTS)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import check_store
-from octavo.sweep.grid import Point
+from octavo.sweep.grid import Combination
 from octavo.sweep.pareto import Trial
 
 
-def run(address: str, root: Path, points: Sequence[Point]) -> list[Trial]:
+def run(address: str, root: Path, combinations: Sequence[Combination]) -> list[Trial]:
     """The trials that ended well. One that fails is named, and the rest go on."""
     if find_spec("ray") is None:
         raise OctavoError('--ray needs Ray, which is not installed. In Octavo\'s folder, run: pip install ".[ray]"')
@@ -19,4 +19,4 @@ def run(address: str, root: Path, points: Sequence[Point]) -> list[Trial]:
 
     check_store(root)
     with connected(address):
-        return sweep(root, points)
+        return sweep(root, combinations)

@@ -13,13 +13,13 @@ from octavo.sources.urls import redact
 
 log = logging.getLogger(__name__)
 
-KNOCK_S = 5
+CONNECT_TIMEOUT_S = 5
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     if address != "auto":
-        _knock(address)
+        _check_reachable(address)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
@@ -38,7 +38,7 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself keeps trying a closed port for many minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
@@ -48,7 +48,7 @@ def _knock(address: str) -> None:
     if not host or not port or parts.scheme not in ("", "ray"):
         raise OctavoError(f'--ray: expected HOST:PORT, such as 10.0.0.5:6379, or "auto", received "{redact(address)}".')
     try:
-        socket.create_connection((host, port), KNOCK_S).close()
+        socket.create_connection((host, port), CONNECT_TIMEOUT_S).close()
     except OSError as error:
         raise OctavoError(
             f"--ray: nothing answers at {host}:{port} ({error.strerror or error}). "

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from octavo.pipeline import code
-from octavo.pipeline.stages.plan import LIBRARIES
+from octavo.pipeline import code_hashes
+from octavo.pipeline.stamps import LIBRARIES
 
 
 def covered(stage):
-    return {path.relative_to(code.PACKAGE).as_posix() for path in code.own_files(f"octavo.pipeline.stages.{stage}")}
+    return {
+        path.relative_to(code_hashes.PACKAGE).as_posix()
+        for path in code_hashes.own_files(f"octavo.pipeline.stages.{stage}")
+    }
 
 
 def test_every_module_that_a_stage_really_loads_is_covered():
@@ -29,7 +32,7 @@ def test_every_module_that_a_stage_really_loads_is_covered():
     loaded = {stage: set(map(Path, files)) for stage, *files in (line.split("\t") for line in lines.splitlines())}
     assert set(loaded) == set(LIBRARIES)
     for stage, files in loaded.items():
-        assert files <= code.own_files(f"octavo.pipeline.stages.{stage}")
+        assert files <= code_hashes.own_files(f"octavo.pipeline.stages.{stage}")
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,6 @@ def test_a_users_package_is_followed_through_relative_imports(tmp_path):
         "sizes": "",
     }.items():
         (tmp_path / f"zoo/{name}.py").write_text(text)
-    before = code.users("zoo.nets:build", (tmp_path,))
+    before = code_hashes.users("zoo.nets:build", (tmp_path,))
     (tmp_path / "zoo/sizes.py").write_text("WIDTH = 2")
-    assert code.users("zoo.nets:build", (tmp_path,)) != before
+    assert code_hashes.users("zoo.nets:build", (tmp_path,)) != before

@@ -1,10 +1,10 @@
-"""What `plan` writes for the other stages. A stage reads its order and earlier outputs, never params.yaml."""
+"""What `plan` writes for the other stages. A stage reads its config and earlier outputs, never params.yaml."""
 
 import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from octavo.config.params import Benchmark, Data
+from octavo.config.params import BenchmarkSettings, Data
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen, Spec
 from octavo.core import files
@@ -26,7 +26,7 @@ class Stamped(Frozen):
         return read_json(cls, path)
 
 
-class Order(Stamped):
+class StageConfig(Stamped):
     """For one model and stage. An `idle` stage has nothing to do. `settings` holds the spec's keys that it uses."""
 
     idle: bool = False
@@ -35,7 +35,7 @@ class Order(Stamped):
     trains: bool = False
     samples: int | Literal["all"] = "all"
     limit: int | None = None
-    benchmark: Benchmark = Benchmark()
+    benchmark: BenchmarkSettings = BenchmarkSettings()
 
 
 class Fetched(Stamped):
@@ -46,7 +46,7 @@ class Fetched(Stamped):
     assumed: tuple[str, ...]
 
 
-class Entry(Frozen):
+class PlannedModel(Frozen):
     """A model as params.yaml gives it, and what a reader of its result must know."""
 
     spec: Spec
@@ -54,9 +54,9 @@ class Entry(Frozen):
     notes: tuple[str, ...] = ()
 
 
-class Roster(Stamped):
+class PlannedModels(Stamped):
     """For `report` and `publish`: the models that ran, and why each other one was skipped."""
 
-    models: dict[str, Entry] = {}
+    models: dict[str, PlannedModel] = {}
     skipped: dict[str, str] = {}
     runtimes: tuple[str, ...] = ()

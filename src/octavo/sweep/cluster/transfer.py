@@ -15,14 +15,14 @@ Contents = dict[str, bytes]  # by relative path
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SharedFiles:
     """Files that many tasks read. Each node fetches them once, a shard at a time, into its own cache."""
 
     key: str
     shards: tuple[Any, ...]
 
     @classmethod
-    def send(cls, key: str, paths: Mapping[str, Path]) -> "Parcel":
+    def send(cls, key: str, paths: Mapping[str, Path]) -> "SharedFiles":
         """`key` must cover the names and the contents."""
         return cls(key, tuple(ray.put(shard) for shard in _shards(paths)))
 

@@ -1,0 +1,56 @@
+"""What a stage of one model is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octavo.config.reading import read_json
+from octavo.config.spec import Quant, Spec
+from octavo.pipeline.planned import Fetched, StageConfig
+from octavo.pipeline.workspace import Workspace
+from octavo.sources.urls import redact
+
+if TYPE_CHECKING:
+    from octavo.datasets.dataset import Dataset
+
+SPEC = "spec.json"
+WEIGHTS = "weights.npz"
+STATISTICS = "statistics.npz"
+FINDINGS = "findings.json"
+
+
+@dataclass(frozen=True)
+class StageContext:
+    """The stage writes into `out`, which becomes its output once it returns."""
+
+    workspace: Workspace
+    model: str
+    runtime: str
+    config: StageConfig
+    out: Path
+
+    def fetched(self, step: str = "export") -> Fetched:
+        return Fetched.load(self.workspace.output(self.model, step) / SPEC)
+
+    def spec(self) -> Spec:
+        """The float model's complete spec, with as much of the recipe as this stage depends on."""
+        return self.fetched().spec.model_copy(update={"quant": Quant(**self.config.settings.get("quant", {}))})
+
+    def images(self, purpose: str) -> "Dataset":
+        """The "train", "calibration" or "evaluation" images."""
+        from octavo.datasets.dataset import Dataset, Manifest
+
+        assert self.config.data
+        manifest = self.workspace.output(self.model, "data") / f"{purpose}.json"
+        # A manifest holds no credentials, so the source comes from the config. Two may differ in their queries alone.
+        data = self.config.data
+        sources = (data.source, data.calibration) if purpose == "calibration" else (data.calibration, data.source)
+        typed = {redact(source): source for source in sources if source}
+        return Dataset.load(manifest, self.workspace.root, typed[read_json(Manifest, manifest).source])
+
+    def base(self, reference: str | None) -> Path:
+        """Where the user's own `file.py:function` or `module:function` is looked for."""
+        place = (reference or "").rpartition(":")[0]
+        top = place if place.endswith(".py") else place.partition(".")[0]
+        folder = self.workspace.folder
+        return folder if top and any((folder / name).exists() for name in (top, f"{top}.py")) else self.workspace.root
