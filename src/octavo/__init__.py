@@ -46,7 +46,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Estimate": "measure.result",
+    "Estimate": "tasks.statistics",
     "Evaluated": "commands.evaluate",
     "Exported": "jobs.export",
     "Prediction": "tasks.prediction",

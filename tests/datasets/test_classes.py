@@ -4,13 +4,13 @@ import pytest
 
 from octavo.core.errors import OctavoError
 from octavo.datasets.classes import UnrelatedLabels, align, readable
-from octavo.datasets.dataset import Dataset, Listing, Sample
+from octavo.datasets.dataset import Dataset, Listing, Record
 from octavo.datasets.layouts.folders import with_labels
 from octavo.datasets.names import imagenet
 
 
 def numbers(labels, classes=(), count=None):
-    dataset = Dataset("data", Path(), with_labels([Sample(f"{i}.png") for i in range(len(labels))], labels, ()))
+    dataset = Dataset("data", Path(), with_labels([Record(f"{i}.png") for i in range(len(labels))], labels, ()))
     return [sample.label for sample in align(dataset, tuple(classes), count).samples]
 
 
@@ -64,7 +64,7 @@ def test_labels_that_may_mean_something_else_are_refused(labels, classes, count,
 
 
 def numbered(names):
-    samples = tuple(Sample(f"{label}.png", label=label) for label in range(len(names)))
+    samples = tuple(Record(f"{label}.png", label=label) for label in range(len(names)))
     return Dataset("data", Path(), Listing(samples=samples, classes=names, numbered=True))
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from octavo.measure import gate, intervals
-from octavo.measure.result import Estimate, Evaluation, Scores
+from octavo.measure import gate
+from octavo.measure.result import Estimate, Evaluation, NotFinite, Scores
 from octavo.tasks.statistics import Share
 from tests.tasks.builders import spec_of
 
@@ -20,19 +20,21 @@ def classified(images, right, lost, gained, classes=1000, **more):
         runtime="onnxruntime",
         samples=images,
         classes=classes,
-        reference=Scores(metrics={"top1": intervals.estimate(before)}),
-        quantized=Scores(metrics={"top1": intervals.estimate(after), "flips": around(50, 1)}),
-        drops={"top1": intervals.drop(before, after)},
+        reference=Scores(metrics={"top1": before.estimate()}),
+        quantized=Scores(metrics={"top1": after.estimate(), "flips": around(50, 1)}),
+        drops={"top1": before.drop_to(after)},
         **more,
     )
 
 
-def unlabelled(**metrics):
-    return Evaluation(runtime="onnxruntime", samples=100, quantized=Scores(metrics=metrics))
+def unlabelled(samples=100, **metrics):
+    return Evaluation(runtime="onnxruntime", samples=samples, quantized=Scores(metrics=metrics))
 
 
-def judge(evaluation, speedup=FASTER, size=0.26, stand_in=False, **keys):
-    return gate.judge(spec_of("classify", size=(100, 200), **keys), evaluation, speedup, size, stand_in)
+def judge(evaluation, speedup=FASTER, size=0.26, stand_in=False, task="classify", cpu="x86-avx2", gain=2.0, **keys):
+    return gate.judge(
+        spec_of(task, size=(100, 200), **keys), evaluation, gate.Speed(speedup, cpu, gain), size, stand_in
+    )
 
 
 GOOD = classified(10_000, 8000, 50, 40)
@@ -79,11 +81,17 @@ def test_a_users_own_floor_replaces_the_test_for_chance():
 
 
 @pytest.mark.parametrize(
-    ("metric", "passes", "open_", "fails"),
-    [("flips", 14, 15.1, 16), ("agreement", 81, 79.9, 79), ("drift_px", 2.5, 3.1, 3.5), ("sqnr_db", 26, 24.9, 24)],
+    ("task", "metric", "values"),
+    [
+        ("classify", "flips", (14, 15.1, 16)),
+        ("detect", "agreement", (81, 79.9, 79)),
+        ("landmarks", "drift_px", (2.5, 3.1, 3.5)),
+        ("generic", "sqnr_db", (26, 24.9, 24)),
+        ("generic", "matches", (96, 94.9, 94)),
+    ],
 )
-def test_limits_without_labels(metric, passes, open_, fails):
-    found = [judge(unlabelled(**{metric: around(value, 0.3)})).status for value in (passes, open_, fails)]
+def test_limits_without_labels(task, metric, values):
+    found = [judge(unlabelled(**{metric: around(value, 0.3)}), task=task).status for value in values]
     assert found == ["pass", "undecided", "fail"]
 
 
@@ -92,6 +100,54 @@ def test_a_slower_file_fails_unless_speed_is_not_its_purpose():
     assert "slower than float" in judge(GOOD, slower, quant={"mode": "dynamic"}).reasons[0]
     for quant in ({"mode": "weights"}, {"mode": "fp16"}, {"target": "accelerator"}):
         assert judge(GOOD, slower, quant=quant).status == "pass"
+
+
+def test_no_target_turns_off_the_stock_engines_speed_check():
+    for target in ("accelerator", "x86-vnni"):
+        assert judge(GOOD, around(0.8, 0.01), quant={"engine": "onnxruntime", "target": target}).status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("gain", "speedup", "status", "eligible"),
+    [
+        (1.0, 0.9, "undecided", True),
+        (1.19, 0.72, "undecided", True),
+        (1.0, 0.695, "undecided", False),
+        (1.0, 0.6, "fail", False),
+        (1.0, 1.1, "pass", True),
+        (1.2, 0.9, "fail", False),
+        (None, 0.9, "fail", False),
+    ],
+)
+def test_a_cpu_that_gains_little_from_int8_leaves_a_missed_speed_undecided(gain, speedup, status, eligible):
+    verdict = judge(GOOD, around(speedup, 0.01), gain=gain)
+    assert (verdict.status, verdict.eligible, verdict.images_needed) == (status, eligible, None)
+    assert ("multiplies in int8" in verdict.summary) == ("octavo bench" in verdict.summary) == (status == "undecided")
+    assert "within every limit" not in verdict.summary
+
+
+def test_a_file_timed_away_from_its_target_is_not_failed_for_that_cpus_speed():
+    away, at_home = (
+        judge(GOOD, around(0.9, 0.01), cpu=cpu, quant={"target": "x86-vnni"}) for cpu in ("arm", "x86-vnni")
+    )
+    assert (away.status, away.eligible, at_home.status) == ("undecided", True, "fail")
+    assert "made for x86-vnni, and this CPU is arm" in away.summary
+
+
+def test_every_kind_of_output_must_keep_its_limit():
+    verdict = judge(unlabelled(sqnr_db=around(40, 1), matches=around(60, 1)), task="generic")
+    assert verdict.status == "fail" and "gate.min_matches" in verdict.summary
+
+
+def test_one_answer_with_nan_fails_however_good_the_rest():
+    verdict = judge(GOOD.model_copy(update={"not_finite": NotFinite(samples=1, sample="dark.png", output="y")}))
+    assert verdict.status == "fail" and "dark.png" in verdict.summary
+
+
+def test_fewer_than_ten_images_never_pass():
+    few, enough = (judge(unlabelled(count, sqnr_db=around(60, 1)), task="generic") for count in (9, 10))
+    assert (few.status, few.eligible, few.images_needed, enough.status) == ("undecided", False, 10, "pass")
+    assert judge(unlabelled(3, sqnr_db=around(5, 1)), task="generic").status == "fail"
 
 
 def test_a_noisy_timer_asks_for_no_more_images():

@@ -5,7 +5,15 @@ import pytest
 
 from octavo.measure import intervals
 from octavo.tasks.precision import FOUND, OBJECT, AveragePrecision
-from octavo.tasks.statistics import MAX_DB, Decibels, Mean, Share
+from octavo.tasks.statistics import MAX_DB, Decibels, Mean, PooledShare, Share
+
+
+def estimate(statistic):
+    return statistic.estimate()
+
+
+def drop(before, after):
+    return before.drop_to(after)
 
 
 def coverage(truth, draw, trials=2000):
@@ -15,12 +23,12 @@ def coverage(truth, draw, trials=2000):
 
 @pytest.mark.parametrize(("rate", "images"), [(0.03, 256), (0.75, 100), (0.5, 1300), (0.98, 500)])
 def test_a_share_is_covered(rate, images):
-    assert 0.93 <= coverage(100 * rate, lambda rng: intervals.estimate(Share(rng.random(images) < rate))) <= 0.97
+    assert 0.93 <= coverage(100 * rate, lambda rng: estimate(Share(rng.random(images) < rate))) <= 0.97
 
 
 def paired(rng, lost, gained, images):
     kind = rng.choice(4, images, p=[lost, gained, 0.75 - lost, 0.25 - gained])
-    return intervals.drop(Share((kind == 0) | (kind == 2)), Share((kind == 1) | (kind == 2)))
+    return drop(Share((kind == 0) | (kind == 2)), Share((kind == 1) | (kind == 2)))
 
 
 @pytest.mark.parametrize(
@@ -38,20 +46,27 @@ def test_a_loss_too_rare_to_be_seen_is_still_covered(images):
 def test_pairing_is_much_narrower_than_either_score():
     before = np.arange(1000) < 750
     after = np.roll(before, 5)
-    paired, alone = intervals.drop(Share(before), Share(after)), intervals.estimate(Share(before))
+    paired, alone = drop(Share(before), Share(after)), estimate(Share(before))
     assert paired.value == 0
     assert paired.high - paired.low < (alone.high - alone.low) / 4
 
 
+def test_a_share_of_pixels_is_covered_though_images_differ():
+    def draw(rng):
+        return estimate(PooledShare(1000.0 - rng.binomial(1000, rng.beta(2, 48, 64)), np.full(64, 1000.0)))
+
+    assert 0.93 <= coverage(96, draw) <= 0.97
+
+
 def test_skewed_drift_is_covered():
     truth = np.exp(0.7**2 / 2)
-    assert 0.93 <= coverage(truth, lambda rng: intervals.estimate(Mean(rng.lognormal(0, 0.7, 100)))) <= 0.97
+    assert 0.93 <= coverage(truth, lambda rng: estimate(Mean(rng.lognormal(0, 0.7, 100)))) <= 0.97
 
 
 def test_decibels_are_covered():
     def draw(rng):
         signal = rng.gamma(3, 1, 64)
-        return intervals.estimate(Decibels(signal, signal * rng.gamma(2, 0.5, 64) / 1000))
+        return estimate(Decibels(signal, signal * rng.gamma(2, 0.5, 64) / 1000))
 
     assert 0.93 <= coverage(30, draw) <= 0.97
 
@@ -86,15 +101,15 @@ def detectors(rng, images, classes=5):
 
 def test_map_and_its_drop_are_covered():
     before, after = (detector.value for detector in detectors(np.random.default_rng(1), 100_000))
-    assert 0.92 <= coverage(before - after, lambda rng: intervals.drop(*detectors(rng, 128)), 400) <= 0.98
-    assert 0.92 <= coverage(after, lambda rng: intervals.estimate(detectors(rng, 128)[1]), 400) <= 0.98
+    assert 0.92 <= coverage(before - after, lambda rng: drop(*detectors(rng, 128)), 400) <= 0.98
+    assert 0.92 <= coverage(after, lambda rng: estimate(detectors(rng, 128)[1]), 400) <= 0.98
 
 
 def test_degenerate_samples_give_finite_intervals():
-    same = intervals.estimate(Decibels(np.ones(5), np.zeros(5)))
+    same = estimate(Decibels(np.ones(5), np.zeros(5)))
     assert (same.low, same.value, same.high) == (MAX_DB,) * 3
-    assert intervals.estimate(Mean(np.zeros(5))).high == 0
-    alone = intervals.estimate(Mean(np.array([2.0])))
+    assert estimate(Mean(np.zeros(5))).high == 0
+    alone = estimate(Mean(np.array([2.0])))
     assert alone.low < 0.01 and 100 < alone.high < np.inf
     few = intervals.speedup([2, 2, 2], [1, 1, 1])
     assert few.low < 1 < few.value < few.high

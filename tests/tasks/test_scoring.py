@@ -4,9 +4,10 @@ from faster_coco_eval import COCO, COCOeval_faster
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.datasets.dataset import Sample
+from octavo.datasets.dataset import Record
+from octavo.datasets.sample import Sample
 from octavo.tasks.classify import Answers
-from octavo.tasks.generic import Closeness
+from octavo.tasks.closeness import Closeness
 from octavo.tasks.precision import Matcher
 
 
@@ -62,7 +63,7 @@ def test_a_weight_of_zero_leaves_an_image_out():
 def test_top1_top5_and_flips():
     tally, scores = Answers(), np.float32([9, 9, 8, 7, 6, 5, 4])
     for label in (0, 1, 4, 5):
-        tally.against_label(scores, Sample("a", label), None)
+        tally.against_label(scores, Sample(Record("a", label), {}))
     tally.against_reference(scores, scores), tally.against_reference(scores, scores[::-1])
     values = {name: statistic.value for name, statistic in tally.statistics().items()}
     assert (values["top1"], values["top5"], values["flips"]) == (25, 75, 50)
@@ -73,7 +74,7 @@ def test_top1_top5_and_flips():
 def test_labels_that_are_one_off_are_noticed(shift):
     tally = Answers()
     for label in range(1, 11):
-        tally.against_label(np.eye(12)[label + shift], Sample("a", label), None)
+        tally.against_label(np.eye(12)[label + shift], Sample(Record("a", label), {}))
     assert tally.class_offset() == (shift or None)
 
 

@@ -15,12 +15,10 @@ from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.tables import inert
-from octavo.datasets.dataset import Sample
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import scoring_part
 from octavo.measure.evaluation import Prepared, prepare, scores, tally, truth
 from octavo.measure.predictor import Answered, Predictor
-from octavo.measure.result import JUDGED_RUNTIME
 from octavo.models.resolve import Resolved, resolve
 
 log = logging.getLogger(__name__)
@@ -44,12 +42,12 @@ def evaluate(
     model: str | Path,
     data: str | Path | None,
     reference: str | Path | None = None,
-    runtime: str = JUDGED_RUNTIME,
+    runtime: str = runtimes.DEFAULT,
     limit: int | None = None,
     predictions: Path | None = None,
     overrides: Sequence[str] = (),
 ) -> Evaluated:
-    """`runtime` runs the model. The reference always runs on ONNX Runtime, so the two can be compared on one file."""
+    """`runtime` runs the model. The reference runs on the default one, so that two runtimes can be compared."""
     runtimes.check(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
@@ -62,10 +60,11 @@ def evaluate(
         predictor = stack.enter_context(open_predictor(resolved, runtime))
         whole = prepare(scoring_part(open_dataset(data_source(data, resolved), Path())), predictor, not reference)
         if not whole.labelled and not reference:
-            lack = f"{whole.dataset.source} has no labels for" if predictor.task.metric else "there are no labels for"
+            takes_labels = bool(predictor.task.with_labels)
+            lack = f"{whole.dataset.source} has no labels for" if takes_labels else "there are no labels for"
             raise OctavoError(
                 f"nothing to score against: {lack} the task {resolved.spec.task}. Add --reference MODEL to score how "
-                f"close the answers stay to that model's{', or give labelled data' if predictor.task.metric else ''}."
+                f"close the answers stay to that model's{', or give labelled data' if takes_labels else ''}."
             )
         images = whole.dataset.shuffled().first(limit) if limit else whole.dataset
         chosen = Prepared(images, whole.labelled, whole.classes)
@@ -73,9 +72,9 @@ def evaluate(
         tallies = tally(chosen, predictor, other, each=each)
     found = scores(tallies.model, chosen.classes)
     metrics = dict(found.metrics)
-    if "agreement" in metrics and not chosen.labelled:
-        log.info("There are no labels, so map and map50 are against the reference's detections.")
-        metrics = {"map": metrics["agreement_map"], "map50": metrics["agreement"]} | metrics
+    if (substitutes := predictor.task.substitutes) and not chosen.labelled:
+        log.info("There are no labels, so %s are against the reference's answers.", " and ".join(substitutes))
+        metrics = {name: metrics[source] for name, source in substitutes.items()} | metrics
     if offset := tallies.model.class_offset():
         log.warning("The answers fit the labels far better with %+d added to each label. Do they count from 0?", offset)
     return Evaluated(
@@ -117,25 +116,16 @@ def _described_by(model: Resolved) -> list[str]:
 
 
 @contextmanager
-def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[Sample, list[Answered]], None]]:
+def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[Answered], None]]:
     """Writes a row for each image, box, point or output as it goes by."""
-    columns = {
-        "classify": ["label", "prediction", "index", "score"],
-        "detect": ["prediction", "index", "score", "left", "top", "right", "bottom"],
-        "landmarks": ["prediction", "x", "y"],
-    }.get(model.task.spec.task or "", ["prediction", "min", "mean", "max"])
+    columns = model.task.columns
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["image", *columns])
 
-        def write(sample: Sample, answers: list[Answered]) -> None:
-            found = model.task.explain(answers[0].answer, sample.name, answers[0].placement, data.classes)
-            rows: list[Sequence[object]] = [
-                *([truth(sample, data), a.label, a.index, round(a.score, 6)] for a in (found.labels or ())[:1]),
-                *([box.label, box.index, round(box.score, 6), *box.box] for box in found.boxes or ()),
-                *([index, *point] for index, point in enumerate(found.points or ())),
-                *([output.name, output.min, output.mean, output.max] for output in found.outputs or ()),
-            ]
-            writer.writerows(map(inert, (sample.name, *row)) for row in rows or [[""] * len(columns)])
+        def write(found: Answered) -> None:
+            prediction = model.task.explain(found.answer, found.sample, data.classes)
+            rows = model.task.rows(prediction, truth(found.sample.record, data, model))
+            writer.writerows(map(inert, (found.sample.name, *row)) for row in rows or [[""] * len(columns)])
 
         yield write

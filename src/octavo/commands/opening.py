@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from octavo import runtimes
 from octavo.core.errors import OctavoError
 from octavo.datasets.builtin import SCHEME
 from octavo.measure.predictor import Predictor
-from octavo.measure.result import JUDGED_RUNTIME
 from octavo.models.resolve import Resolved
 
 
-def open_predictor(model: Resolved, runtime: str = JUDGED_RUNTIME) -> Predictor:
+def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT) -> Predictor:
     return Predictor(model.path, model.spec, model.base, runtime, model.metadata.recipe if model.metadata else None)
 
 

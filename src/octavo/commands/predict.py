@@ -4,16 +4,14 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from octavo.commands.opening import open_predictor
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.datasets import images
+from octavo.datasets.dataset import Record
 from octavo.datasets.files import images_under, printable
 from octavo.measure.evaluation import shown_classes
 from octavo.models.resolve import resolve
-from octavo.tasks import drawing
 from octavo.tasks.prediction import Prediction
 
 log = logging.getLogger(__name__)
@@ -44,12 +42,15 @@ def predict(
                     raise
                 skipped.add(error)
                 continue
-            (found,) = predictor.answer([picture])
+            sample = predictor.feeder.sample(Record(printable(str(file))), picture)
+            (found,) = predictor.answer([sample])
             if found.broken:
                 raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
-            predictions.append(predictor.task.explain(found.answer, printable(str(file)), found.placement, classes))
+            predictions.append(predictor.task.explain(found.answer, sample, classes))
             if draw:
-                _save(predictor.task.picture(found.answer) or picture, predictions[-1], _free_name(draw, file, taken))
+                longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
+                with atomic(_free_name(draw, file, taken)) as draft:
+                    predictor.task.draw(found.answer, predictions[-1], picture, longest).save(draft)
     skipped.report()
     if draw:
         log.info("Drew the answers in %s.", draw)
@@ -74,8 +75,3 @@ def _free_name(folder: Path, image: Path, taken: set[Path]) -> Path:
         path = folder / f"{image.stem}-{(number := number + 1)}.png"
     taken.add(path.resolve())
     return path
-
-
-def _save(picture: Image.Image, prediction: Prediction, path: Path) -> None:
-    with atomic(path) as draft:
-        drawing.draw(picture, prediction, SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None).save(draft)

@@ -69,6 +69,7 @@ class Gate(Settings):
     min_speedup: NonNegativeFloat = 1.0
     max_size: PositiveFloat = 0.55
     min_float: NonNegativeFloat | None = None
+    min_matches: NonNegativeFloat = 95.0
 
 
 class Train(Settings):

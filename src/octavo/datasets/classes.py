@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.datasets import names
-from octavo.datasets.dataset import Dataset, Sample
+from octavo.datasets.dataset import Dataset, Record
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def align(dataset: Dataset, classes: tuple[str, ...], count: int | None) -> Data
     return replace(renumbered, listing=renumbered.listing.model_copy(update={"classes": final, "numbered": True}))
 
 
-def _renumber(sample: Sample, numbers: dict[int, int]) -> Sample:
+def _renumber(sample: Record, numbers: dict[int, int]) -> Record:
     if sample.label is not None:
         return replace(sample, label=numbers[sample.label])
     return replace(sample, boxes=tuple(box._replace(label=numbers[box.label]) for box in sample.boxes or ()))

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from PIL import Image
+
 from octavo.config.reading import read_json
 from octavo.config.spec import Frozen
 from octavo.core import files
+from octavo.datasets import images
 from octavo.datasets.builtin import PHOTOGRAPHS
 from octavo.datasets.files import on_disk
 from octavo.datasets.locate import locate, root_of
@@ -29,8 +32,11 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
-    """`name` starts at the data set's root. `boxes` is None without labels, and empty where there are no objects."""
+class Record:
+    """What a data set lists of one sample: its file and its labels. Reading it for a model gives a `Sample`.
+
+    `name` starts at the data set's root. `boxes` is None without labels, and empty where there are no objects.
+    """
 
     name: str
     label: int | None = None
@@ -43,6 +49,9 @@ class Sample:
         return self.label is not None or self.boxes is not None
 
 
+Sample = Record  # the old name, until sweep/ has moved over
+
+
 class Listing(Frozen):
     """What a layout holds. Labels index `classes`, which is empty where the data gives bare numbers.
 
@@ -50,7 +59,7 @@ class Listing(Frozen):
     `fault` says why labels that seem to be there could not be read: that matters only to a task that needs them.
     """
 
-    samples: tuple[Sample, ...]
+    samples: tuple[Record, ...]
     classes: tuple[str, ...] = ()
     numbered: bool = False
     fault: str | None = None
@@ -75,7 +84,7 @@ class Dataset:
     note: str | None = None
 
     @property
-    def samples(self) -> tuple[Sample, ...]:
+    def samples(self) -> tuple[Record, ...]:
         return self.listing.samples
 
     @property
@@ -89,10 +98,13 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def path(self, sample: Sample) -> Path:
+    def path(self, sample: Record) -> Path:
         return self.root / on_disk(sample.name)
 
-    def holding(self, samples: Iterable[Sample]) -> Self:
+    def read(self, sample: Record) -> Image.Image:
+        return images.read(self.path(sample))
+
+    def holding(self, samples: Iterable[Record]) -> Self:
         """The same data set with other samples."""
         return replace(self, listing=self.listing.model_copy(update={"samples": tuple(samples)}))
 
@@ -119,5 +131,5 @@ class Dataset:
         return cls(manifest.source, root_of(locate(source or manifest.source, base)), manifest.listing, manifest.note)
 
 
-def _lot(sample: Sample) -> bytes:
+def _lot(sample: Record) -> bytes:
     return hashlib.sha256(unicodedata.normalize("NFC", sample.name).encode()).digest()

@@ -19,7 +19,7 @@ LONGEST_RESIZED = 64  # times the crop's area; a longer strip is cropped first, 
 
 
 @dataclass(frozen=True)
-class Placement:
+class Framing:
     """Where an image of `size` lies in the input: `input = image * scale + offset`. Each pair is x, then y."""
 
     size: tuple[int, int]
@@ -31,14 +31,14 @@ class Placement:
         return np.asarray((points - np.array(self.offset)) / np.array(self.scale))
 
 
-def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8], Placement]:
+def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8], Framing]:
     """RGB pixels of the input's size, channels last."""
     assert settings.size, "a resolved spec has its size"
     height, width = settings.size
     method = FILTERS[settings.interpolation]
     if settings.resize == "stretch":
-        placement = Placement(image.size, (width / image.width, height / image.height), (0, 0))
-        return np.asarray(image.resize((width, height), method)), placement
+        framing = Framing(image.size, (width / image.width, height / image.height), (0, 0))
+        return np.asarray(image.resize((width, height), method)), framing
 
     if settings.resize == "letterbox":
         ratio = min(height / image.height, width / image.width)
@@ -50,7 +50,7 @@ def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8],
         left, top = ((width - scaled[0]) // 2, (height - scaled[1]) // 2) if settings.align == "center" else (0, 0)
         canvas = Image.new("RGB", (width, height), (settings.pad,) * 3)
         canvas.paste(image.resize(scaled, method), (left, top))
-        return np.asarray(canvas), Placement(image.size, (ratio, ratio), (left, top))
+        return np.asarray(canvas), Framing(image.size, (ratio, ratio), (left, top))
 
     left, top = (scaled[0] - width) // 2, (scaled[1] - height) // 2
     if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height:
@@ -59,7 +59,7 @@ def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8],
         cropped = image.resize((width, height), method, box)
     else:
         cropped = image.resize(scaled, method).crop((left, top, left + width, top + height))
-    return np.asarray(cropped), Placement(image.size, (ratio, ratio), (-left, -top))
+    return np.asarray(cropped), Framing(image.size, (ratio, ratio), (-left, -top))
 
 
 def arrange(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.uint8]:

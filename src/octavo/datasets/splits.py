@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from octavo.core import files
 from octavo.core.progress import track
 from octavo.datasets import images
-from octavo.datasets.dataset import Dataset, Sample
+from octavo.datasets.dataset import Dataset, Record
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def pick(dataset: Dataset, count: int | None, purpose: str, besides: Collection[
     """The first `count` readable images, or all, whose pixels are not among `besides`."""
     wanted = min(count or len(dataset), len(dataset))
     skipped = images.Skipped(max(wanted, min(len(dataset), FEWEST_JUDGED)))
-    kept: list[Sample] = []
+    kept: list[Record] = []
     contents: set[bytes] = set()
     shared = 0
     many = wanted > 2000

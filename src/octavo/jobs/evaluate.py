@@ -7,8 +7,10 @@ from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
 from octavo.measure.evaluation import compare, prepare, tally
 from octavo.measure.predictor import Predictor
-from octavo.measure.result import JUDGED_RUNTIME, Evaluation
-from octavo.runtimes import CannotRun
+from octavo.measure.result import Evaluation
+from octavo.runtimes import CannotRun, runtime_named
+from octavo.targets import target_of
+from octavo.tasks import metric_named
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +23,13 @@ def score(
     spec: Spec,
     images: Dataset,
     base: Path,
-    runtime: str = JUDGED_RUNTIME,
+    runtime: str | None = None,
     limit: int | None = None,
 ) -> Evaluation:
-    """On another runtime than the judged one, a file that can't run is a finding, not an error."""
-    judged = runtime == JUDGED_RUNTIME
+    """`runtime` defaults to the one that the gate judges. On any other, a file that can't run is only a finding."""
+    judged_runtime = target_of(spec.quant).runtime
+    runtime = runtime or judged_runtime
+    judged = runtime == judged_runtime
     sample = images.first(limit or (None if judged else SECOND_OPINION))
     if len(sample) < len(images):
         log.info("%s is scored on a sample: %d of the %d images.", runtime, len(sample), len(images))
@@ -37,39 +41,36 @@ def score(
             data = prepare(sample, before)
             evaluation = compare(data, after, before, runtime)
             if not judged:
-                with Predictor(quantized, spec, base, JUDGED_RUNTIME, spec.quant) as usual:
+                with Predictor(quantized, spec, base, judged_runtime, spec.quant) as usual:
                     between = tally(data.unlabelled(), after, usual, description=None).model.statistics()
-                evaluation = _with_agreement(evaluation, {name: found.value for name, found in between.items()})
+                values = {name: statistic.value for name, statistic in between.items()}
+                evaluation = _with_agreement(evaluation, values, judged_runtime)
     except CannotRun as error:
         if judged:
             raise
         log.warning("%s", error)
         return Evaluation(runtime=runtime, error=str(error))
-    return _in_decibels_alone(evaluation) if images.stand_in else evaluation
+    return _as_on_stand_ins(evaluation) if images.stand_in else evaluation
 
 
-def _with_agreement(evaluation: Evaluation, between: dict[str, float]) -> Evaluation:
+def _with_agreement(evaluation: Evaluation, between: dict[str, float], judged_runtime: str) -> Evaluation:
     """One tie rounded the other way grows as large as the quantization noise, so that noise is the yardstick."""
-    own = {name: estimate.value for name, estimate in evaluation.quantized.metrics.items()}
-    agrees = _distance(between) <= max(1, 2 * _distance(own))
+    own = evaluation.quantized.metrics
+    compared = [metric for metric in map(metric_named, between) if metric.tolerance is not None and metric.name in own]
+    agrees = all(m.distance(between[m.name]) <= max(1, 2 * m.distance(own[m.name].value)) for m in compared)
     if not agrees:
         log.warning(
-            "%s and ONNX Runtime disagree on the quantized file (%s). On x86 without VNNI, ONNX Runtime's sums "
-            "saturate unless the file is the octavo engine's, for quant.target=portable.",
+            "%s and %s disagree on the quantized file (%s). On x86 without VNNI, the sums of a file from the stock "
+            "engine can saturate: try quant.engine=octavo.",
             evaluation.runtime,
+            runtime_named(judged_runtime).title,
             ", ".join(f"{name} {value:.1f}" for name, value in between.items()),
         )
-    return evaluation.model_copy(update={"agreement": between, "agrees": agrees})
+    return evaluation.model_copy(update={"agreement": between, "agrees": agrees if compared else None})
 
 
-def _distance(metrics: dict[str, float]) -> float:
-    """In units of what is too small to matter: 40 dB, a tenth of a pixel, or 5 points of agreement."""
-    if "sqnr_db" in metrics:
-        return float(10 ** ((40 - metrics["sqnr_db"]) / 20))
-    return metrics["drift_px"] / 0.1 if "drift_px" in metrics else (100 - metrics["agreement"]) / 5
-
-
-def _in_decibels_alone(evaluation: Evaluation) -> Evaluation:
-    """A classifier is unsure of stand-in crops, so its answers flip far more often there than on real images."""
-    metrics = {name: value for name, value in evaluation.quantized.metrics.items() if name != "flips"}
+def _as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
+    """Without the metrics that would mislead there, unless the task has no others."""
+    measured = evaluation.quantized.metrics
+    metrics = {name: value for name, value in measured.items() if metric_named(name).holds_on_stand_ins} or measured
     return evaluation.model_copy(update={"quantized": evaluation.quantized.model_copy(update={"metrics": metrics})})

@@ -9,7 +9,8 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure import gate, intervals
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
-from octavo.measure.result import JUDGED_RUNTIME, Evaluation, Images, ModelFile, Result
+from octavo.measure.result import Evaluation, Images, ModelFile, Result
+from octavo.targets import target_of
 
 
 def judge(
@@ -24,15 +25,18 @@ def judge(
     layers: Sequence[Layer] = (),
     notes: Sequence[str] = (),
 ) -> Result:
-    """`evaluations` and `benchmarks` must each hold ONNX Runtime's. `notes` are shown wherever the result is."""
-    scored = next(found for found in evaluations if found.runtime == JUDGED_RUNTIME)
-    timed = next(found for found in benchmarks if found.runtime == JUDGED_RUNTIME)
-    assert timed.reference and timed.quantized, "ONNX Runtime has just scored both files"
+    """`evaluations` and `benchmarks` must each hold the judged runtime's. `notes` are shown wherever the result is."""
+    runtime = target_of(spec.quant).runtime
+    scored = next(found for found in evaluations if found.runtime == runtime)
+    timed = next(found for found in benchmarks if found.runtime == runtime)
+    assert timed.reference and timed.quantized, "this runtime has just scored both files"
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
+    speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain)
+    advice = _accuracy_advice(spec)
     return Result(
         name=name,
-        spec=spec,
+        spec=spec.model_copy(update={"gate": gate.with_default_limits(spec.gate)}),
         reference=before,
         quantized=after,
         calibration_data=_describe(calibration, labelled=False),
@@ -41,10 +45,16 @@ def judge(
         benchmarks=tuple(benchmarks),
         layers=tuple(layers),
         notes=tuple(dict.fromkeys([*notes, *filter(None, [evaluation.note])])),
-        metric=gate.ranking_metric(scored, evaluation.stand_in),
+        metric=gate.judged_metrics(spec, scored, evaluation.stand_in)[0].name,
         speedup=speedup,
-        verdict=gate.judge(spec, scored, speedup, after.bytes / before.bytes, evaluation.stand_in),
+        verdict=gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in, advice),
     )
+
+
+def _accuracy_advice(spec: Spec) -> str:
+    if spec.quant.engine != "octavo":
+        return "Too much accuracy is lost: try quant.engine=octavo."
+    return f"Too much accuracy is lost: try quant.{'max_error' if spec.quant.per_channel else 'per_channel=true'}."
 
 
 def _describe(images: Dataset, labelled: bool) -> Images:

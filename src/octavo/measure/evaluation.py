@@ -1,4 +1,4 @@
-"""Scores a model on a stream of images: against their labels, against a reference model, or both."""
+"""Scores a model on a stream of samples: against their labels, against a reference model, or both."""
 
 import base64
 import heapq
@@ -10,15 +10,11 @@ from typing import Any
 
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
-from octavo.datasets import images
-from octavo.datasets.classes import UnrelatedLabels, align, customary_names, readable
-from octavo.datasets.dataset import Dataset, Sample
-from octavo.measure import intervals
+from octavo.datasets.classes import UnrelatedLabels, align, readable
+from octavo.datasets.dataset import Dataset, Record
 from octavo.measure.predictor import Answered, Predictor, stream
-from octavo.measure.result import Evaluation, Example, Scores
+from octavo.measure.result import Evaluation, Example, NotFinite, Scores
 from octavo.tasks.base import Tally, class_name
-from octavo.tasks.drawing import draw
-from octavo.tasks.prediction import count_objects
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +41,20 @@ class Tallies:
     samples: int
     model: Tally[Any]
     reference: Tally[Any]
-    changed: list[tuple[float, Sample]]
+    changed: list[tuple[float, Record]]
+    not_finite: NotFinite | None
 
 
 def shown_classes(model: Predictor) -> tuple[str, ...]:
     """Its own class names, or else the customary ones for its number of classes."""
-    return readable(model.classes or customary_names(model.class_count or 0, model.task.metric == "map"))
+    return readable(model.classes or model.task.customary_classes(model.class_count or 0))
 
 
 def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Prepared:
     """Fits a data set's labels to a model. Unless they are needed, folders that are no classes are just folders."""
     unlabelled = Prepared(dataset, False, shown_classes(model))
     labels = {sample.label for sample in dataset.samples if model.task.has_label(sample)}
-    if model.task.metric and dataset.listing.fault and len(labels) < 2:
+    if model.task.with_labels and dataset.listing.fault and len(labels) < 2:
         raise OctavoError(dataset.listing.fault)
     if not labels:
         return unlabelled
@@ -77,37 +74,46 @@ def tally(
     reference: Predictor | None = None,
     *,
     description: str | None = "Scoring",
-    each: Callable[[Sample, list[Answered]], None] | None = None,
+    each: Callable[[Answered], None] | None = None,
 ) -> Tallies:
-    """One pass over the images. `each` sees every sample with the model's answer, and then the reference's."""
+    """One pass over the samples. `each` sees every answer of the model."""
     predictors = [model, reference] if reference else [model]
     tallies = model.task.tally(), model.task.tally()
-    changed: list[tuple[float, int, Sample]] = []
-    samples = broken = 0
-    answered: Iterable[tuple[Sample, list[Answered]]] = stream(data.dataset, predictors)
-    for sample, answers in track(answered, description, len(data.dataset)) if description else answered:
+    changed: list[tuple[float, int, Record]] = []
+    samples, not_finite = 0, None
+    answered: Iterable[list[Answered]] = stream(data.dataset, predictors)
+    for answers in track(answered, description, len(data.dataset)) if description else answered:
         samples += 1
-        if output := answers[-1].broken:
+        found, expected, record = answers[0], answers[-1], answers[0].sample.record
+        if expected.broken:
             raise OctavoError(
-                f'{predictors[-1].name}: the output "{output}" holds NaN or infinity for the image {sample.name}. '
-                "Check the preprocessing (divide, mean and std) and the model's weights."
+                f'{predictors[-1].name}: the output "{expected.broken}" holds NaN or infinity for the image '
+                f"{record.name}. Check the preprocessing (divide, mean and std) and the model's weights."
             )
-        broken += bool(answers[0].broken)
-        if reference and (change := tallies[0].against_reference(answers[0].answer, answers[1].answer)) > 0:
-            (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, sample))
+        if output := found.less_finite_than(expected):
+            first = not_finite or NotFinite(samples=0, sample=record.name, output=output)
+            not_finite = first.model_copy(update={"samples": first.samples + 1})
+        if reference and (change := tallies[0].against_reference(found.answer, expected.answer)) > 0:
+            (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, record))
         if data.labelled:
-            for own, found in zip(tallies, answers, strict=False):
-                own.against_label(found.answer, sample, found.placement)
+            for own, each_model in zip(tallies, answers, strict=False):
+                own.against_label(each_model.answer, each_model.sample)
         if each:
-            each(sample, answers)
-    if broken:
-        log.warning("%s gave NaN or infinity for %d of %d images; those were read as 0.", model.name, broken, samples)
-    return Tallies(samples, *tallies, [(change, sample) for change, _, sample in sorted(changed, reverse=True)])
+            each(found)
+    if not_finite:
+        log.warning(
+            "%s gave NaN or infinity where the reference didn't, for %d of %d images.",
+            model.name,
+            not_finite.samples,
+            samples,
+        )
+    worst = [(change, record) for change, _, record in sorted(changed, reverse=True)]
+    return Tallies(samples, *tallies, worst, not_finite)
 
 
 def scores(own: Tally[Any], classes: tuple[str, ...]) -> Scores:
     return Scores(
-        metrics={name: intervals.estimate(statistic) for name, statistic in own.statistics().items()},
+        metrics={name: statistic.estimate() for name, statistic in own.statistics().items()},
         per_class={class_name(classes, label): score for label, score in own.per_class().items()},
         per_output=own.per_output(),
     )
@@ -123,35 +129,35 @@ def compare(data: Prepared, quantized: Predictor, reference: Predictor, runtime:
         classes=reference.class_count,
         reference=scores(tallies.reference, data.classes),
         quantized=scores(tallies.model, data.classes),
-        drops={name: intervals.drop(before[name], after[name]) for name in before},
-        examples=tuple(_example(data, sample, change, reference, quantized) for change, sample in tallies.changed),
+        drops={name: before[name].drop_to(after[name]) for name in before},
+        examples=tuple(_example(data, record, change, reference, quantized) for change, record in tallies.changed),
         class_offset=tallies.reference.class_offset(),
+        not_finite=tallies.not_finite,
     )
 
 
-def truth(sample: Sample, data: Prepared) -> str | None:
+def truth(record: Record, data: Prepared, model: Predictor) -> str | None:
     """A sample's label in words."""
-    if not data.labelled:
-        return None
-    if sample.label is not None:
-        return class_name(data.classes, sample.label)
-    return count_objects([class_name(data.classes, box.label) for box in sample.boxes or ()])
+    return model.task.label_in_words(record, data.classes) if data.labelled else None
 
 
-def _example(data: Prepared, sample: Sample, change: float, *models: Predictor) -> Example:
-    picture = images.read(data.dataset.path(sample))
+def _example(data: Prepared, record: Record, change: float, *models: Predictor) -> Example:
+    """A sample that is no image gets no drawings."""
+    content = data.dataset.read(record)
     words, drawings = [], []
     for model in models:
-        (found,) = model.answer([picture])
-        prediction = model.task.explain(found.answer, sample.name, found.placement, data.classes)
+        sample = model.feeder.sample(record, content)
+        (found,) = model.answer([sample])
+        prediction = model.task.explain(found.answer, sample, data.classes)
         buffer = io.BytesIO()
-        draw(model.task.picture(found.answer) or picture, prediction, THUMBNAIL).save(buffer, "JPEG", quality=80)
+        if sample.picture:
+            model.task.draw(found.answer, prediction, sample.picture, THUMBNAIL).save(buffer, "JPEG", quality=80)
         words.append(prediction.brief())
         drawings.append(base64.b64encode(buffer.getvalue()).decode())
     return Example(
-        name=sample.name,
+        name=record.name,
         change=change,
-        truth=truth(sample, data),
+        truth=truth(record, data, models[0]),
         reference=words[0],
         quantized=words[1],
         reference_image=drawings[0],

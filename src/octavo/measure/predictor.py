@@ -1,63 +1,73 @@
-"""A model that answers for images, and a stream of its answers in bounded memory."""
+"""A model that answers for samples, and a stream of its answers in bounded memory."""
 
 import logging
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from octavo import runtimes
 from octavo.config.spec import Quant, Spec
 from octavo.core.errors import OctavoError
+from octavo.core.parallel import cores, in_parallel, workers
 from octavo.datasets import images
 from octavo.datasets.classes import IMAGENET
-from octavo.datasets.dataset import Dataset, Sample
-from octavo.datasets.inputs import ImageInput
-from octavo.datasets.preprocess import Placement, resize
-from octavo.measure.result import JUDGED_RUNTIME
-from octavo.runtimes.machine import cores
+from octavo.datasets.dataset import Dataset, Record
+from octavo.datasets.inputs import Feeder, feeder_for
+from octavo.datasets.sample import Sample
+from octavo.runtimes import Feed
+from octavo.targets import target_of
 from octavo.tasks import task_for
-from octavo.tasks.base import Outputs
+from octavo.tasks.base import Array, Outputs
 
 log = logging.getLogger(__name__)
 
-MAX_WORKERS = 8
-PIXELS_A_JOB = 1 << 16  # tiny images go to a worker several at a time, since handing one over costs more than it does
 
+@dataclass(frozen=True)
+class Answered:
+    """A model's answer for a sample. `not_finite` holds its outputs with NaN or infinity, as they came."""
 
-def workers() -> int:
-    """Even one core has two, so that one decodes while the other waits for a disk or a device."""
-    return max(2, min(cores(), MAX_WORKERS))
+    sample: Sample
+    answer: Any
+    not_finite: Outputs
+    broken: str | None  # the first of those that the task can make no sense of
+
+    def less_finite_than(self, reference: "Answered") -> str | None:
+        """The first output with NaN or infinity in a place where the reference has a number."""
+        for name, values in self.not_finite.items():
+            expected = reference.not_finite.get(name)
+            if expected is None or np.isnan(values).any():
+                return name
+            if expected.shape == values.shape and (np.isinf(values) & np.isfinite(expected)).any():
+                return name
+        return None
 
 
 class Predictor:
-    """A loaded model with its preprocessing and decoder. Its outputs are checked before any image is read.
+    """A loaded model with its preprocessing and decoder. Its outputs are checked before any sample is read.
 
     `recipe` is what Octavo quantized the file by, if it did. Several threads may call `answer` at once.
     """
 
     def __init__(
-        self, path: Path, spec: Spec, base: Path, runtime: str = JUDGED_RUNTIME, recipe: Quant | None = None
+        self, path: Path, spec: Spec, base: Path, runtime: str = runtimes.DEFAULT, recipe: Quant | None = None
     ) -> None:
         self.name = path.name
         self.task = task_for(spec, base)
-        # ONNX Runtime takes calls from many threads, and whole images side by side use the cores best.
-        shared = runtime == JUDGED_RUNTIME
+        # Where a runtime takes calls from many threads, whole samples side by side use the cores best.
+        shared = runtimes.runtime_named(runtime).thread_safe
         self._turn: AbstractContextManager[Any] = nullcontext() if shared else Lock()
-        self._runner = runtimes.load(path, runtime, threads=max(1, cores() // workers()) if shared else None)
+        threads = max(1, cores() // workers()) if shared else None
+        self._runner = runtimes.load(path, runtime, threads=threads, target=target_of(recipe) if recipe else None)
         try:
             raw = recipe is not None and recipe.input == "uint8" and self._runner.inputs[0].dtype == np.uint8
-            self.input = ImageInput.of(self._runner.inputs, spec.preprocess, raw)
-            (blank,) = self.outputs([np.full((*self.task.size, 3), spec.preprocess.pad, np.uint8)])
-            self.class_count = self.task.class_count(self.task.decode(_finite(blank)))
+            self.feeder = feeder_for(self._runner.inputs, spec.preprocess, raw)
+            (blank,) = self.outputs([self.feeder.blank()])
+            self.class_count = self.task.class_count(self.task.decode(self._readable(blank)))
             self.classes = _classes(spec, self.class_count)
         except BaseException:
             self._runner.close()
@@ -69,97 +79,85 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         self._runner.close()
 
-    def outputs(self, pixels: Sequence[NDArray[np.uint8]]) -> list[Outputs]:
-        """Each image is run alone, unless the model's batch is fixed: in dynamic mode a batch changes the answers."""
+    def outputs(self, feeds: Sequence[Feed]) -> list[Outputs]:
+        """Each sample is run alone, unless the model's batch is fixed: in dynamic mode a batch changes the answers."""
         results: list[Outputs] = []
-        size, names = self.input.batch, [port.name for port in self._runner.outputs]
-        for start in range(0, len(pixels), size):
-            batch = pixels[start : start + size]
-            feed = {self.input.name: self.input.tensor(batch)}
+        size, names = self.feeder.batch, [port.name for port in self._runner.outputs]
+        for start in range(0, len(feeds), size):
+            batch = feeds[start : start + size]
             with self._turn:
-                ran = self._runner.run(feed)
-            arrays = {name: value for name, value in zip(names, ran, strict=True) if isinstance(value, np.ndarray)}
-            if size > 1 and any(value.shape[:1] != (size,) for value in arrays.values()):
-                raise OctavoError(f"{self.name}: its outputs mix the {size} images of its batch. Export it at batch 1.")
-            results += [{n: v[i : i + 1] if size > 1 else v for n, v in arrays.items()} for i in range(len(batch))]
+                ran = dict(zip(names, self._runner.run(self.feeder.join(batch)), strict=True))
+            # Sequences come last, so that the users' decoders find each tensor in its place among the tensors.
+            arrays = {name: value for name, value in ran.items() if isinstance(value, np.ndarray)}
+            if self.task.reads_any_output:
+                arrays |= {name: _as_array(value) for name, value in ran.items() if name not in arrays}
+            results += self._apart(arrays, len(batch)) if size > 1 else [arrays]
         return results
 
-    def answer(self, pictures: Sequence[Image.Image]) -> list["Answered"]:
-        resized = [resize(picture, self.input.settings) for picture in pictures]
-        return self.answer_resized(resized)
-
-    def answer_resized(self, resized: Sequence[tuple[NDArray[np.uint8], Placement]]) -> list["Answered"]:
+    def answer(self, samples: Sequence[Sample]) -> list[Answered]:
         answers = []
-        for outputs, (_, placement) in zip(self.outputs([pixels for pixels, _ in resized]), resized, strict=True):
-            broken = next((name for name, value in outputs.items() if not _is_finite(value)), None)
-            answers.append(Answered(self.task.decode(_finite(outputs) if broken else outputs), placement, broken))
+        for sample, outputs in zip(samples, self.outputs([sample.feed for sample in samples]), strict=True):
+            not_finite = {name: x for name, x in outputs.items() if x.dtype.kind == "f" and not np.isfinite(x).all()}
+            broken = next((name for name, values in not_finite.items() if self._is_broken(values)), None)
+            answer = self.task.decode(self._readable(outputs) if broken else outputs)
+            answers.append(Answered(sample, answer, not_finite, broken))
         return answers
 
+    def _apart(self, arrays: Outputs, count: int) -> list[Outputs]:
+        """Each sample's part of a batch's outputs. One without the batch axis, such as a constant, goes to all."""
+        batched = {name for name, value in arrays.items() if value.shape[:1] == (self.feeder.batch,)}
+        if len(batched) < len(arrays) and not self.task.reads_any_output:
+            raise OctavoError(
+                f"{self.name}: its outputs mix the {self.feeder.batch} images of its batch. Export it at batch 1, "
+                'or name the outputs to keep with "outputs:".'
+            )
+        return [{n: v[i : i + 1] if n in batched else v for n, v in arrays.items()} for i in range(count)]
 
-@dataclass(frozen=True)
-class Answered:
-    """`broken` names an output that held NaN or infinity, which were read as zeros."""
+    def _is_broken(self, values: Array) -> bool:
+        """Minus infinity is a sound log-probability for any task."""
+        return bool(np.isnan(values).any() or (not self.task.reads_any_output and np.isposinf(values).any()))
 
-    answer: Any
-    placement: Placement
-    broken: str | None
+    def _readable(self, outputs: Outputs) -> Outputs:
+        """With zeros in place of what a decoder would trip over."""
+        return {n: np.nan_to_num(v, posinf=0) if v.dtype.kind == "f" else v for n, v in outputs.items()}
 
 
-def stream(dataset: Dataset, predictors: Sequence[Predictor]) -> Iterator[tuple[Sample, list[Answered]]]:
-    """Each readable image's answers, in order. Threads read, run and decode a few images ahead of the consumer."""
-    height, width = predictors[0].task.size
-    step = max(*(predictor.input.batch for predictor in predictors), min(16, PIXELS_A_JOB // (height * width)))
+def stream(dataset: Dataset, predictors: Sequence[Predictor]) -> Iterator[list[Answered]]:
+    """Each readable sample's answers, one for each predictor, in order. Threads work a little ahead of the consumer."""
+    step = max(predictor.feeder.samples_a_job() for predictor in predictors)
+    jobs = (dataset.samples[start : start + step] for start in range(0, len(dataset), step))
     skipped = images.Skipped(len(dataset))
-    pending: deque[Future[_Job]] = deque()
-
-    def finish() -> Iterator[tuple[Sample, list[Answered]]]:
-        job = pending.popleft().result()
-        for error in job.errors:
+    for answers, errors in in_parallel(lambda records: _work(dataset, records, predictors), jobs):
+        for error in errors:
             skipped.add(error)
-        yield from job.answers
-
-    pool = ThreadPoolExecutor(workers())
-    try:
-        for start in range(0, len(dataset), step):
-            pending.append(pool.submit(_work, dataset, dataset.samples[start : start + step], predictors))
-            if len(pending) > 2 * workers():
-                yield from finish()
-        while pending:
-            yield from finish()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        yield from answers
     skipped.report()
 
 
-@dataclass(frozen=True)
-class _Job:
-    answers: list[tuple[Sample, list[Answered]]]
-    errors: list[images.CorruptImage]
-
-
-def _work(dataset: Dataset, samples: Sequence[Sample], predictors: Sequence[Predictor]) -> _Job:
-    readable, errors = [], []
-    resized: dict[Any, list[Any]] = {predictor.input.settings: [] for predictor in predictors}
-    for sample in samples:
+def _work(
+    dataset: Dataset, records: Sequence[Record], predictors: Sequence[Predictor]
+) -> tuple[list[list[Answered]], list[images.CorruptImage]]:
+    samples: dict[Feeder, list[Sample]] = {predictor.feeder: [] for predictor in predictors}
+    errors = []
+    for record in records:
         try:
-            picture = images.read(dataset.path(sample))
+            content = dataset.read(record)
         except images.CorruptImage as error:
             errors.append(error)
             continue
-        readable.append(sample)
-        for settings, batch in resized.items():
-            batch.append(resize(picture, settings))
-    answers = [predictor.answer_resized(resized[predictor.input.settings]) for predictor in predictors]
-    return _Job([(sample, list(row)) for sample, *row in zip(readable, *answers, strict=True)], errors)
+        for feeder, batch in samples.items():
+            batch.append(replace(feeder.sample(record, content), picture=None))  # photographs would fill the memory
+    answers = [predictor.answer(samples[predictor.feeder]) for predictor in predictors]
+    return [list(row) for row in zip(*answers, strict=True)], errors
 
 
-def _is_finite(value: NDArray[Any]) -> bool:
-    """Minus infinity is a sound log-probability."""
-    return value.dtype.kind != "f" or bool(value.max(initial=0) < np.inf)
-
-
-def _finite(outputs: Outputs) -> Outputs:
-    return {name: np.nan_to_num(value, posinf=0) for name, value in outputs.items()}
+def _as_array(output: Any) -> Array:
+    """A sequence of tensors or of maps as one array, and an optional output that is absent as an empty one."""
+    items = output if isinstance(output, list) else [] if output is None else [output]
+    arrays = [np.asarray(list(item.values()) if isinstance(item, Mapping) else item) for item in items]
+    if len({array.shape for array in arrays}) == 1:
+        return np.stack(arrays)
+    return np.concatenate([array.ravel() for array in arrays]) if arrays else np.zeros(0, np.float32)
 
 
 def _classes(spec: Spec, count: int | None) -> tuple[str, ...]:

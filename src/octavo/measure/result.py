@@ -6,31 +6,15 @@ from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
+from octavo.targets import target_of
+from octavo.tasks import metric_named, metrics
+from octavo.tasks.statistics import Estimate as Estimate
 
-JUDGED_RUNTIME = "onnxruntime"
 Status = Literal["pass", "fail", "undecided"]
 
-# Each metric's name in plain words, and its unit.
-METRICS = {
-    "top1": ("top-1", "%"),
-    "top5": ("top-5", "%"),
-    "map": ("mAP", "%"),
-    "map50": ("mAP50", "%"),
-    "flips": ("changed answers", "%"),
-    "agreement": ("agreement (mAP50)", "%"),
-    "agreement_map": ("agreement (mAP)", "%"),
-    "drift_px": ("drift", "px"),
-    "sqnr_db": ("signal to noise", "dB"),
-}
-LOWER_IS_BETTER = frozenset({"flips", "drift_px"})
-
-
-class Estimate(Frozen):
-    """A measured value and its 95% interval. An exact value has no width."""
-
-    value: float
-    low: float
-    high: float
+# The old names, until report/, tracking/ and pipeline/ have moved over.
+JUDGED_RUNTIME = "onnxruntime"
+METRICS = {name: (metric.words, metric.unit) for name, metric in metrics().items()}
 
 
 class ModelFile(Frozen):
@@ -72,14 +56,24 @@ class Example(Frozen):
     quantized_image: str
 
 
+class NotFinite(Frozen):
+    """For how many samples a file gave NaN or infinity where the float model didn't, with the first such case."""
+
+    samples: int
+    sample: str
+    output: str
+
+
 class Evaluation(Stored):
     """The float model (`reference`) and the quantized one on the same images and runtime.
 
     `drops` is float less quantized for each labelled metric, paired over images. `class_offset` is set where the
     float model's answers fit the labels far better once that number is added to them. `agreement` compares this
-    runtime's quantized outputs with ONNX Runtime's. Where the runtime can't run a file, `error` says why.
+    runtime's quantized outputs with those of the runtime that the gate judges. Where the runtime can't run a file,
+    `error` says why. Version 1 had no `not_finite`.
     """
 
+    version: int = 2
     runtime: str
     samples: int = 0
     classes: int | None = None
@@ -91,10 +85,14 @@ class Evaluation(Stored):
     agreement: dict[str, float] = {}
     agrees: bool | None = None
     error: str | None = None
+    not_finite: NotFinite | None = None
 
 
 class Check(Frozen):
-    """One limit of the gate. `key` is its name under `gate.`, and `sentence` says the outcome in plain words."""
+    """One limit of the gate. `sentence` says the outcome in plain words.
+
+    `key` is its name under `gate.`, or else `not_finite` or `samples`, the two checks that no setting changes.
+    """
 
     key: str
     limit: float
@@ -124,6 +122,7 @@ class Verdict(Frozen):
 class Result(Stored):
     """`metric` names the score that versions are ranked by. `speedup` is float's time over the quantized file's."""
 
+    version: int = 2
     name: str
     spec: Spec
     reference: ModelFile
@@ -139,14 +138,18 @@ class Result(Stored):
     verdict: Verdict
 
     @property
+    def judged_runtime(self) -> str:
+        return target_of(self.spec.quant).runtime
+
+    @property
     def evaluation(self) -> Evaluation:
-        """ONNX Runtime's, which the gate judges."""
-        return next(evaluation for evaluation in self.evaluations if evaluation.runtime == JUDGED_RUNTIME)
+        """That of the runtime which the gate judges."""
+        return next(evaluation for evaluation in self.evaluations if evaluation.runtime == self.judged_runtime)
 
     @property
     def benchmark(self) -> Benchmark:
-        """ONNX Runtime's, which the gate judges."""
-        return next(benchmark for benchmark in self.benchmarks if benchmark.runtime == JUDGED_RUNTIME)
+        """That of the runtime which the gate judges."""
+        return next(benchmark for benchmark in self.benchmarks if benchmark.runtime == self.judged_runtime)
 
     @property
     def score(self) -> Estimate:
@@ -154,7 +157,7 @@ class Result(Stored):
 
     @property
     def higher_is_better(self) -> bool:
-        return self.metric not in LOWER_IS_BETTER
+        return metric_named(self.metric).higher_is_better
 
     @property
     def size_ratio(self) -> float:

@@ -1,7 +1,6 @@
 """Fills in what a spec leaves out: from the file's metadata, then its publisher, then the graph."""
 
 import ast
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ from octavo.datasets.names import read_names
 from octavo.graph.adapt import Facts
 from octavo.graph.metadata import Metadata
 from octavo.sources.fetch import fetch
+from octavo.tasks import TASKS, task_type
+from octavo.tasks.base import Clues
 
-_TASKS = {
-    **dict.fromkeys(("yolov5", "yolov7", "yolov8", "yolox"), "detect"),
-    **dict.fromkeys(("openseeface", "points"), "landmarks"),
-}
 _RESIZING = {"resize", "crop_fraction", "interpolation"}
 _SCALING = ("channels", "divide", "mean", "std")
 
@@ -31,34 +28,49 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
     size = _literal(properties.get("imgsz"))
     if isinstance(size, list) and len(size) == 2 and all(isinstance(side, int) and side > 0 for side in size):
         stated.setdefault("size", size)
-    same_task = known and spec.task in (None, known.task) and _TASKS.get(spec.decode or "", known.task) == known.task
+    same_task = known and spec.task in (None, known.task) and _task_of(spec.decode, known.task) in (None, known.task)
     inherited = {key: getattr(known, key) for key in ("task", "decode", "classes", "anchors")} if same_task else {}
     inherited["classes"] = inherited.get("classes") or (known and known.classes) or _names(properties)
     update = {key: value for key, value in inherited.items() if getattr(spec, key) is None}
     return spec.model_copy(update=update | {"preprocess": Preprocess(**stated | typed)})
 
 
-def complete(spec: Spec, typed: Spec, facts: Facts, base: Path) -> tuple[Spec, tuple[str, ...]]:
+def complete(
+    spec: Spec, typed: Spec, facts: Facts, properties: Mapping[str, str], base: Path
+) -> tuple[Spec, tuple[str, ...]]:
     """The whole spec of a model that runs on images, and a line for each thing that had to be assumed."""
     notes = []
     size = _size(spec, typed, facts)
     anchors = typed.anchors or facts.anchors or spec.anchors
-    task, decode = spec.task or _TASKS.get(spec.decode or ""), spec.decode
+    clues = Clues(size, facts.outputs, anchors, properties)
+    task, decode = spec.task or _task_of(spec.decode), spec.decode
     if task is None and decode:
-        raise OctavoError(
-            f'task: "decode: {decode}" needs one. Add "task:" with classify, detect, landmarks or generic.'
-        )
-    if decode is None and task in (None, "detect", "landmarks"):
-        decode = "yolov5" if anchors and task != "landmarks" else _decoder(facts, size, task)
-        notes += [f"decode={decode}"] if decode else []
+        *others, last = TASKS
+        raise OctavoError(f'task: "decode: {decode}" needs one. Add "task:" with {", ".join(others)} or {last}.')
     if task is None:
-        scores = len(facts.outputs) == 1 and math.prod(facts.outputs[0][1:]) in facts.outputs[0][1:]
-        task = _TASKS.get(decode or "") or ("classify" if scores and math.prod(facts.outputs[0][1:]) > 1 else "generic")
-        notes.insert(0, f"task={task}")
-    preprocess, guessed = _preprocess(spec.preprocess, task, size, facts)
+        task = _recognise(clues)
+        notes.append(f"task={task}")
+    owner = task_type(task)
+    if decode is None and (decode := owner.default_decoder(clues)):
+        notes.append(f"decode={decode}")
+    if not owner.uses_anchors:
+        anchors = spec.anchors
+    preprocess, guessed = _preprocess(spec.preprocess, owner.default_preprocessing(decode), size, facts)
     classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
     update = {"task": task, "decode": decode, "preprocess": preprocess, "classes": classes, "anchors": anchors}
     return spec.model_copy(update=update), (*notes, *guessed)
+
+
+def _task_of(decoder: str | None, preferred: str | None = None) -> str | None:
+    """The task that a built-in decoder belongs to."""
+    owners = [name for name, task in TASKS.items() if decoder in task.decoders]
+    return preferred if preferred in owners else next(iter(owners), None)
+
+
+def _recognise(clues: Clues) -> str:
+    """The last task that knows the model, or else the one for a model of no known task."""
+    known = [name for name, task in TASKS.items() if task.recognises(clues)]
+    return known[-1] if known else next(name for name, task in TASKS.items() if task is task_type(None))
 
 
 def _size(spec: Spec, typed: Spec, facts: Facts) -> tuple[int, int]:
@@ -72,16 +84,13 @@ def _size(spec: Spec, typed: Spec, facts: Facts) -> tuple[int, int]:
     return size
 
 
-def _preprocess(stated: Preprocess, task: str, size: tuple[int, int], facts: Facts) -> tuple[Preprocess, list[str]]:
+def _preprocess(
+    stated: Preprocess, usual: dict[str, Any], size: tuple[int, int], facts: Facts
+) -> tuple[Preprocess, list[str]]:
     given = stated.model_dump(exclude_unset=True)
-    resize = (
-        "center_crop"
-        if task == "classify" or "crop_fraction" in given
-        else "letterbox"
-        if task == "detect"
-        else "stretch"
-    )
-    fitting = {"resize": resize, "channels": "gray" if facts.channels == 1 else "rgb"}
+    resize = "center_crop" if "crop_fraction" in given else usual["resize"]
+    channels_taken = "gray" if facts.channels == 1 else usual.get("channels", "rgb")
+    fitting = usual | {"resize": resize, "channels": channels_taken}
     settings = Preprocess.model_validate(Preprocess().model_dump() | fitting | given | {"size": size})
     channels = 1 if settings.channels == "gray" else 3
     if facts.channels not in (None, channels) and not facts.pixels:
@@ -98,19 +107,6 @@ def _preprocess(stated: Preprocess, task: str, size: tuple[int, int], facts: Fac
     unsaid = [] if "resize" in given else ["resize", *(["crop_fraction"] if resize == "center_crop" else [])]
     unsaid += [] if given.keys() & _SCALING or facts.pixels else _SCALING
     return settings, [f"preprocess.{key}={getattr(settings, key)}" for key in unsaid if key not in given]
-
-
-def _decoder(facts: Facts, size: tuple[int, int], task: str | None) -> str | None:
-    """Known by the outputs' shapes: a YOLO has a row for each cell of its grids, or one for each anchor there."""
-    shape = facts.outputs[0] if facts.outputs else ()
-    if task == "landmarks":
-        return "openseeface" if len(shape) == 4 and shape[1] % 3 == 0 and shape[2] > 1 else "points"
-    for strides in ((8, 16, 32), (8, 16, 32, 64)):
-        cells = sum(math.ceil(size[0] / stride) * math.ceil(size[1] / stride) for stride in strides)
-        for decode, axis, rows in (("yolov5", 1, 3 * cells), ("yolox", 1, cells), ("yolov8", 2, cells)):
-            if len(shape) == 3 and shape[axis] == rows:
-                return decode
-    return None
 
 
 def _names(properties: Mapping[str, str]) -> tuple[str, ...] | None:

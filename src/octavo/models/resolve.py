@@ -83,7 +83,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> R
     path, facts = _adapted(origin.path, hashes, spec, filled.preprocess.size)
     if facts.fault and images:
         raise OctavoError(f"{name}: {facts.fault}")
-    filled, assumed = (filled, ()) if facts.fault else complete(filled, spec, facts, base)
+    filled, assumed = (filled, ()) if facts.fault else complete(filled, spec, facts, properties, base)
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
     fault = facts.fault if facts.broken else None
     resolved = Resolved(

@@ -1,7 +1,8 @@
-"""What every task offers."""
+"""What every task offers. A new one overrides only what differs from the defaults here."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,20 +13,32 @@ from PIL import Image
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.imports import load_function
-from octavo.datasets.dataset import Sample
-from octavo.datasets.preprocess import Placement
-from octavo.tasks.prediction import Prediction
+from octavo.datasets.dataset import Record
+from octavo.datasets.sample import Sample
+from octavo.tasks.drawing import Canvas
+from octavo.tasks.metric import Metric
+from octavo.tasks.prediction import OutputSummary, Prediction
 from octavo.tasks.statistics import Statistic
 
 Array = NDArray[Any]
-Outputs = Mapping[str, Array]  # one image's, each with its batch axis of 1
+Outputs = Mapping[str, Array]  # one sample's, each with its batch axis of 1
 Answer = TypeVar("Answer")
 
 
-class Tally(ABC, Generic[Answer]):
-    """One model's scores as images stream past. It keeps a few numbers an image, never the outputs."""
+@dataclass(frozen=True)
+class Clues:
+    """What a model shows of its task: its input's size, its outputs' shapes, and its file's metadata."""
 
-    def against_label(self, answer: Answer, sample: Sample, placement: Placement) -> None:
+    size: tuple[int, int]
+    outputs: tuple[tuple[int, ...], ...]
+    anchors: tuple[tuple[float, ...], ...] | None
+    properties: Mapping[str, str]
+
+
+class Tally(ABC, Generic[Answer]):
+    """One model's scores as samples stream past. It keeps a few numbers a sample, never the outputs."""
+
+    def against_label(self, answer: Answer, sample: Sample) -> None:
         """Only tasks that have labels are asked."""
         raise NotImplementedError
 
@@ -49,17 +62,34 @@ class Tally(ABC, Generic[Answer]):
 
 
 class Task(ABC, Generic[Answer]):
-    """`metric` needs labels, and `closeness` a reference model. `decoders` are the built-in values of `decode`."""
+    """Its class methods serve before there is a complete spec, and an instance serves one resolved model."""
 
-    metric: ClassVar[str | None] = None
-    closeness: ClassVar[str]
-    decoders: ClassVar[Collection[str]] = ()
+    # The gate judges the drop in each metric `with_labels`, or where there are no labels, each one `against_float`.
+    # The first that was measured ranks versions. `reported` are only shown.
+    with_labels: ClassVar[tuple[Metric, ...]] = ()
+    against_float: ClassVar[tuple[Metric, ...]]
+    reported: ClassVar[tuple[Metric, ...]] = ()
+    # Without labels, `octavo evaluate` also gives these metrics, each with the value of one against the reference.
+    substitutes: ClassVar[Mapping[str, str]] = {}
+
+    decoders: ClassVar[Collection[str]] = ()  # the built-in values of `decode`
     needs_decoder: ClassVar[bool] = False
+    uses_anchors: ClassVar[bool] = False
+    trainable: ClassVar[bool] = False
+    # Whether it also makes sense of outputs that hold infinity, or that lack the batch axis.
+    reads_any_output: ClassVar[bool] = False
+
+    # The error of a placement is worth this much of its time: at 3, a root-mean-square error of 1% is worth 3%.
+    error_trade: ClassVar[float] = 3.0
+    # Whether `quant.max_error` is the least that `budget_error` may be, as for dB, and not the most.
+    budget_is_floor: ClassVar[bool] = False
+    # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
+    transparent_operators: ClassVar[tuple[str, ...]] = ()
+
+    columns: ClassVar[tuple[str, ...]] = ("prediction", "min", "mean", "max")  # of `rows`
 
     def __init__(self, spec: Spec, base: Path) -> None:
-        assert spec.preprocess.size, "a resolved spec has its size"
         self.spec = spec
-        self.size = spec.preprocess.size
         self.own: Callable[..., Any] | None = None
         if spec.decode and ":" in spec.decode:
             self.own = load_function(spec.decode, base, "decode")
@@ -69,6 +99,34 @@ class Task(ABC, Generic[Answer]):
                 f'received "{spec.decode or ""}"{did_you_mean(spec.decode or "?", self.decoders)}'
             )
 
+    # Recognising a model
+
+    @classmethod
+    def recognises(cls, clues: Clues) -> bool:
+        """Whether a model whose spec names no task has this one."""
+        return False
+
+    @classmethod
+    def default_decoder(cls, clues: Clues) -> str | None:
+        return None
+
+    @classmethod
+    def default_preprocessing(cls, decoder: str | None) -> dict[str, Any]:
+        """Keys of `preprocess`, for where neither the user nor the publisher gives them."""
+        return {"resize": "stretch"}
+
+    # Decoding and scoring
+
+    @classmethod
+    def metrics(cls) -> tuple[Metric, ...]:
+        return (*cls.with_labels, *cls.against_float, *cls.reported)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of an image input."""
+        assert self.spec.preprocess.size, "the resolved spec of an image model has its size"
+        return self.spec.preprocess.size
+
     @abstractmethod
     def decode(self, outputs: Outputs) -> Answer:
         """Coordinates are in the input's pixels."""
@@ -76,23 +134,52 @@ class Task(ABC, Generic[Answer]):
     @abstractmethod
     def tally(self) -> Tally[Answer]: ...
 
-    @abstractmethod
-    def explain(self, answer: Answer, image: str, placement: Placement, classes: Sequence[str]) -> Prediction:
-        """The answer as a user wants it, in the image's own pixels."""
-
-    def has_label(self, sample: Sample) -> bool:
+    def has_label(self, record: Record) -> bool:
         return False
+
+    def label_in_words(self, record: Record, classes: Sequence[str]) -> str | None:
+        return None
 
     def class_count(self, answer: Answer) -> int | None:
         return None
 
-    def picture(self, answer: Answer) -> Image.Image | None:
-        """The answer itself, where it is an image."""
-        return None
+    def customary_classes(self, count: int) -> tuple[str, ...]:
+        """The usual names for a model that has so many classes, and names none."""
+        return ()
+
+    # Quantizing
+
+    @classmethod
+    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
+        """The names of the outputs that `decode` reads. The quantizer spends no time on the others' accuracy."""
+        return list(outputs)
+
+    @classmethod
+    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        """A random direction in each float tensor, along which the mean square of a change is the relative error."""
+        return [anywhere(tensor, random) for tensor in tensors]
 
     def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
         """The distance from the reference, in the unit of `quant.max_error`."""
-        return statistics[self.closeness].value
+        metric = self.against_float[0]
+        value = statistics[metric.name].value
+        return metric.perfect - value if metric.higher_is_better else value
+
+    # Showing an answer
+
+    @abstractmethod
+    def explain(self, answer: Answer, sample: Sample, classes: Sequence[str]) -> Prediction:
+        """The answer as a user wants it, in the image's own pixels."""
+
+    def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
+        """The answer as rows of a table, under `columns`."""
+        return [[output.name, output.min, output.mean, output.max] for output in prediction.outputs or ()]
+
+    def draw(self, answer: Answer, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
+        """A copy of the picture with the answer on it, scaled so that its longer side is `longest`."""
+        return Canvas(picture, longest).image
+
+    # The user's own decoder
 
     def call_own(self, outputs: Outputs) -> Any:
         assert self.own
@@ -123,3 +210,32 @@ def shapes(arrays: Sequence[Array]) -> str:
 
 def class_name(classes: Sequence[str], index: int) -> str:
     return classes[index] if 0 <= index < len(classes) else str(index)
+
+
+def summaries(outputs: Outputs) -> tuple[OutputSummary, ...]:
+    """Each output's shape and range, for a `Prediction` of a task that has nothing better to say."""
+    found = []
+    for name, values in outputs.items():
+        numbers = values[np.isfinite(values)].astype(np.float64) if values.dtype.kind in "fiub" else np.zeros(0)
+        low, mean, high = (numbers.min(), numbers.mean(), numbers.max()) if numbers.size else (0, 0, 0)
+        found.append(OutputSummary(name=name, shape=values.shape, min=low, mean=mean, max=high))
+    return tuple(found)
+
+
+def random_signs(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    return np.asarray(random.integers(0, 2, shape, np.int8).astype(np.float32) * 2 - 1)
+
+
+def anywhere(tensor: Array, random: np.random.Generator) -> Array:
+    """The direction that measures noise over signal."""
+    return np.asarray(random_signs(tensor.shape, random) * noise_weights(tensor), np.float32)
+
+
+def noise_weights(tensor: Array) -> Array:
+    """One over the root of the signal's energy, and 0 at infinite values. A constant's signal is its own size."""
+    finite = np.isfinite(tensor)
+    values = tensor if finite.all() else tensor[finite]
+    if not values.any():
+        return np.zeros(tensor.shape, np.float32)
+    spread = values.std() if values.min() < values.max() else np.abs(values).max()
+    return np.where(finite, 1 / np.float32(max(spread, 1e-12) * np.sqrt(values.size)), np.float32(0))

@@ -1,17 +1,38 @@
 """One class an image."""
 
+import math
 from array import array
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Sample
-from octavo.datasets.preprocess import Placement
-from octavo.tasks.base import Array, Outputs, Tally, Task, class_name, shapes
-from octavo.tasks.generic import Closeness
+from octavo.datasets.classes import customary_names
+from octavo.datasets.dataset import Record
+from octavo.datasets.sample import Sample
+from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, shapes
+from octavo.tasks.closeness import SQNR, Closeness, incomparable
+from octavo.tasks.drawing import Canvas
+from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Label, Prediction
 from octavo.tasks.statistics import Share, Statistic
+
+# A float model should score three times chance, which with few classes is asking too much.
+TOP1 = Metric("top1", "top-1", floor=lambda classes: min(60.0, 3 * 100 / (classes or 1)))
+TOP5 = Metric("top5", "top-5")
+FLIPS = Metric(
+    "flips",
+    "changed answers",
+    higher_is_better=False,
+    limit=Limit("max_flips", 15.0, "The answer changes on {} of the images"),
+    perfect=0,
+    holds_on_stand_ins=False,  # a classifier is unsure of those crops, so its answers flip far more often there
+)
+
+RIVALS = 5  # the classes that could take the answer
 
 
 def probabilities(scores: Array) -> Array:
@@ -25,17 +46,20 @@ def probabilities(scores: Array) -> Array:
 class Answers(Tally[Array]):
     def __init__(self) -> None:
         self._labels, self._answers, self._ranks, self._flips = array("i"), array("i"), array("i"), array("b")
-        self._closeness = Closeness()
+        self._closeness = Closeness(alike=True)
 
-    def against_label(self, answer: Array, sample: Sample, placement: Placement) -> None:
-        assert sample.label is not None
-        own = answer[sample.label]
-        self._labels.append(sample.label)
+    def against_label(self, answer: Array, sample: Sample) -> None:
+        label = sample.record.label
+        assert label is not None
+        own = answer[label]
+        self._labels.append(label)
         self._answers.append(int(answer.argmax()))
         # A tie goes to the lower class, as argmax has it.
-        self._ranks.append(int((answer > own).sum() + (answer[: sample.label] == own).sum()))
+        self._ranks.append(int((answer > own).sum() + (answer[:label] == own).sum()))
 
     def against_reference(self, answer: Array, reference: Array) -> float:
+        if answer.shape != reference.shape:
+            raise incomparable([answer], [reference])
         self._closeness.against_reference({"scores": answer}, {"scores": reference})
         flipped = bool(answer.argmax() != reference.argmax())
         self._flips.append(flipped)
@@ -43,8 +67,10 @@ class Answers(Tally[Array]):
 
     def statistics(self) -> dict[str, Statistic]:
         ranks = np.array(self._ranks)
-        labelled: dict[str, Statistic] = {"top1": Share(ranks < 1), "top5": Share(ranks < 5)} if len(ranks) else {}
-        flips: dict[str, Statistic] = {"flips": Share(np.array(self._flips, bool))} if self._flips else {}
+        labelled: dict[str, Statistic] = (
+            {TOP1.name: Share(ranks < 1), TOP5.name: Share(ranks < 5)} if len(ranks) else {}
+        )
+        flips: dict[str, Statistic] = {FLIPS.name: Share(np.array(self._flips, bool))} if self._flips else {}
         return labelled | flips | self._closeness.statistics()
 
     def per_class(self) -> dict[int, float]:
@@ -60,33 +86,92 @@ class Answers(Tally[Array]):
 
 
 class Classify(Task[Array]):
-    metric = "top1"
-    closeness = "flips"
+    with_labels = (TOP1,)
+    against_float = (FLIPS,)
+    reported = (TOP5, SQNR)
+    trainable = True
+    transparent_operators = ("Softmax", "LogSoftmax", "Reshape", "Flatten", "Squeeze", "Identity")
+    columns = ("label", "prediction", "index", "score")
+
+    @classmethod
+    def recognises(cls, clues: Clues) -> bool:
+        return len(clues.outputs) == 1 and _is_row(clues.outputs[0][1:])
+
+    @classmethod
+    def default_preprocessing(cls, decoder: str | None) -> dict[str, Any]:
+        return {"resize": "center_crop"}
 
     def decode(self, outputs: Outputs) -> Array:
-        """The first output that is a row of scores, preferring one as long as the list of classes."""
+        scores = None
         if self.own:
-            rows = [self.own_array(outputs, None, "one score a class")]
-        else:
-            rows = [values.ravel() for values in outputs.values() if values.size == max(values.shape, default=0)]
-        rows = sorted((row for row in rows if row.size > 1), key=lambda row: row.size != len(self.spec.classes or ()))
-        if not rows:
+            scores = self.own_array(outputs, None, "one score a class")
+        elif name := _scores_among({name: values.shape for name, values in outputs.items()}, self.spec):
+            scores = outputs[name].ravel()
+        if scores is None or scores.size < 2:
             raise OctavoError(
                 f"task: a classifier gives one score for each of two classes or more, but this model gives "
                 f'{shapes(list(outputs.values()))}. Set "task: generic", or "decode: module:function".'
             )
-        return rows[0].astype(np.float32)
+        return scores.astype(np.float32)
 
     def tally(self) -> Answers:
         return Answers()
 
-    def has_label(self, sample: Sample) -> bool:
-        return sample.label is not None
+    def has_label(self, record: Record) -> bool:
+        return record.label is not None
+
+    def label_in_words(self, record: Record, classes: Sequence[str]) -> str | None:
+        return None if record.label is None else class_name(classes, record.label)
 
     def class_count(self, answer: Array) -> int:
         return len(answer)
 
-    def explain(self, answer: Array, image: str, placement: Placement, classes: Sequence[str]) -> Prediction:
+    def customary_classes(self, count: int) -> tuple[str, ...]:
+        return customary_names(count, boxes=False)
+
+    @classmethod
+    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
+        forms = {name: values.shape[1:] if values.ndim > 1 else values.shape for name, values in outputs.items()}
+        return [name] if (name := _scores_among(forms, spec)) else list(outputs)
+
+    @classmethod
+    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        return [_between_rivals(x, random) if x.ndim > 1 and x[0].size > 1 else anywhere(x, random) for x in tensors]
+
+    def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
         shares, best = probabilities(answer), np.argsort(-answer, kind="stable")[:5].tolist()
         labels = (Label(label=class_name(classes, index), index=index, score=shares[index]) for index in best)
-        return Prediction(image=image, labels=tuple(labels))
+        return Prediction(image=sample.name, labels=tuple(labels))
+
+    def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
+        return [[label, best.label, best.index, round(best.score, 6)] for best in (prediction.labels or ())[:1]]
+
+    def draw(self, answer: Array, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
+        canvas = Canvas(picture, longest)
+        canvas.caption(prediction.brief())
+        return canvas.image
+
+
+def _is_row(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) > 1 and math.prod(shape) in shape
+
+
+def _scores_among(forms: dict[str, tuple[int, ...]], spec: Spec) -> str | None:
+    """The first output that is a row of scores, preferring one as long as the list of classes."""
+    rows = [name for name, shape in forms.items() if _is_row(shape)]
+    return min(rows, key=lambda name: math.prod(forms[name]) != len(spec.classes or ()), default=None)
+
+
+def _between_rivals(logits: Array, random: np.random.Generator) -> Array:
+    """The gaps between the leading classes, over the spread of all. A class masked with infinity is no rival."""
+    rows = logits.reshape(len(logits), -1)
+    finite = np.isfinite(rows)
+    rows = np.where(finite, rows, rows.min(initial=0, where=finite))
+    spreads = rows.std(axis=1, keepdims=True)
+    leaders = np.argsort(-rows, axis=1, kind="stable")[:, :RIVALS]
+    weights = random.standard_normal(leaders.shape, np.float32)
+    weights -= weights.mean(axis=1, keepdims=True)
+    weights /= np.linalg.norm(weights) * np.where(spreads > 0, spreads, np.inf)
+    direction = np.zeros_like(rows)
+    np.put_along_axis(direction, leaders, weights, axis=1)
+    return np.where(finite, direction, 0).reshape(logits.shape)

@@ -1,4 +1,4 @@
-"""An answer drawn on its image."""
+"""A picture that a task draws its answer on."""
 
 from colorsys import hsv_to_rgb
 from functools import cache
@@ -7,39 +7,36 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from octavo.tasks.prediction import Prediction
-
 Colour = tuple[int, int, int]
 GOLDEN = 0.618  # steps round the colour wheel that keep neighbouring classes apart
 
 
-def draw(image: Image.Image, prediction: Prediction, longest: int | None = None) -> Image.Image:
-    """A copy with the label, boxes or points on it, scaled so that its longer side is `longest`."""
-    canvas = ImageOps.contain(image, (longest, longest)) if longest else image.copy()
-    scale, unit = canvas.width / image.width, max(1, round(max(canvas.size) / 320))
-    pen = ImageDraw.Draw(canvas)
-    for x, y in prediction.points or ():
-        pen.circle((x * scale, y * scale), unit + 0.5, fill=(0, 255, 120), outline="black")
-    for detection in reversed(prediction.boxes or ()):  # the most confident on top
-        left, top, right, bottom = (side * scale for side in detection.box)
-        colour = _colour(detection.index)
-        pen.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=unit + 1)
-        _caption(pen, f"{detection.label} {detection.score:.0%}", (left, top), colour, unit, canvas.width)
-    if prediction.labels:
-        _caption(pen, prediction.brief(), (0, 0), (255, 255, 255), unit, canvas.width)
-    return canvas
+class Canvas:
+    """A copy of a picture, scaled so that its longer side is `longest`. Places are in the picture's own pixels."""
+
+    def __init__(self, picture: Image.Image, longest: int | None = None) -> None:
+        self.image = ImageOps.contain(picture, (longest, longest)) if longest else picture.copy()
+        self._scale = self.image.width / picture.width
+        self._stroke = max(1, round(max(self.image.size) / 320))
+        self._pen = ImageDraw.Draw(self.image)
+
+    def point(self, x: float, y: float) -> None:
+        self._pen.circle((x * self._scale, y * self._scale), self._stroke + 0.5, fill=(0, 255, 120), outline="black")
+
+    def box(self, sides: tuple[float, float, float, float], colour: Colour) -> None:
+        left, top, right, bottom = (side * self._scale for side in sides)
+        self._pen.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=self._stroke + 1)
+
+    def caption(self, text: str, x: float = 0, y: float = 0, colour: Colour = (255, 255, 255)) -> None:
+        """Above the point where there is room, and never off the right edge."""
+        font, text = _font(7 + 4 * self._stroke), " ".join(text.split())
+        width, height = self._pen.textlength(text, font) + 4, font.size + 4
+        left, top = max(0, min(x * self._scale, self.image.width - width)), max(0, y * self._scale - height)
+        self._pen.rectangle((left, top, left + width, top + height), fill=colour)
+        self._pen.text((left + 2, top + 1), text, fill="black", font=font)
 
 
-def _caption(pen: ImageDraw.ImageDraw, text: str, at: tuple[float, float], fill: Colour, unit: int, room: int) -> None:
-    """Above the point where there is room, and never off the right edge."""
-    font, text = _font(7 + 4 * unit), " ".join(text.split())
-    width, height = pen.textlength(text, font) + 4, font.size + 4
-    left, top = max(0, min(at[0], room - width)), max(0, at[1] - height)
-    pen.rectangle((left, top, left + width, top + height), fill=fill)
-    pen.text((left + 2, top + 1), text, fill="black", font=font)
-
-
-def _colour(index: int) -> Colour:
+def class_colour(index: int) -> Colour:
     red, green, blue = (round(255 * share) for share in hsv_to_rgb((0.33 + index * GOLDEN) % 1, 0.65, 1))
     return red, green, blue
 

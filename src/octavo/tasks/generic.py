@@ -1,60 +1,26 @@
 """Any model, scored by how close its outputs stay to the reference's."""
 
-from array import array
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image
 
 from octavo.core.errors import OctavoError
-from octavo.datasets.preprocess import Placement
-from octavo.tasks.base import Outputs, Tally, Task, shapes
-from octavo.tasks.prediction import OutputSummary, Prediction
+from octavo.datasets.sample import Sample
+from octavo.tasks.base import Array, Outputs, Task, noise_weights, random_signs, summaries
+from octavo.tasks.closeness import MATCHES, SQNR, Closeness
+from octavo.tasks.drawing import Canvas
+from octavo.tasks.parts import Scales, by_slice, channel_axes
+from octavo.tasks.prediction import Prediction
 from octavo.tasks.statistics import Decibels, Statistic
 
-
-class Closeness(Tally[Outputs]):
-    """Signal to noise for each output, of which the worst is the score. The signal is the variation about the mean."""
-
-    def __init__(self) -> None:
-        # For each image: the count of values, their mean, their squared deviations from it, and the squared error.
-        self._sums: dict[str, array[float]] = defaultdict(lambda: array("d"))
-
-    def against_reference(self, answer: Outputs, reference: Outputs) -> float:
-        if [values.shape for values in answer.values()] != [values.shape for values in reference.values()]:
-            raise OctavoError(
-                f"the two models' outputs can't be compared: expected {shapes(list(reference.values()))}, "
-                f"received {shapes(list(answer.values()))}. Give a reference of the same form, or set task and decode."
-            )
-        change = 0.0
-        for (name, expected), actual in zip(reference.items(), answer.values(), strict=True):
-            finite = np.isfinite(expected) & np.isfinite(actual)  # a log-probability may be minus infinity
-            values = expected[finite].astype(np.float64)
-            mean = float(values.mean()) if values.size else 0.0
-            signal, noise = float(np.square(values - mean).sum()), float(np.square(values - actual[finite]).sum())
-            self._sums[name].extend((values.size, mean, signal, noise))
-            change = max(change, noise / (signal or 1))
-        return change
-
-    def statistics(self) -> dict[str, Statistic]:
-        outputs = self._decibels().values()
-        return {"sqnr_db": min(outputs, key=lambda output: output.value)} if outputs else {}
-
-    def per_output(self) -> dict[str, float]:
-        return {name: decibels.value for name, decibels in self._decibels().items()}
-
-    def _decibels(self) -> dict[str, Decibels]:
-        outputs = {}
-        for name, sums in self._sums.items():
-            count, mean, signal, noise = np.array(sums).reshape(-1, 4).T
-            overall = count @ mean / max(count.sum(), 1)
-            outputs[name] = Decibels(signal + count * (mean - overall) ** 2, noise)
-        return outputs
+FEWEST_VALUES = 16
 
 
 class Generic(Task[Outputs]):
-    closeness = "sqnr_db"
+    against_float = (SQNR, MATCHES)
+    reads_any_output = True
+    budget_is_floor = True
 
     def decode(self, outputs: Outputs) -> Outputs:
         if not self.own:
@@ -70,20 +36,45 @@ class Generic(Task[Outputs]):
     def tally(self) -> Closeness:
         return Closeness()
 
-    def explain(self, answer: Outputs, image: str, placement: Placement, classes: Sequence[str]) -> Prediction:
-        outputs = (
-            OutputSummary(name=name, shape=values.shape, min=some.min(), mean=some.mean(dtype="f8"), max=some.max())
-            for name, values in answer.items()
-            for some in [values.astype(np.float32) if values.size else np.zeros(1)]
-        )
-        return Prediction(image=image, outputs=tuple(outputs))
+    @classmethod
+    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        """Noise over signal in each part that the gate scores apart."""
+        return [np.asarray(random_signs(x.shape, random) * _weights_by_part(x), np.float32) for x in tensors]
 
-    def picture(self, answer: Outputs) -> Image.Image | None:
-        """The first output that is a grey or colour image, stretched over its own range."""
-        for values in answer.values():
-            planes = np.squeeze(values).astype(np.float64)
-            planes = planes.transpose(1, 2, 0) if planes.ndim == 3 and len(planes) == 3 else planes
-            if planes.shape[2:] in ((), (3,)) and planes.ndim > 1 and min(planes.shape[:2]) >= 8:
-                scaled = (planes - planes.min()) * 255 / (np.ptp(planes) or 1)
-                return Image.fromarray(scaled.round().astype(np.uint8)).convert("RGB")
-        return None
+    def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
+        """In dB. For class numbers, the share that changed is the noise, so that 20 dB is one in a hundred."""
+        figures = [statistics[SQNR.name].value] if SQNR.name in statistics else []
+        if MATCHES.name in statistics:
+            figures.append(Decibels(np.array([100.0]), np.array([100 - statistics[MATCHES.name].value])).value)
+        return min(figures)
+
+    def explain(self, answer: Outputs, sample: Sample, classes: Sequence[str]) -> Prediction:
+        return Prediction(image=sample.name, outputs=summaries(answer))
+
+    def draw(self, answer: Outputs, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
+        return Canvas(_as_picture(answer) or picture, longest).image
+
+
+def _weights_by_part(tensor: Array) -> Array:
+    finite = np.where(np.isfinite(tensor), tensor, 0)
+    for axis in channel_axes(tensor.shape):
+        # A slice of a few values says nothing of its scale.
+        if tensor.size >= FEWEST_VALUES * tensor.shape[axis]:
+            parts = Scales.of(by_slice(finite, axis)).parts()
+            if len(parts) > 1:
+                weights = np.zeros(tensor.shape, np.float32)
+                for part in parts:
+                    weights.swapaxes(0, axis)[part] = noise_weights(tensor.swapaxes(0, axis)[part])
+                return weights
+    return noise_weights(tensor)
+
+
+def _as_picture(outputs: Outputs) -> Image.Image | None:
+    """The first output that is a grey or colour image, stretched over its own range."""
+    for values in (values for values in outputs.values() if values.dtype.kind in "fiub"):
+        planes = np.nan_to_num(np.squeeze(values).astype(np.float64), posinf=0, neginf=0)
+        planes = planes.transpose(1, 2, 0) if planes.ndim == 3 and len(planes) == 3 else planes
+        if planes.shape[2:] in ((), (3,)) and planes.ndim > 1 and min(planes.shape[:2]) >= 8:
+            scaled = (planes - planes.min()) * 255 / (np.ptp(planes) or 1)
+            return Image.fromarray(scaled.round().astype(np.uint8)).convert("RGB")
+    return None

@@ -4,12 +4,33 @@ from array import array
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from PIL import Image
 
+from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.preprocess import Placement
-from octavo.tasks.base import Array, Outputs, Tally, Task, shapes
+from octavo.datasets.sample import Sample
+from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, shapes
+from octavo.tasks.drawing import Canvas
+from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.statistics import Mean, Statistic
+
+
+def _in_pixels(percent: float, spec: Spec) -> float:
+    """The limit is given in percent of the input's width."""
+    return percent * (spec.preprocess.size[1] if spec.preprocess.size else 0) / 100
+
+
+DRIFT = Metric(
+    "drift_px",
+    "drift",
+    unit="px",
+    higher_is_better=False,
+    decimals=2,
+    limit=Limit("max_drift", 1.5, "Points drift by {}", convert=_in_pixels),
+    perfect=0,
+    tolerance=0.1,
+)
 
 OFFSET_GAIN = 16  # OpenSeeFace stores an offset as sigmoid(16 x offset), in widths of the input
 
@@ -53,27 +74,55 @@ class Drift(Tally[Array]):
         return self._distances[-1]
 
     def statistics(self) -> dict[str, Statistic]:
-        return {"drift_px": Mean(np.array(self._distances))} if self._distances else {}
+        return {DRIFT.name: Mean(np.array(self._distances))} if self._distances else {}
 
 
 class Landmarks(Task[Array]):
-    closeness = "drift_px"
+    against_float = (DRIFT,)
     decoders = DECODERS
+    error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
+    columns = ("prediction", "x", "y")
+
+    @classmethod
+    def default_decoder(cls, clues: Clues) -> str:
+        shape = clues.outputs[0] if clues.outputs else ()
+        return "openseeface" if len(shape) == 4 and shape[1] % 3 == 0 and shape[2] > 1 else "points"
 
     def decode(self, outputs: Outputs) -> Array:
         if self.own:
             return self.own_array(outputs, 2, "a row of x and y for each point")
-        name = self.spec.decode or "points"
-        found = (DECODERS[name](output.astype(np.float64), self.size) for output in outputs.values())
-        if (decoded := next((rows for rows in found if rows is not None), None)) is None:
-            raise OctavoError(
-                f"decode: {name} can't read outputs of {shapes(list(outputs.values()))}. "
-                "Choose another decoder, or give your own as module:function."
-            )
-        return decoded
+        if found := _first_readable(self.spec, outputs, self.size):
+            return found[1]
+        raise OctavoError(
+            f"decode: {self.spec.decode or 'points'} can't read outputs of {shapes(list(outputs.values()))}. "
+            "Choose another decoder, or give your own as module:function."
+        )
 
     def tally(self) -> Drift:
         return Drift()
 
-    def explain(self, answer: Array, image: str, placement: Placement, classes: Sequence[str]) -> Prediction:
-        return Prediction(image=image, points=placement.undo(answer).round(2).tolist())
+    @classmethod
+    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
+        first_sample = {name: values[:1] if values.ndim > 1 else values for name, values in outputs.items()}
+        found = _first_readable(spec, first_sample, spec.preprocess.size or (1, 1))
+        return [found[0]] if found else list(outputs)
+
+    def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
+        return Prediction(image=sample.name, points=sample.image_framing.undo(answer).round(2).tolist())
+
+    def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
+        return [[index, *point] for index, point in enumerate(prediction.points or ())]
+
+    def draw(self, answer: Array, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
+        canvas = Canvas(picture, longest)
+        for x, y in prediction.points or ():
+            canvas.point(x, y)
+        return canvas.image
+
+
+def _first_readable(spec: Spec, outputs: Outputs, size: tuple[int, int]) -> tuple[str, Array] | None:
+    """The name of the first output that the decoder can read, and its points."""
+    for name, output in outputs.items():
+        if (found := DECODERS[spec.decode or "points"](output.astype(np.float64), size)) is not None:
+            return name, found
+    return None

@@ -1,17 +1,20 @@
 """COCO's mean average precision (Lin et al., 2014), kept in 16 bytes a detection.
 
-faster-coco-eval matches each image's detections to its objects as the image goes by. The sum over images is done
-here, because an interval needs it again with images left out, and the library holds every box until the end.
+Each image's detections are matched to its objects as the image goes by, and only the outcome is kept, because an
+interval needs the sum again with images left out. The tests hold the result against faster-coco-eval's.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
+from octavo.tasks.statistics import UNKNOWN, Estimate, Statistic, jackknife
+
+OVERLAPS = np.linspace(0.5, 0.95, 10)  # the thresholds of IoU
+THRESHOLDS = len(OVERLAPS)
 RECALLS = np.linspace(0, 1, 101)
 # `hit` and `ignored` hold one bit for each threshold.
 FOUND = np.dtype([("image", "i4"), ("label", "i4"), ("score", "f4"), ("hit", "u2"), ("ignored", "u2")])
@@ -19,7 +22,7 @@ OBJECT = np.dtype([("image", "i4"), ("label", "i4")])
 
 
 @dataclass(frozen=True)
-class AveragePrecision:
+class AveragePrecision(Statistic):
     """In percent, over the classes that have objects and the first `thresholds` values of IoU."""
 
     found: NDArray[Any]
@@ -30,6 +33,12 @@ class AveragePrecision:
     @cached_property
     def value(self) -> float:
         return float(self.weighted(np.ones((1, self.images), np.float32))[0])
+
+    def estimate(self) -> Estimate:
+        return jackknife(self.value, self.weighted, self.images, flattered=True) if len(self.objects) else UNKNOWN
+
+    def drop_to(self, other: Self) -> Estimate:
+        return jackknife(self.value - other.value, lambda rows: self.weighted(rows) - other.weighted(rows), self.images)
 
     def at_half(self) -> "AveragePrecision":
         return replace(self, thresholds=1)
@@ -74,12 +83,14 @@ class Matcher:
         self._objects = bytearray()
         self.images = 0
 
-    def add(self, detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[Any]:
-        """Returns the image's detections as `FOUND` records."""
-        # A detection of a class that the image lacks is a miss at any threshold, and most are such.
-        contested = np.isin(detections[:, 5], objects[:, 5])
-        misses = np.array([(0, label, score, 0, 0) for score, label in detections[~contested, 4:].tolist()], FOUND)
-        found = np.concatenate([_match(detections[contested], objects), misses])
+    def add(
+        self, detections: NDArray[Any], objects: NDArray[Any], overlaps: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """Returns the image's detections as `FOUND` records.
+
+        `overlaps` has a row for each detection and a column for each object. It defaults to the IoU of their boxes.
+        """
+        found = _match(detections, objects, box_overlaps(detections, objects) if overlaps is None else overlaps)
         found["image"] = self.images
         self._found += found.tobytes()
         self._objects += np.array([(self.images, label) for label in objects[objects[:, 4] == 0, 5]], OBJECT).tobytes()
@@ -91,34 +102,34 @@ class Matcher:
         return AveragePrecision(np.frombuffer(self._found, FOUND), np.frombuffer(self._objects, OBJECT), self.images)
 
 
-def _match(detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[Any]:
-    from faster_coco_eval import COCO, COCOeval_faster
+def box_overlaps(detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[np.float64]:
+    """Intersection over union. For a crowd, it is the share of the detection that lies inside it."""
+    ours, theirs = detections[:, None, :4].astype(np.float64), objects[None, :, :4].astype(np.float64)
+    sides = np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])
+    shared = sides.clip(0).prod(axis=2)
+    own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(axis=2) for boxes in (ours, theirs))
+    union = np.where(objects[:, 4] > 0, own, own + other - shared)
+    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
-    labels = sorted({int(label) for label in (*detections[:, 5], *objects[:, 5])})
-    if not len(detections):
-        return np.zeros(0, FOUND)
 
-    def collection(boxes: NDArray[Any], truth: bool) -> Any:
-        records = [
-            {
-                "id": number,
-                "image_id": 0,
-                "category_id": int(label),
-                "bbox": [left, top, right - left, bottom - top],
-                "area": 1.0,
-                "iscrowd": int(truth and value),
-                "score": value,
-            }
-            for number, (left, top, right, bottom, value, label) in enumerate(boxes.tolist(), 1)
-        ]
-        return COCO({"images": [{"id": 0}], "categories": [{"id": n} for n in labels], "annotations": records})
+def _match(detections: NDArray[Any], objects: NDArray[Any], overlaps: NDArray[Any]) -> NDArray[Any]:
+    """COCO's greedy rule, at every threshold at once.
 
-    run = COCOeval_faster(collection(objects, True), collection(detections, False), "bbox", separate_eval=True)
-    run.params.areaRng, run.params.maxDets = [[0, 2]], [len(detections)]
-    run.evaluate()
-    bits, rows = 1 << np.arange(THRESHOLDS), []
-    for label, evaluation in zip(labels, run._evalImgs_cpp, strict=True):
-        matches, _, scores, _, ignored, *_ = evaluation.__getstate__()
-        hit, ignored = (bits @ (np.reshape(flags, (THRESHOLDS, -1)) > 0) for flags in (matches, ignored))
-        rows += [(0, label, *row) for row in zip(scores, hit, ignored, strict=True)]
-    return np.array(rows, FOUND)
+    The surest detection goes first, and takes the free object of its class that it overlaps most. One that finds
+    none but lies on a crowd is ignored, and a crowd takes any number of them.
+    """
+    found = np.zeros(len(detections), FOUND)
+    found["label"], found["score"] = detections[:, 5], detections[:, 4]
+    overlaps = np.where(detections[:, 5:6] == objects[:, 5], overlaps, 0)
+    crowd, bits = objects[:, 4] > 0, 1 << np.arange(THRESHOLDS)
+    free = np.tile(~crowd, (THRESHOLDS, 1))
+    contested = np.flatnonzero((overlaps >= OVERLAPS[0]).any(axis=1))
+    for index in contested[np.argsort(-detections[contested, 4], kind="stable")]:
+        near = overlaps[index] >= OVERLAPS[:, None]
+        offers = np.where(near & free, overlaps[index], -1)
+        best = len(objects) - 1 - offers[:, ::-1].argmax(axis=1)  # a tie goes to the last object, as in COCO's code
+        hit = offers.max(axis=1) > 0
+        free[hit, best[hit]] = False
+        ignored = ~hit & (near & crowd).any(axis=1)
+        found["hit"][index], found["ignored"][index] = bits @ (hit | ignored), bits @ ignored
+    return found

@@ -107,6 +107,16 @@ def decode(name: str, outputs: Sequence[Array], size: Size, anchors: Anchors) ->
     return boxes
 
 
+def by_row_count(shape: tuple[int, ...], size: Size) -> str | None:
+    """The decoder for this shape of output: a YOLO has a row for each cell of its grids, or each anchor there."""
+    for strides in STRIDES[:2] if len(shape) == 3 else ():
+        cells = sum(np.prod(_grid(size, stride)) for stride in strides)
+        for name, axis, rows in (("yolov5", 1, 3 * cells), ("yolox", 1, cells), ("yolov8", 2, cells)):
+            if shape[axis] == rows:
+                return name
+    return None
+
+
 def _table(outputs: Sequence[Array], size: Size, per_cell: int) -> Array | None:
     """The output with a row for each candidate, whichever axis those lie along. Boxes and classes may come apart."""
     tables = [output[0] for output in outputs if output.ndim == 3]

@@ -12,7 +12,7 @@ from pydantic import BaseModel, FiniteFloat
 from octavo.config.reading import parse_json, validate
 from octavo.core.errors import OctavoError
 from octavo.datasets import images, names
-from octavo.datasets.dataset import Box, Listing, Sample
+from octavo.datasets.dataset import Box, Listing, Record
 from octavo.datasets.files import entries, find_listed, relative, split_named
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def _read(path: Path, root: Path) -> Listing:
                 for a in annotations[str(image.id)]
                 for x, y, w, h in [a.bbox]
             )
-            samples.append(Sample(relative(place, root), boxes=boxes))
+            samples.append(Record(relative(place, root), boxes=boxes))
     if 0 < len(samples) < len(content.images):
         log.warning("%s lists %d images, of which %d are here.", path.name, len(content.images), len(samples))
     return Listing(samples=tuple(samples), classes=classes, numbered=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.datasets.dataset import Listing, Sample, Split
+from octavo.datasets.dataset import Listing, Record, Split
 from octavo.datasets.files import printable, split_named
 from octavo.datasets.names import SYNSET, names_near
 
@@ -20,7 +20,7 @@ def read(folder: Path, names: list[str]) -> Listing:
         level = _shared_depth(inner)
         for index, parts in zip(members, inner, strict=True):
             labels[index] = (label := _label(parts, level)) and printable(label)
-    samples = [Sample(name, split=split) for name, split in zip(names, splits, strict=True)]
+    samples = [Record(name, split=split) for name, split in zip(names, splits, strict=True)]
     wrapper = folder.joinpath(*paths[0][: _shared_depth(paths)]) if paths else folder
     return with_labels(samples, labels, names_near([folder, wrapper]))
 
@@ -34,7 +34,7 @@ def find_splits(paths: Sequence[list[str]]) -> tuple[list[Split | None], int]:
     return [found[parts[depth]] if len(parts) > depth + 1 else None for parts in paths], depth + 1
 
 
-def with_labels(samples: Sequence[Sample], labels: Sequence[str | None], listed: tuple[str, ...]) -> Listing:
+def with_labels(samples: Sequence[Record], labels: Sequence[str | None], listed: tuple[str, ...]) -> Listing:
     """Turns labels as they were written into numbers. `listed` are the class names that the data set keeps."""
     written = sorted({label for label in labels if label is not None})
     position = {key: index for index, name in enumerate(listed) for key in (name, name.split(" ")[0])}
@@ -47,7 +47,7 @@ def with_labels(samples: Sequence[Sample], labels: Sequence[str | None], listed:
     else:
         position, classes, numbered = {label: index for index, label in enumerate(written)}, tuple(written), False
     labelled = (
-        Sample(sample.name, None if label is None else position[label], split=sample.split)
+        Record(sample.name, None if label is None else position[label], split=sample.split)
         for sample, label in zip(samples, labels, strict=True)
     )
     return Listing(samples=tuple(labelled), classes=classes, numbered=numbered)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from octavo.config.reading import read_text
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Listing, Sample, Split
+from octavo.datasets.dataset import Listing, Record, Split
 from octavo.datasets.files import IMAGE_SUFFIXES, entries, find_listed, is_image, relative, split_named
 from octavo.datasets.layouts import folders, yolo
 from octavo.datasets.names import names_near
@@ -53,7 +53,7 @@ def find(folder: Path, names: list[str]) -> Listing | None:
             f"data: {folder} has several label lists: {', '.join(path.name for path in found)}. Give one as the data."
         )
     pairs = [
-        (Sample(sample.name, split=split if len(found) > 1 else sample.split), label)
+        (Record(sample.name, split=split if len(found) > 1 else sample.split), label)
         for split, rows in zip(splits, found.values(), strict=True)
         for sample, label in rows
     ]
@@ -63,7 +63,7 @@ def find(folder: Path, names: list[str]) -> Listing | None:
     if len(listed) < len(names) / 2 and not listing.numbered:
         return None  # more likely notes on a few images than their classes
     # The others still serve where no label is needed.
-    others = tuple(Sample(name) for name in names if name not in listed)
+    others = tuple(Record(name) for name in names if name not in listed)
     return listing.model_copy(update={"samples": listing.samples + others})
 
 
@@ -74,10 +74,10 @@ def read(path: Path) -> Listing:
     return _listing(pairs, path)
 
 
-def _listing(pairs: list[tuple[Sample, str | None]], path: Path) -> Listing:
+def _listing(pairs: list[tuple[Record, str | None]], path: Path) -> Listing:
     samples = [sample for sample, _ in pairs]
     splits, _ = folders.find_splits([sample.name.split("/") for sample in samples])
-    samples = [Sample(sample.name, split=sample.split or split) for sample, split in zip(samples, splits, strict=True)]
+    samples = [Record(sample.name, split=sample.split or split) for sample, split in zip(samples, splits, strict=True)]
     return folders.with_labels(samples, [pair[1] for pair in pairs], names_near([path.parent]))
 
 
@@ -93,7 +93,7 @@ def _is_label_list(path: Path, mentioning: str = "") -> bool:
     return bool(mentions) and len(mentions) >= (len(lines) - 2) / 2 and "prediction" not in lines[0].lower().split(",")
 
 
-def _labelled(path: Path, root: Path) -> list[tuple[Sample, str | None]]:
+def _labelled(path: Path, root: Path) -> list[tuple[Record, str | None]]:
     header, rows = _table(path)
     labels = _labels(path, header, rows)
     column = next((index for index, name in enumerate(header) if name in SPLIT_COLUMNS), None)
@@ -103,11 +103,11 @@ def _labelled(path: Path, root: Path) -> list[tuple[Sample, str | None]]:
             f'{path}, line {rows[0].line}: no image "{rows[0].image}", nor any other that it lists. '
             "Paths start at the list's own folder."
         )
-    pairs: dict[str, tuple[Sample, str | None]] = {}
+    pairs: dict[str, tuple[Record, str | None]] = {}
     for row, label, place in zip(rows, labels, places, strict=True):
         name = relative(place or path.parent / row.image, root)
         split: Split | None = None if column is None else split_named(row.cell(column))
-        if pairs.setdefault(name, (Sample(name, split=split), label))[1] != label:
+        if pairs.setdefault(name, (Record(name, split=split), label))[1] != label:
             raise OctavoError(
                 f'{path}, line {row.line}: "{row.image}" is listed as {pairs[name][1]} and as {label}. Keep one.'
             )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from octavo.config.reading import read_text, read_yaml
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Box, Listing, Sample
+from octavo.datasets.dataset import Box, Listing, Record
 from octavo.datasets.files import SPLITS, images_under, relative
 from octavo.datasets.layouts.folders import find_splits
 from octavo.datasets.names import names_near, read_names
@@ -23,7 +23,7 @@ def find(folder: Path, names: list[str]) -> Listing | None:
     if not files:
         return None
     splits, _ = find_splits([name.split("/") for name in names])
-    samples = (Sample(n, boxes=_boxes(file), split=split) for n, file, split in zip(names, files, splits, strict=True))
+    samples = (Record(n, boxes=_boxes(file), split=split) for n, file, split in zip(names, files, splits, strict=True))
     classes = names_near([files[0].parent, *list(files[0].parents)[1:3]])
     return Listing(samples=tuple(samples), classes=classes, numbered=True)
 
@@ -31,7 +31,7 @@ def find(folder: Path, names: list[str]) -> Listing | None:
 def read(path: Path) -> Listing:
     """A data set's YAML file, with `train`, `val` and `names`."""
     settings = read_yaml(path)
-    samples: list[Sample] = []
+    samples: list[Record] = []
     for split in SPLITS:
         entry = settings.get(split) or []
         for place in entry if isinstance(entry, list) else [entry]:
@@ -41,7 +41,7 @@ def read(path: Path) -> Listing:
             if not names:
                 log.warning('%s: %s: there are no images at "%s".', path, split, place)
             found = find(path.parent, names) if names else None
-            samples += [replace(sample, split=split) for sample in (found.samples if found else map(Sample, names))]
+            samples += [replace(sample, split=split) for sample in (found.samples if found else map(Record, names))]
     if not samples:
         raise OctavoError(f'{path}: expected "train" or "val" to name a folder of images, as in YOLO\'s data.yaml.')
     return Listing(samples=tuple(samples), classes=read_names(path) if "names" in settings else (), numbered=True)

@@ -1,7 +1,8 @@
-"""What counts as error for each task, as random directions in the outputs.
+"""Where error is measured while quantizing, and along which random directions.
 
-The mean square of a change along these directions is the task's relative error, so one backward pass from them
-estimates every tensor's share of it (Hutchinson, 1989).
+The task says which outputs the gate scores, and what counts as error in them. The mean square of a change along its
+directions is the relative error, so one backward pass from them estimates every tensor's share of it
+(Hutchinson, 1989).
 """
 
 from collections.abc import Mapping
@@ -9,73 +10,61 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from octavo.config.spec import TaskName
+from octavo.config.spec import Spec
 from octavo.graph.exact.edit import Array, made_by, operand
-from octavo.graph.exact.trace import is_float
+from octavo.graph.walk import downstream, reads
+from octavo.tasks import task_type
 
-RIVALS = 5  # the classes that could take the answer
-CONFIDENT = 0.1  # detections under this score hardly count
+LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU"})
 
 
 def directions(
-    task: TaskName | None, graph: ir.Graph, tensors: Mapping[ir.Value, Array], random: np.random.Generator
+    spec: Spec, graph: ir.Graph, tensors: Mapping[ir.Value, Array], random: np.random.Generator
 ) -> dict[ir.Value, Array]:
-    outputs = [value for value in graph.outputs if is_float(value) and value in tensors and tensors[value].size]
-    if task == "classify" and outputs and tensors[logits := _logits(outputs[0])][0].size > 1:
-        return {logits: _between_rivals(tensors[logits], random)}
-    if task == "detect" and len(outputs) == 1 and _is_table_of_boxes(table := tensors[outputs[0]]):
-        return {outputs[0]: _on_detections(table, random)}
-    return {value: _anywhere(tensors[value], random) for value in outputs}
+    """`tensors` holds what the graph computed for one sample. The result is empty where no output depends on it."""
+    if not isinstance(spec, Spec):  # a task's name, until calibration hands on the spec
+        spec = Spec(source="", task=spec)
+    task = task_type(spec.task)
+    outputs = {str(value.name): value for value in graph.outputs}
+    scored = list(outputs)
+    if ":" not in (spec.decode or ""):  # the user's own decoder may read any of them
+        arrays = {name: tensors[value] for name, value in outputs.items() if isinstance(tensors.get(value), np.ndarray)}
+        chosen = task.scored_outputs(spec, arrays)
+        scored = scored if len(chosen) in (0, len(arrays)) else chosen
+    seeds = []
+    for value in _float_sources(graph, tensors, [outputs[name] for name in scored]):
+        while task.transparent_operators and (node := made_by(value, *task.transparent_operators)):
+            value = operand(node)
+        seeds.append(value)
+    seeds = list(dict.fromkeys(seeds))
+    return dict(zip(seeds, task.error_directions([tensors[value] for value in seeds], random), strict=True))
 
 
-def _logits(output: ir.Value) -> ir.Value:
-    while node := made_by(output, "Softmax", "LogSoftmax", "Reshape", "Flatten", "Squeeze", "Identity"):
-        output = operand(node)
-    return output
+def _float_sources(graph: ir.Graph, tensors: Mapping[ir.Value, Array], outputs: list[ir.Value]) -> list[ir.Value]:
+    """The outputs, but in place of those that have no gradient, the float tensors that they are made from.
 
+    No gradient passes from floats to integers, as in ArgMax, TopK or NMS, nor through a sequence. Whatever is picked by
+    such integers has only part of one, until a layer with weights starts afresh.
+    """
 
-def _signs(shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    return random.integers(0, 2, shape, np.int8).astype(np.float32) * 2 - 1
+    def is_float(value: ir.Value) -> bool:
+        tensor = tensors.get(value)
+        return isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f"
 
+    live = downstream(graph, graph.inputs, lambda node: node.op_type not in ("Shape", "Size"))
+    choices = [value for node in graph for value in node.outputs if value in live and value in tensors]
+    choices = [value for value in choices if not is_float(value) and (value.uses() or value.is_graph_output())]
+    after_a_layer = downstream(graph, [value for node in graph if node.op_type in LAYERS for value in node.outputs])
+    behind = downstream(graph, after_a_layer.intersection(choices), lambda node: node.op_type not in LAYERS)
 
-def _anywhere(x: Array, random: np.random.Generator) -> Array:
-    """Noise over signal."""
-    return np.asarray(_signs(x.shape, random) / np.float32(max(x.std(), 1e-12) * np.sqrt(x.size)))
-
-
-def _between_rivals(logits: Array, random: np.random.Generator) -> Array:
-    """The gaps between the leading classes, over the spread of all."""
-    rows = logits.reshape(len(logits), -1)
-    leaders = np.argsort(-rows, axis=1, kind="stable")[:, :RIVALS]
-    weights = random.standard_normal(leaders.shape, np.float32)
-    weights -= weights.mean(axis=1, keepdims=True)
-    weights /= np.linalg.norm(weights) * np.maximum(rows.std(axis=1, keepdims=True), 1e-12)
-    direction = np.zeros_like(rows)
-    np.put_along_axis(direction, leaders, weights, axis=1)
-    return direction.reshape(logits.shape)
-
-
-def _is_table_of_boxes(x: Array) -> bool:
-    if x.ndim != 3 or min(x.shape[1:]) < 5:
-        return False
-    scores = x[:, :, 4:] if x.shape[1] > x.shape[2] else x[:, 4:]
-    return bool(scores.min() >= 0 and scores.max() <= 1)
-
-
-def _on_detections(table: Array, random: np.random.Generator) -> Array:
-    """Boxes' shifts over their size, and their scores. Rows have an objectness unless they come last, as in YOLOv8."""
-    rows_last = table.shape[1] < table.shape[2]
-    rows = table.swapaxes(1, 2) if rows_last else table
-    first_class = 4 if rows_last or rows.shape[2] == 5 else 5
-    best = first_class + rows[..., first_class:].argmax(axis=2, keepdims=True)
-    confidence = np.take_along_axis(rows, best, axis=2) * (rows[..., 4:5] if first_class == 5 else 1)
-    weights = np.zeros_like(rows)
-    np.put_along_axis(weights, best, 1, axis=2)
-    weights[..., :first_class] = 1
-    if rows[..., :2].max() > 32:  # pixels, rather than offsets and logarithms on a grid
-        weights[..., :4] /= np.tile(np.maximum(rows[..., 2:4], 1), 2)
-    else:
-        weights[..., :2] /= np.exp(rows[..., 2:4].clip(0, 10))
-    share = confidence * (confidence >= min(CONFIDENT, confidence.max()))
-    direction = weights * _signs(rows.shape, random) * np.sqrt(share / max(share.sum(), 1e-12))
-    return np.asarray(direction.swapaxes(1, 2) if rows_last else direction)
+    sources, seen, waiting = [], set(), outputs[::-1]
+    while waiting:
+        value = waiting.pop()
+        if value in seen or value not in live:
+            continue
+        seen.add(value)
+        if value in behind and (node := value.producer()):
+            waiting += reads(node)[::-1]
+        elif is_float(value) and tensors[value].size:
+            sources.append(value)
+    return sources

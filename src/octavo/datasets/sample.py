@@ -1,0 +1,33 @@
+"""One sample, as a model takes it."""
+
+from dataclasses import dataclass
+
+from PIL import Image
+
+from octavo.datasets.dataset import Record
+from octavo.datasets.preprocess import Framing
+from octavo.runtimes.base import Feed
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One whole feed, by input name, with the `record` that holds its labels.
+
+    Where it is an image, `picture` is that image upright and at its own size, and `framing` says where it lies in the
+    input.
+    """
+
+    record: Record
+    feed: Feed
+    picture: Image.Image | None = None
+    framing: Framing | None = None
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def image_framing(self) -> Framing:
+        """For the tasks whose answers are places in an image."""
+        assert self.framing, "this sample is no image"
+        return self.framing
