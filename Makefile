@@ -1,16 +1,20 @@
 # Needs only Python 3.11 or newer, git and make.
 #
 #   make repro    set up, run the pipeline, and save the result as the experiment "baseline"
+#   make quick    set up, and run a minute's worth of tests from every package
 #   make test     set up, and run every check
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: repro test lint setup repository constraints references
+.PHONY: repro quick test lint setup repository constraints references
 
 repro: $(VENV)/.run repository
 	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
 	@$(VENV)/bin/dvc exp save --quiet --force --name baseline --include-untracked metrics.json
+
+quick: setup
+	$(VENV)/bin/pytest -n 2 -m quick $(PYTEST_ARGS)
 
 test: lint
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(PYTEST_ARGS)

@@ -28,6 +28,45 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
+# What `make quick` runs: cheap tests of every package, by folder, file or the start of a test's name.
+QUICK = (
+    "config/",
+    "core/",
+    "datasets/",
+    "graph/",
+    "jobs/",
+    "measure/",
+    "models/",
+    "report/",
+    "sources/",
+    "tasks/",
+    "targets/",
+    "commands/test_evaluate.py",
+    "cli/test_main.py",
+    "pipeline/test_dag.py",
+    "pipeline/test_plan.py::test_a_parameter",
+    "project/test_add.py",
+    "pytorch/",
+    "quantizer/test_cut.py",
+    "quantizer/test_ranges.py",
+    "quantizer/test_rounding.py",
+    "references/",
+    "runtimes/test_feeds.py",
+    "runtimes/test_machine.py",
+    "runtimes/test_ort",
+    "sweep/test_sweep.py::test_the_",
+    "formats/test_samples.py",
+    "tracking/test_champion.py::test_a_better_score",
+    "tracking/test_pull.py::test_each_form",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK) and "shared" not in item.fixturenames:
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -1,15 +1,13 @@
-"""Files as the first release wrote them, from a tiny classifier of scikit-learn's digits. They are never edited."""
+"""A file in each version of each stored format. Once a version is released, its samples are never edited."""
 
 import json
-import shutil
+import re
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
 
 from octavo.commands.compare import compare
 from octavo.commands.promote import moves
@@ -25,10 +23,11 @@ from octavo.measure.result import Evaluation, Result
 from octavo.models.resolve import resolve
 from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.tracking.location import locate
 from octavo.tracking.pull import pull
+from tests.formats.stores import restore_store
 
 V1 = Path(__file__).parent / "v1"
+V2 = Path(__file__).parent / "v2"
 # Each sample's reader, and something that it must find.
 SAMPLES = {
     "params.yaml": (read_params, lambda read: read.spec("net").quant.samples == 8),
@@ -43,6 +42,10 @@ SAMPLES = {
     "quantization.json": (Quantization.load, lambda read: "head" in {layer.name for layer in read.layers}),
     "evaluation.json": (Evaluation.load, lambda read: "top1" in read.drops and len(read.examples) == 1),
     "benchmark.json": (partial(read_json, Benchmark), lambda read: read.quantized.runs == 4),
+}
+# Something that a sample of version 2 holds and version 1 could not.
+ADDED_IN_V2 = {
+    "benchmark.json": lambda read: read.int8_gain > 0,
 }
 
 
@@ -74,7 +77,15 @@ def test_every_sample_is_listed_in_the_docs_and_opened_here():
     names = {path.name for path in V1.iterdir()}
     assert names == {*SAMPLES, "mlflow.json"}
     page = (V1.parents[2] / "docs" / "formats.md").read_text()
-    assert [name for name in names if f"| `{name}` |" not in page] == []
+    listed = {name: int(version) for version, name in re.findall(r"(?m)^\|[^|]+\| (\d+) \|.*\| `(.+)` \|$", page)[::-1]}
+    assert {path.name for path in V2.iterdir()} == {*ADDED_IN_V2, "mlflow.json"}
+    assert listed == {name: 2 if (V2 / name).exists() else 1 for name in names}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_reader_of_a_format_stops_at_the_version_of_its_newest_sample(name, tmp_path):
+    with pytest.raises(OctavoError, match=f"reads up to version {2 if name in ADDED_IN_V2 else 1}"):
+        SAMPLES[name][0](newer(V1 / name, tmp_path / name))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -85,19 +96,14 @@ def test_a_sample_is_read_and_a_newer_one_refused_by_name(name, tmp_path):
         read(newer(V1 / name, tmp_path / name))
 
 
-def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path):
-    stored, client = json.loads((V1 / "mlflow.json").read_text()), MlflowClient(locate().uri)
-    experiment = client.create_experiment("octavo", (tmp_path / "artifacts").as_uri(), {"octavo.format": "1"})
-    run_id = client.create_run(experiment, tags=stored["run"]["tags"]).info.run_id
-    metrics = [Metric(key, value, 0, 0) for key, value in stored["run"]["metrics"].items()]
-    client.log_batch(run_id, metrics, [Param(*pair) for pair in stored["run"]["params"].items()])
-    client.set_terminated(run_id)
-    (tmp_path / "model").mkdir()
-    shutil.copy(V1 / "model.onnx", tmp_path / "model")
-    client.create_registered_model("net", **stored["model"])
-    client.create_model_version("net", (tmp_path / "model").as_uri(), run_id, **stored["version"])
-    client.set_registered_model_alias("net", "champion", "1")
+@pytest.mark.parametrize("name", ADDED_IN_V2)
+def test_a_sample_of_version_2_is_read_with_what_it_adds(name):
+    assert ADDED_IN_V2[name](SAMPLES[name][0](V2 / name))
 
+
+@pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])
+def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path, folder):
+    run_id = restore_store(tmp_path, folder / "mlflow.json", V1 / "model.onnx")
     result = Result.load(V1 / "result.json")
     (row,) = compare(["baseline"])
     assert (row.version, row.champion, row.metrics["top1"]) == (1, True, result.score.value)

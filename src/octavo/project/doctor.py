@@ -17,8 +17,9 @@ from octavo.core import git
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
 from octavo.pipeline.stages import plan
-from octavo.runtimes.machine import VNNI, fingerprint
+from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.tiny.process import WorkerError, compiler
+from octavo.targets import TARGETS
 
 _ROOM = 2e9
 
@@ -49,9 +50,10 @@ def examine() -> Iterator[Finding]:
 def _cpu() -> Iterator[Finding]:
     machine = fingerprint()
     yield Finding("ok", "cpu", str(machine))
-    if machine.cpu_class == VNNI:
-        yield Finding("note", "cpu", "it has VNNI: for files that run only on such CPUs, set quant.target=x86-vnni")
-    elif machine.cpu_class in ("x86", "arm"):
+    for target in TARGETS.values():
+        if machine.cpu_class in (target.cpu_classes or ()):
+            yield Finding("note", "cpu", f"for files that run only on such CPUs, set quant.target={target.name}")
+    if machine.cpu_class in ("x86", "arm"):
         remedy = "time the files on the CPU that will run them, or set gate.min_speedup=0"
         yield Finding("note", "cpu", "it lacks fast int8 instructions, so files may fail the speed gate", remedy)
 
