@@ -103,13 +103,12 @@ class Inspection(Frozen):
         if stamped := self.metadata:
             yield "task", f"{stamped.task}" + (f", decoded as {stamped.decode}" if stamped.decode else "")
             yield "preprocess", _pairs(stamped.preprocess.model_dump(mode="json"))
-            yield from (
-                [("classes", f"{len(stamped.classes)}: {_short(', '.join(stamped.classes))}")]
-                if stamped.classes
-                else []
-            )
-            yield from [("anchors", str([list(row) for row in stamped.anchors]))] if stamped.anchors else []
-            yield from [("recipe", _pairs(stamped.recipe.model_dump(mode="json")))] if stamped.recipe else []
+            if stamped.classes:
+                yield "classes", f"{len(stamped.classes)}: {_short(', '.join(stamped.classes))}"
+            if stamped.anchors:
+                yield "anchors", str([list(row) for row in stamped.anchors])
+            if stamped.recipe:
+                yield "recipe", _pairs(stamped.recipe.model_dump(mode="json"))
             yield from (("made from", f"{what} {digest}") for what, digest in stamped.hashes.items())
         yield from (("metadata", f"{key}: {_short(value)}") for key, value in self.properties.items())
 
