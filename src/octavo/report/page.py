@@ -8,6 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from octavo.measure.result import Result
 from octavo.report import plots, words
 from octavo.sources.urls import redact
+from octavo.tasks import metric_named
+from octavo.tasks.closeness import SQNR
 
 
 def render(results: Sequence[Result], skipped: Mapping[str, str] | None = None) -> str:
@@ -19,7 +21,13 @@ def render(results: Sequence[Result], skipped: Mapping[str, str] | None = None) 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"words": words, "chart": _chart, "redact": redact}
+    environment.globals |= {
+        "words": words,
+        "chart": _chart,
+        "redact": redact,
+        "metric_named": metric_named,
+        "SQNR": SQNR,
+    }
     return environment.get_template("page.html").render(results=results, skipped=skipped or {})
 
 

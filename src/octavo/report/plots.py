@@ -10,8 +10,9 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from octavo.measure.result import METRICS, Result
+from octavo.measure.result import Result
 from octavo.report import words
+from octavo.tasks import metric_named
 
 FLOAT, QUANTIZED, INK, RULE = "#8a94a3", "#1f5fbf", "#1b2330", "#e3e7ed"
 STYLE: Any = {
@@ -39,7 +40,7 @@ def pngs(result: Result) -> dict[str, bytes]:
     """Each plot that the result has data for, by name."""
     drawn = {"tradeoff": overview([result])}
     bars: list[tuple[str, int, Callable[[Axes, Result], None]]] = [
-        ("classes", len(words.classes(result.evaluation)[: words.MAX_CLASSES]), _classes),
+        ("classes", len(words.classes(result)[: words.MAX_CLASSES]), _classes),
         ("layers", len([layer for layer in result.layers if layer.loss][: words.MAX_LAYERS]), _layers),
         ("operators", words.MAX_OPERATORS if result.benchmark.quantized_profile else 0, _operators),
     ]
@@ -82,23 +83,26 @@ def _tradeoff(axes: Axes, result: Result, against: str) -> None:
         errors = [[max(estimate.value - estimate.low, 0)], [max(estimate.high - estimate.value, 0)]]
         axes.errorbar(x, estimate.value, errors, color=colour, linewidth=1.4, capsize=3)
         axes.plot(x, estimate.value, "o", color=colour, markersize=8, label=name)
-    name, unit = METRICS.get(result.metric, (result.metric, ""))
+    metric = metric_named(result.metric)
     axes.margins(y=0.3)
-    if unit == "%":
+    if metric.unit == "%":
         low, high = axes.get_ylim()
         axes.set_ylim(max(low, -0.05 * high), min(high, 100 + 0.05 * (100 - low)))
-    axes.set(xlim=(0, 1.15 * max(places) or 1), xlabel=label, ylabel=f"{name} ({unit})")
+    axes.set(xlim=(0, 1.15 * max(places) or 1), xlabel=label)
+    axes.set_ylabel(f"{metric.words} ({metric.unit})" if metric.unit else metric.words)
     axes.locator_params(nbins=5)
     axes.grid(axis="y")
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, handletextpad=0.2, columnspacing=1)
 
 
 def _classes(axes: Axes, result: Result) -> None:
-    classes = words.classes(result.evaluation)
+    classes = words.classes(result)
     shown = classes[: words.MAX_CLASSES]
     _paired(axes, [row.name for row in shown], [row.reference for row in shown], [row.quantized for row in shown])
     which = "by class" if shown == classes else f"for the {len(shown)} classes that lose most"
-    axes.set(title=f"{_short(result.name)}: {words.metric_name(result.metric)} {which}", xlabel="%", xlim=(0, 100))
+    metric = metric_named(result.metric)
+    axes.set_title(f"{_short(result.name)}: {metric.words} {which}")
+    axes.set(xlabel=metric.unit, xlim=(0, words.full_scale(result)))
 
 
 def _layers(axes: Axes, result: Result) -> None:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from octavo import runtimes
-from octavo.measure.result import METRICS, Estimate, Evaluation, Result
+from octavo.measure.result import Estimate, Result
+from octavo.tasks import metric_named
 
 STATUS = {"pass": "Passes", "fail": "Fails", "undecided": "Undecided"}
 MAX_CLASSES = 12
@@ -12,7 +13,7 @@ MAX_OPERATORS = 8
 
 
 def metric_name(metric: str) -> str:
-    return METRICS.get(metric, (metric, ""))[0]
+    return metric_named(metric).words
 
 
 def runtime_name(runtime: str) -> str:
@@ -21,12 +22,18 @@ def runtime_name(runtime: str) -> str:
 
 
 def score(value: float, metric: str) -> str:
-    unit = METRICS.get(metric, (metric, ""))[1]
-    return f"{value:.1f}%" if unit == "%" else f"{value:.{2 if unit == 'px' else 1}f} {unit}".strip()
+    return metric_named(metric).show(value)
 
 
-def signed(value: float) -> str:
-    return f"{value:+.1f}".replace("-", "−") if round(value, 1) else "0.0"
+def signed(value: float, metric: str) -> str:
+    """A change in a metric, without its unit."""
+    decimals = metric_named(metric).decimals
+    return f"{value:+.{decimals}f}".replace("-", "−") if round(value, decimals) else f"{0:.{decimals}f}"
+
+
+def change_unit(metric: str) -> str:
+    unit = metric_named(metric).unit
+    return "points" if unit == "%" else unit
 
 
 def duration(ms: float) -> str:
@@ -76,15 +83,26 @@ class ClassScore:
     name: str
     reference: float
     quantized: float
+    higher_is_better: bool
 
     @property
     def change(self) -> float:
         return self.quantized - self.reference
 
+    @property
+    def loss(self) -> float:
+        return -self.change if self.higher_is_better else self.change
 
-def classes(evaluation: Evaluation) -> list[ClassScore]:
+
+def classes(result: Result) -> list[ClassScore]:
     """The classes that both models were scored on, those that lost most first."""
-    before, after = evaluation.reference.per_class, evaluation.quantized.per_class
-    return sorted(
-        (ClassScore(name, before[name], after[name]) for name in before if name in after), key=lambda c: c.change
-    )
+    before, after = result.evaluation.reference.per_class, result.evaluation.quantized.per_class
+    rows = [ClassScore(name, before[name], after[name], result.higher_is_better) for name in before if name in after]
+    return sorted(rows, key=lambda row: -row.loss)
+
+
+def full_scale(result: Result) -> float:
+    """The score at which a class's bar is full."""
+    if metric_named(result.metric).unit == "%":
+        return 100
+    return max((max(row.reference, row.quantized) for row in classes(result)), default=0) or 1
