@@ -112,7 +112,7 @@ def test_an_override_keeps_its_neighbours_and_the_original():
         ("preprocess.size=[3,224,224]", r"expected \[height, width\]"),
         ("preprocess.size=100000", "past the limit"),
         ("quant.mode", "expected key=value"),
-        ("version=2", "format version 2.*Upgrade"),
+        ("version=99", "format version 99.*Upgrade"),
     ],
 )
 def test_a_wrong_setting_is_one_message(override, message):

@@ -11,7 +11,6 @@ import pytest
 
 from octavo.commands.compare import compare
 from octavo.commands.promote import moves
-from octavo.config.params import read_params
 from octavo.config.reading import read_json
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Manifest
@@ -21,6 +20,7 @@ from octavo.jobs.quantize import Quantization
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
 from octavo.models.resolve import resolve
+from octavo.models.schema import read_params
 from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.tracking.pull import pull
@@ -46,6 +46,12 @@ SAMPLES = {
 # Something that a sample of version 2 holds and version 1 could not.
 ADDED_IN_V2 = {
     "benchmark.json": lambda read: read.int8_gain > 0,
+    "params.yaml": lambda read: read.spec("net").gate.min_matches == 90,
+    "spec.yaml": lambda read: read.spec.gate.min_matches == 90,
+    "roster.json": lambda read: read.models["net"].spec.gate.min_matches == 90,
+    "fetched.json": lambda read: read.spec.gate.min_matches == 90,
+    "evaluation.json": lambda read: read.not_finite.samples == 1,
+    "result.json": lambda read: read.benchmark.int8_gain > 0 and read.spec.gate.min_matches == 95,
 }
 
 

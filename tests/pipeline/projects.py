@@ -21,9 +21,9 @@ from ruamel.yaml import YAML
 from sklearn.datasets import load_digits
 
 from octavo.config.overrides import merge
-from octavo.config.params import read_params
 from octavo.core.files import sha256
 from octavo.measure.result import Result
+from octavo.models.schema import read_params
 from octavo.pipeline import dag, step
 from octavo.pipeline.stages import plan, report
 from octavo.pipeline.workspace import Workspace

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from octavo.config.params import Params, read_params
+from octavo.config.params import Params
 from octavo.config.reading import read_yaml
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
+from octavo.measure.gate import default_limits
+from octavo.models.schema import read_params
 from octavo.pipeline import defaults, step
 from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.stages import publish
@@ -62,6 +64,7 @@ def test_the_shipped_parameters_list_every_global_key_with_its_default():
     listed = {key: value for key, value in SHIPPED.items() if key not in ("data", "models")}
     expected = Params().model_dump(mode="json", exclude={"data", "models"})
     expected["quant"]["per_channel"] = False
+    expected["gate"] |= default_limits()
     assert listed == expected
 
 

@@ -51,7 +51,7 @@ def test_make_repro_ends_with_a_table_the_skips_and_what_to_try(project, first_r
     assert re.search(r"digits +top-1 +9\d\.\d", ending)
     assert re.search(r"cifar.*skipped.*Connection refused.*-S data\.cifar10\.source=", ending)
     assert re.search(r"resnet18.*skipped.*HF_HUB_OFFLINE", ending)
-    assert "octavo pull digits -o digits.onnx" in ending
+    assert "octavo pull digits -o digits.int8.onnx" in ending
     assert "data.cifar10.source" in (project.root / "reports/octavo.html").read_text()
     assert "digits.top1" in project.run("dvc", "metrics", "show")
 

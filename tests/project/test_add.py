@@ -1,9 +1,9 @@
 import pytest
 from PIL import Image
 
-from octavo.config.params import read_params
 from octavo.config.reading import parse_yaml, read_yaml
 from octavo.core.errors import OctavoError
+from octavo.models.schema import read_params
 from octavo.project import template
 from octavo.project.add import add
 from octavo.project.editing import with_entry

@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from octavo.config.params import read_params
 from octavo.config.spec import Quant
 from octavo.core import git
 from octavo.core.errors import OctavoError
 from octavo.core.root import find_root
 from octavo.core.shipped import shipped
+from octavo.models.schema import read_params
 from octavo.project.init import init
 from tests.tracking.builders import new_user, run  # noqa: F401
 

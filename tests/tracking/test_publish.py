@@ -9,13 +9,12 @@ import mlflow
 import numpy as np
 import pytest
 from mlflow import MlflowClient
-from pydantic import create_model
 
 from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
-from octavo.config.spec import Gate
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
+from octavo.measure.gate import default_limits
 from octavo.measure.result import Result
 from octavo.tracking.location import locate
 from octavo.tracking.pull import pull
@@ -90,17 +89,25 @@ def test_a_file_that_passes_once_the_machine_is_quiet_becomes_champion(root, cli
     assert len(all_runs(client)) == 2
 
 
+def test_an_older_saved_view_gains_the_new_metrics_and_a_persons_own_stays(root, client):
+    put(root)
+    experiment, key = client.get_experiment_by_name("octavo"), "mlflow.sharedViewState.octavo"
+    current, own = experiment.tags[key], '{"name":"Octavo","createdAt":1,"state":"mine"}'
+    for stored, wanted in ((current.replace("top1", "old"), current), (own, own)):
+        client.set_experiment_tag(experiment.experiment_id, key, stored)
+        put(root)
+        assert client.get_experiment_by_name("octavo").tags[key] == wanted
+
+
 def test_a_key_or_a_metric_that_a_release_adds_makes_no_new_run(root):
     first, file = put(root), model_file(root)
     result = result_for(file)
     result.evaluation.quantized.metrics["added"] = result.score
+    assert publish(result, file, "net", root=root).run_id == first.run_id
 
-    def with_gate(**keys):
-        gate = create_model("Gate", __base__=Gate, max_added=(float, 1.0))(**keys)
-        return result.model_copy(update={"spec": result.spec.model_copy(update={"gate": gate})})
-
-    assert publish(with_gate(), file, "net", root=root).run_id == first.run_id
-    assert publish(with_gate(max_added=2), file, "net", root=root).new_run
+    default = default_limits()["min_matches"]  # a key that the first release lacked
+    assert put(root, gate={"min_matches": default}).run_id == first.run_id
+    assert put(root, gate={"min_matches": default - 1}).new_run
 
 
 def test_plain_mlflow_loads_the_champion_and_the_cards_snippet_runs(root, client):

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from octavo.config.reading import read_yaml, validate
+from octavo.config.reading import validate
 from octavo.config.spec import Gate, Quant, Settings, Spec
 from octavo.core.errors import OctavoError
 from octavo.core.formats import check_version
@@ -37,7 +36,7 @@ class BenchmarkSettings(Settings):
 
 
 class Params(Settings):
-    version: int = 1
+    version: int = 2
     quant: Quant = Quant()
     gate: Gate = Gate()
     runtimes: tuple[str, ...] = ("onnxruntime", "tinygrad")
@@ -80,20 +79,17 @@ def check_name(name: str) -> None:
         )
 
 
-def read_params(path: Path) -> Params:
-    return parse_params(read_yaml(path), path.name)
-
-
-def parse_params(mapping: Mapping[str, Any], where: str = FILE) -> Params:
+def parse_params(mapping: Mapping[str, Any], where: str = FILE, schema: type[Params] = Params) -> Params:
+    """Only `models.schema` knows the names of tasks, targets and limits, so read a user's parameters through that."""
     try:
-        params = validate(Params, mapping, where)
+        params = validate(schema, mapping, where)
     except OctavoError as error:
+        if where != FILE or "format version" in str(error):
+            raise
         # DVC writes whatever -S says into the file, where it stays and fails each later run too.
         if unknown := re.findall(r"(\S+): unknown key", str(error)):
             removals = " ".join(f"-S '~{key}'" for key in unknown)
             raise OctavoError(f"{error} Remove it from {where}, or run: dvc exp run {removals}") from None
-        if "format version" in str(error):
-            raise
         raise OctavoError(f"{error} Mend it in {where}, or set it with: dvc exp run -S KEY=VALUE") from None
     seen: dict[str, str] = {}
     for name, spec in params.models.items():

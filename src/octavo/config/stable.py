@@ -9,7 +9,6 @@ _FIRST_KEYS = {
     "Metadata": "version task decode preprocess classes anchors recipe hashes",
     "Preprocess": "size resize crop_fraction pad align interpolation channels divide mean std",
     "Quant": "engine mode per_channel activations weights calibration samples input layout target max_error exclude",
-    "Gate": "max_drop max_flips min_agreement max_drift min_sqnr min_speedup max_size min_float",
     "Machine": "cpu cpu_class cores system",
 }
 

@@ -1,4 +1,4 @@
-"""Writing results out for people: the page and the plots."""
+"""The report stage: results as pages and plots for people."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,6 +6,13 @@ from pathlib import Path
 from octavo.core import files
 from octavo.measure.result import Result
 from octavo.report import page, plots
+
+PAGE = "report.html"
+
+
+def report(result: Result, folder: Path) -> list[Path]:
+    """Writes one model's page and plots into the folder, and gives their paths, the page's first."""
+    return [write_page([result], folder / PAGE), *write_plots(result, folder / "plots")]
 
 
 def write_page(results: Sequence[Result], out: Path, skipped: Mapping[str, str] | None = None) -> Path:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from octavo.config import overrides
-from octavo.config.params import FILE, Params, check_name, parse_params
-from octavo.config.reading import parse_yaml, read_text, read_yaml, validate
-from octavo.config.spec import Spec
+from octavo.config.params import FILE, Params, check_name
+from octavo.config.reading import parse_yaml, read_text, read_yaml
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import open_dataset
 from octavo.models.resolve import resolve_spec
+from octavo.models.schema import parse_params, parse_spec
 from octavo.project.editing import with_entry
 from octavo.sources.kinds import kind
 from octavo.sources.urls import redact
@@ -64,7 +64,7 @@ def _entry(root: Path, model: str, settings: Sequence[str]) -> dict[str, Any]:
         given = _rebased(read_yaml(file), file.parent, root)
     else:
         given = _rebased({"source": model}, here, root)
-    spec = validate(Spec, overrides.merge(given, _rebased(typed, here, root)), redact(model))
+    spec = parse_spec(overrides.merge(given, _rebased(typed, here, root)), redact(model))
     return spec.model_dump(mode="json", exclude_unset=True, exclude={"version"})
 
 

@@ -12,10 +12,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from octavo.config.params import FILE, read_params
+from octavo.config.params import FILE
 from octavo.core import git
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
+from octavo.models.schema import read_params
 from octavo.pipeline.stages import plan
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.tiny.process import WorkerError, compiler

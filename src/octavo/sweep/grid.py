@@ -11,9 +11,10 @@ from dvc.exceptions import DvcException
 from dvc.utils.hydra import apply_overrides, get_hydra_sweeps
 from hydra.errors import HydraException
 
-from octavo.config.params import FILE, Params, read_params
-from octavo.config.reading import read_yaml, validate
+from octavo.config.params import FILE, Params
+from octavo.config.reading import read_yaml
 from octavo.core.errors import OctavoError
+from octavo.models.schema import parse_params, read_params
 from octavo.pipeline.stages.plan import check
 from octavo.sources.urls import scrub
 
@@ -82,4 +83,4 @@ def _applied(root: Path, settings: tuple[str, ...]) -> Params:
             apply_overrides(copy, overrides(settings))
         except DvcException as error:
             raise OctavoError(scrub(f"-S {' '.join(settings)}: {error.__cause__ or error}. Check the keys.")) from None
-        return validate(Params, read_yaml(copy), "the grid")
+        return parse_params(read_yaml(copy), "the grid")

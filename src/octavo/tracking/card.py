@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from mlflow.types import TensorSpec
 
 from octavo.config.spec import Spec
-from octavo.measure.result import METRICS, Estimate, Images, Result
+from octavo.measure.result import Estimate, Images, Result
+from octavo.runtimes import runtime_named
+from octavo.targets import target_of
+from octavo.tasks import metric_named
 from octavo.tracking.fields import LONGEST, clip, plain
 
 _SHORTEST_OPENING = 500
@@ -21,6 +24,7 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
         "Source": plain(spec.source),
         "Task": plain(", decoded as ".join(filter(None, (spec.task, spec.decode)))),
         "Recipe": plain(", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()))),
+        "Made for": target_of(spec.quant).name,
         "Calibrated on": _images(result.calibration_data),
         "Scored on": _images(result.evaluation_data),
         "Timed on": plain(str(result.benchmark.machine)),
@@ -33,7 +37,7 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
     ]
     fact_blocks = [
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
-        "Get the file, which needs only ONNX Runtime, and try it on an image:",
+        f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
         _commands(name, version),
         "Or load it through MLflow, and replace the zeros with images prepared as above:",
         _program(name, version, inputs),
@@ -45,15 +49,15 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
 
 
 def _numbers(result: Result) -> dict[str, str]:
-    words, unit = METRICS[result.metric]
-    score = f"{_interval(result.score)} {unit}"
+    metric = metric_named(result.metric)
+    score = f"{_interval(result.score)} {metric.unit}".strip()
     if before := result.evaluation.reference.metrics.get(result.metric):
         score += f"; float has {before.value:.2f}"
     speed = f"{_interval(result.speedup)} times float's"
     if (slow := result.benchmark.reference) and (fast := result.benchmark.quantized):
         speed += f"; {fast.p50_ms:.3g} ms against {slow.p50_ms:.3g}"
     size = f"{result.quantized.bytes / 1e6:.3g} MB against {result.reference.bytes / 1e6:.3g}"
-    return {"Score": f"{words} {score}", "Speed": speed, "Size": size}
+    return {"Score": f"{metric.words} {score}", "Speed": speed, "Size": size}
 
 
 def _interval(estimate: Estimate) -> str:
@@ -78,7 +82,7 @@ def _preprocessing(spec: Spec) -> str:
 
 
 def _commands(name: str, version: str) -> str:
-    reference, file = shlex.quote(f"{name}/{version}"), shlex.quote(f"{name}.onnx")
+    reference, file = shlex.quote(f"{name}/{version}"), shlex.quote(f"{name}.int8.onnx")
     return f"```bash\noctavo pull {reference} -o {file}\noctavo predict {file} image.jpg\n```"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from octavo.config.spec import Gate, Preprocess, Quant
+from octavo.measure.gate import with_default_limits
 from octavo.measure.result import Result
 from octavo.measure.timing import Timing
 from octavo.sources.urls import scrub
@@ -27,7 +28,10 @@ def params(result: Result, name: str) -> dict[str, str]:
     """Under the names that params.yaml and `-S` use."""
     spec = result.spec.model_dump(mode="json", exclude={"version", "classes", "anchors", "quant", "gate"})
     given = {key: value for key, value in spec.items() if value not in (None, [], {})}
-    whole = {"quant": result.spec.quant.model_dump(mode="json"), "gate": result.spec.gate.model_dump(mode="json")}
+    whole = {
+        "quant": result.spec.quant.model_dump(mode="json"),
+        "gate": with_default_limits(result.spec.gate).model_dump(mode="json"),
+    }
     found = dict(_flatten({"model": name, **whole, **given}))
     if timing := result.benchmark.quantized:
         found |= {"benchmark.threads": timing.threads, "benchmark.batch": timing.batch}
@@ -36,7 +40,7 @@ def params(result: Result, name: str) -> dict[str, str]:
 
 def default_params() -> dict[str, str]:
     """What a run's missing parameter means, where the run is older than the key."""
-    whole = {"quant": Quant(), "gate": Gate(), "preprocess": Preprocess()}
+    whole = {"quant": Quant(), "gate": with_default_limits(Gate()), "preprocess": Preprocess()}
     return {key: _text(value) for key, value in _flatten({k: v.model_dump(mode="json") for k, v in whole.items()})}
 
 
@@ -114,8 +118,7 @@ def plain(text: str) -> str:
 
 
 def _on(result: Result, runtime: str, values: dict[str, float]) -> dict[str, float]:
-    is_judged = runtime == result.evaluation.runtime
-    return values if is_judged else {f"{runtime}_{key}": value for key, value in values.items()}
+    return values if runtime == result.judged_runtime else {f"{runtime}_{key}": value for key, value in values.items()}
 
 
 def _times(timing: Timing | None, prefix: str) -> dict[str, float]:

@@ -6,8 +6,11 @@ import math
 from functools import cache
 
 from mlflow.entities import Run
+from pydantic_core import to_json
 
+from octavo.config.spec import Gate
 from octavo.config.stable import stable_json
+from octavo.measure.gate import changed_limits, with_default_limits
 from octavo.measure.result import Result
 from octavo.sources.cache import made_by
 from octavo.tracking import fields
@@ -16,6 +19,8 @@ from octavo.tracking.standing import Standing
 KEY_TAG = "octavo.key"
 SCORES_TAG = "octavo.scores"
 BUILD_TAG = "octavo.build"
+# The gate's keys in format version 1, in the order that its runs' keys were hashed in. Never add to these.
+_FIRST_GATE_KEYS = "max_drop max_flips min_agreement max_drift min_sqnr min_speedup max_size min_float"
 
 
 def tags(result: Result, name: str) -> dict[str, str]:
@@ -25,7 +30,7 @@ def tags(result: Result, name: str) -> dict[str, str]:
 def key(result: Result, name: str) -> str:
     """A hash of the set-up: the file, the evaluation images, the gate, the machine, the threads and the batch."""
     parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
-    parts += [stable_json(result.spec.gate), stable_json(result.benchmark.machine)]
+    parts += [_gate_json(result.spec.gate), stable_json(result.benchmark.machine)]
     if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
         parts.append(f"{timing.threads} threads, batch {timing.batch}")
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
@@ -54,6 +59,12 @@ def are_duplicates(run: Run, other: Run) -> bool:
     """Whether two runs of one set-up say exactly the same, so that one may be deleted."""
     same_scores = run.data.tags.get(SCORES_TAG) == other.data.tags.get(SCORES_TAG)
     return same_scores and Standing.read(run).eligible == Standing.read(other).eligible
+
+
+def _gate_json(gate: Gate) -> str:
+    """A later key counts only where it is not at its default."""
+    limits = with_default_limits(gate).model_dump()
+    return to_json({key: limits[key] for key in _FIRST_GATE_KEYS.split()} | changed_limits(gate)).decode()
 
 
 def _scores(run: Run) -> dict[str, float]:

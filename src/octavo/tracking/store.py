@@ -23,7 +23,7 @@ from sqlalchemy import NullPool, create_engine
 
 from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
-from octavo.tracking import local, view
+from octavo.tracking import local
 from octavo.tracking.faults import explained, is_absent
 from octavo.tracking.location import Location
 from octavo.tracking.names import FORMAT, FORMAT_TAG
@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PAGE = 1000  # the most that every search of MLflow's accepts
-_EXPERIMENT_TAGS = {FORMAT_TAG: str(FORMAT), **view.EXPERIMENT_TAGS}
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,9 @@ class Store:
     @cached_property
     def experiment(self) -> str:
         """The id of the experiment to write to, made at first use. A deleted one keeps its name, so we count on."""
+        from octavo.tracking import view  # It imports every task, which `pull` has no use for.
+
+        tags = {FORMAT_TAG: str(FORMAT), **view.experiment_tags()}
         base = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "octavo"
         names = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
         while True:
@@ -51,10 +53,11 @@ class Store:
             if found is None:
                 if name != base:
                     log.warning('The MLflow experiment "%s" was deleted, so new runs go to "%s".', base, name)
-                return self._create_experiment(name)
+                return self._create_experiment(name, tags)
             if found.lifecycle_stage == "active":
-                for key in _EXPERIMENT_TAGS.keys() - found.tags.keys():
-                    self.client.set_experiment_tag(found.experiment_id, key, _EXPERIMENT_TAGS[key])
+                for key, value in tags.items():
+                    if key not in found.tags or (found.tags[key] != value and view.is_ours(found.tags[key])):
+                        self.client.set_experiment_tag(found.experiment_id, key, value)
                 return str(found.experiment_id)
 
     def experiments(self, stage: int = ViewType.ACTIVE_ONLY) -> list[str]:
@@ -72,10 +75,10 @@ class Store:
     def files(self, uri: str) -> ArtifactRepository:
         return get_artifact_repository(uri, tracking_uri=self.location.uri)
 
-    def _create_experiment(self, name: str) -> str:
+    def _create_experiment(self, name: str, tags: dict[str, str]) -> str:
         folder = self.location.artifacts
         place = (folder / re.sub(r"\W", "-", name)).as_uri() if folder else None
-        return str(self.client.create_experiment(name, place, _EXPERIMENT_TAGS))
+        return str(self.client.create_experiment(name, place, tags))
 
 
 @contextmanager

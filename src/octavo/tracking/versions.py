@@ -9,7 +9,8 @@ import onnx
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
 
-from octavo.measure.result import METRICS, Result
+from octavo.measure.result import Result
+from octavo.tasks import metrics
 from octavo.tracking import fields, packaging
 from octavo.tracking.card import card
 from octavo.tracking.names import FORMAT, FORMAT_TAG, MODEL_FILE, SHA256_TAG, check_format
@@ -87,7 +88,7 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
     """Makes the version's tags and card those of this result."""
     client, name, number = store.client, version.name, str(version.version)
     tags = fields.headline(result)
-    for key in version.tags.keys() & {"reason", "note", *METRICS} - tags.keys():
+    for key in version.tags.keys() & {"reason", "note", *metrics()} - tags.keys():
         client.delete_model_version_tag(name, number, key)
     for key, value in tags.items():
         if version.tags.get(key) != value:

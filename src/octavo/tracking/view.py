@@ -2,15 +2,27 @@
 
 import json
 
-_KEY = "octavo"
-_METRICS = ("top1", "map", "drop", "speedup", "size_mb", "flips", "agreement", "drift_px", "sqnr_db")
-_COLUMNS = ["tags.`verdict`", *(f"metrics.`{name}`" for name in _METRICS)]
-_STATE = {"selectedColumns": _COLUMNS, "columnWidths": dict.fromkeys(_COLUMNS, 90)}
+from octavo.tasks import headline_metrics
 
-EXPERIMENT_TAGS = {
-    "mlflow.experimentKind": "custom_model_development",  # opens the UI on runs, not on traces
-    f"mlflow.sharedViewState.{_KEY}": json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(_STATE)}),
-}
+_KEY = "octavo"
+_VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
+# How our own JSON of the view begins. MLflow's UI writes it without spaces when a person saves over it.
+_OURS = '{"name": "Octavo", "createdAt": 0,'
+
+
+def experiment_tags() -> dict[str, str]:
+    names = [*(metric.name for metric in headline_metrics()), "drop", "speedup", "size_mb"]
+    columns = ["tags.`verdict`", *(f"metrics.`{name}`" for name in names)]
+    state = {"selectedColumns": columns, "columnWidths": dict.fromkeys(columns, 90)}
+    return {
+        "mlflow.experimentKind": "custom_model_development",  # opens the UI on runs, not on traces
+        _VIEW_TAG: json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(state)}),
+    }
+
+
+def is_ours(value: str) -> bool:
+    """Whether a tag holds a view as some release of Octavo wrote it, which a newer one may replace."""
+    return value.startswith(_OURS)
 
 
 def page(experiment: str) -> str:

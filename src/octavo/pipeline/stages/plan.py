@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from octavo import runtimes
-from octavo.config.params import FILE, Data, Params, read_params
+from octavo.config.params import FILE, Data, Params
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
 from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig
 from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp

@@ -34,7 +34,7 @@ def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedM
     reference, what = (best.name, "champion") if best.champion else (f"{best.name}/{best.version}", "file")
     change = "quant.calibration=minmax" if published[0][0].spec.quant.per_channel else "quant.per_channel=true"
     commands = {
-        f"octavo pull {reference} -o {best.name}.onnx": f"take the {what}",
+        f"octavo pull {reference} -o {best.name}.int8.onnx": f"take the {what}",
         f"dvc exp run -S {change}": "try another recipe",
         "octavo compare": "set the runs side by side",
         "octavo ui": "browse them in MLflow",

@@ -8,7 +8,7 @@ from octavo.config.reading import read_json
 from octavo.core import files
 from octavo.datasets.dataset import Dataset, Manifest
 from octavo.jobs.quantize import Quantization
-from octavo.jobs.report import write_overview, write_page, write_plots
+from octavo.jobs.report import report, write_overview, write_page
 from octavo.jobs.verdict import judge
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
@@ -24,8 +24,8 @@ def run(workspace: Workspace) -> None:
     with atomic_folder(workspace.reports / "results") as folders, atomic_folder(workspace.reports / "plots") as plots:
         for result in results:
             result.save(folders / result.name / RESULT)
-            write_page([result], folders / result.name / "report.html")
-            for plot in write_plots(result, folders / result.name / "plots"):
+            _, *drawn = report(result, folders / result.name)
+            for plot in drawn:
                 files.write(plots / f"{result.name}-{plot.name}", plot.read_bytes())
         if results:
             write_overview(results, plots / "overview.png")

@@ -11,7 +11,7 @@ import ray
 from octavo.config.reading import read_json
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
-from octavo.datasets.dataset import Dataset, Manifest, Sample
+from octavo.datasets.dataset import Dataset, Manifest, Record
 from octavo.pipeline import code_hashes, dag
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import StageConfig
@@ -48,7 +48,7 @@ class Output:
 
 
 class ByHash(Dataset):
-    def path(self, sample: Sample) -> Path:
+    def path(self, sample: Record) -> Path:
         return self.root / str(sample.sha256)
 
 

@@ -1,0 +1,53 @@
+# Try a change with: dvc exp run -S quant.per_channel=false
+# A key that isn't listed here, such as one model's override, takes a plus: -S +models.NAME.quant.samples=64
+version: 2
+
+# The recipe. A model's own `quant:` overrides single keys.
+quant:
+  engine: octavo # or onnxruntime: its stock quantizer, as the baseline
+  mode: static # or dynamic, weights, fp16
+  per_channel: true # a scale for each channel of a weight, or one for the whole tensor
+  activations: uint8 # or int8
+  weights: int8 # or uint8
+  calibration: auto # or mse, minmax, percentile, entropy
+  samples: 256 # calibration images, or all
+  input: float # or uint8: resized RGB pixels, normalised inside the graph
+  layout: nhwc # or nchw, for a uint8 input
+  target: portable # or x86-vnni, accelerator
+  max_error: null # a budget for mixed precision: flips, mAP lost, drift or dB
+  exclude: [] # node names, globs or operator types to keep in float
+
+# The limits that a file must keep to become champion. A model's own `gate:` overrides single keys.
+gate:
+  min_matches: 90
+  max_drop: 1.0 # points of top-1 or mAP, where there are labels
+  max_flips: 15.0 # percent of answers changed, without labels
+  min_agreement: 80.0 # mAP50 against the float model's detections, without labels
+  max_drift: 1.5 # of landmarks, in percent of the input's width
+  min_sqnr: 25.0 # dB, for generic models
+  min_speedup: 1.0
+  max_size: 0.55 # of the float32 size
+  min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5
+
+# A list, even of one. ONNX Runtime's numbers are the ones judged; any other runtime is a cross-check.
+runtimes: [onnxruntime, tinygrad]
+
+evaluate:
+  samples: all # images scored on ONNX Runtime, or a number for a seeded sample
+  cross_check: 32 # of those, the images that the other runtimes score too
+
+benchmark:
+  threads: 1
+  batch: 1
+  runs: null # timed runs of each file; null suits the count to the model's speed
+
+# A source is a folder, an archive, a label list or a URL. `calibration` names separate images to calibrate on.
+data:
+  digits: {source: data/digits, calibration: null}
+
+# Each entry is a spec. With no entries, write: models: {}
+models:
+  net:
+    source: model.onnx
+    data: digits
+    quant: {samples: 8}
