@@ -4,14 +4,19 @@ import sys
 import threading
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import octavo
 from octavo.datasets import images
+from octavo.datasets.layouts import open_dataset
+from octavo.jobs.evaluate import score
+from octavo.measure.result import NotFinite
 from octavo.runtimes.ort import OrtRunner
 from tests.datasets.builders import class_folders, flat, save, tinted
-from tests.tasks.builders import colour_classifier, constant, red_finder, scaler
+from tests.graph.builders import build
+from tests.tasks.builders import colour_classifier, constant, red_finder, scaler, spec_of
 
 NAMED = ["classes=[red,green,blue]", "preprocess.resize=stretch"]
 DETECT = ["task=detect", "decode=yolov7", "preprocess.resize=letterbox"]
@@ -110,6 +115,25 @@ def test_nan_names_the_output_and_the_image(tmp_path):
     with pytest.raises(octavo.OctavoError, match=r'"out0" holds NaN .* 0\.png'):
         octavo.evaluate(sound, flat(tmp_path / "d"), reference=broken, overrides=["task=generic"])
     assert octavo.evaluate(broken, "d", reference=sound, overrides=["task=generic"]).metrics["sqnr_db"] < 0
+
+
+def test_infinity_counts_against_a_file_only_where_the_reference_has_a_number(tmp_path):
+    padded = constant(tmp_path / "p.onnx", [[1.5, 2.5, -np.inf, np.inf]])
+    worse = constant(tmp_path / "w.onnx", [[1.5, -np.inf, -np.inf, np.inf]])
+    spec, data = spec_of("generic", (64, 64)), open_dataset(str(flat(tmp_path / "d", 3)), tmp_path)
+    assert score(padded, padded, spec, data, tmp_path).not_finite is None
+    assert score(padded, worse, spec, data, tmp_path).not_finite == NotFinite(samples=3, sample="0.png", output="out")
+
+
+def test_a_sequence_is_scored_and_so_is_a_constant_beside_a_fixed_batch(tmp_path):
+    def model(name, factor):
+        text = """g (float[2,3,8,8] x) => (seq(float[2,3,8,8]) y, float[3] c) {
+            m = Mul(x, k)\n y = SequenceConstruct(x, m, m)\n c = Identity(three) }"""
+        onnx.save(build(text, k=np.float32(factor), three=(3,)), tmp_path / name)
+        return name
+
+    found = octavo.evaluate(model("m.onnx", 1.1), flat(tmp_path / "d", 3), reference=model("r.onnx", 1))
+    assert found.per_output["c"] == 150 and 5 < found.per_output["y"] < 25
 
 
 def test_landmarks_drift_in_the_inputs_pixels_with_a_users_decoder_too(tmp_path):

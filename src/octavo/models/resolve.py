@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from octavo.config.overrides import apply
-from octavo.config.reading import read_json, read_yaml, validate
+from octavo.config.reading import read_json, read_yaml
 from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.core.errors import OctavoError
@@ -17,6 +17,7 @@ from octavo.graph.adapt import Facts, adapt
 from octavo.graph.metadata import Metadata
 from octavo.models.complete import complete, inherit
 from octavo.models.origin import obtain
+from octavo.models.schema import parse_spec
 from octavo.sources import cache
 from octavo.sources.kinds import kind
 from octavo.sources.urls import file_name, redact
@@ -53,7 +54,7 @@ def resolve(model: str | Path, overrides: Sequence[str] = (), *, images: bool = 
     merged = apply(mapping, overrides)
     if base != here:
         merged |= {key: _from_here(key, value) for key, value in apply({}, overrides).items() if isinstance(value, str)}
-    return resolve_spec(validate(Spec, merged, redact(source)), base, _name(source), images=images)
+    return resolve_spec(parse_spec(merged, redact(source)), base, _name(source), images=images)
 
 
 def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> Resolved:
