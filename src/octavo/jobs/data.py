@@ -31,7 +31,7 @@ class Splits:
     evaluation: Dataset
 
 
-def split(
+def data(
     source: str,
     base: Path,
     *,
@@ -64,9 +64,9 @@ def split(
     return Splits(training.dataset, calibrating.dataset, _evaluation(scoring, limit, seen))
 
 
-def split_once(data: str, eval_data: str | None, base: Path, samples: Samples) -> Splits:
+def split_once(source: str, eval_data: str | None, base: Path, samples: Samples) -> Splits:
     """The sets of `octavo quantize`: calibration comes first, and a sample of what it leaves is scored."""
-    whole = open_dataset(data, base).shuffled()
+    whole = open_dataset(source, base).shuffled()
     separate = scoring_part(open_dataset(eval_data, base).shuffled()) if eval_data else None
     calibrating = _calibration(training_part(whole) or whole, samples)
     if separate:
@@ -120,3 +120,6 @@ def _evaluation(pool: Dataset, limit: int | None, seen: Picked) -> Dataset:
     )
     log.warning(note)
     return replace(picked.dataset, note=note)
+
+
+split = data  # the old name, until the tests of pytorch/ have moved over

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 SECOND_OPINION = 32  # images for a runtime that the gate doesn't judge, unless a limit is given
 
 
-def score(
+def evaluate(
     reference: Path,
     quantized: Path,
     spec: Spec,
@@ -74,3 +74,6 @@ def _as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
     measured = evaluation.quantized.metrics
     metrics = {name: value for name, value in measured.items() if metric_named(name).holds_on_stand_ins} or measured
     return evaluation.model_copy(update={"quantized": evaluation.quantized.model_copy(update={"metrics": metrics})})
+
+
+score = evaluate  # the old name, until commands/ has moved over
