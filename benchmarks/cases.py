@@ -57,11 +57,11 @@ class Case:
         with ExitStack() as stack:
             models = [stack.enter_context(Predictor(path, self.spec, self.base, on)) for path, on in files.values()]
             data, tallies = prepare(self.sets.evaluation.first(limit), models[0]), [m.task.tally() for m in models]
-            for sample, answers in stream(data.dataset, models):
+            for answers in stream(data.dataset, models):
                 for tally, found in zip(tallies, answers, strict=True):
                     tally.against_reference(found.answer, answers[0].answer)
                     if data.labelled:
-                        tally.against_label(found.answer, sample, found.placement)
+                        tally.against_label(found.answer, found.sample)
         return {
             name: {metric: statistic.value for metric, statistic in tally.statistics().items()}
             for name, tally in zip(files, tallies, strict=True)

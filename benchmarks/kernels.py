@@ -15,24 +15,26 @@ import numpy as np
 import onnx
 from scipy.optimize import nnls
 
-from octavo.config.spec import Quant
+from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.channels import find_chains
 from octavo.graph.exact.trace import session
 from octavo.quantizer.build import write
 from octavo.quantizer.calibration.collect import calibrate
+from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
 from octavo.quantizer.planning import costs
-from octavo.quantizer.steps import Kind, Placement
-from octavo.quantizer.style import Style
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.steps import Kind
 from octavo.runtimes.machine import VNNI, fingerprint
-from tests.quantizer.nets import Net
+from tests.quantizer.nets import Net, as_feeds
 
 REPEATS = 4
 ROUNDS = 100
 FORMS = "float", "int8", "channelwise"
 PULL = 0.1  # towards the present constants, which settles those that the blocks can't tell apart
 QUANT = Quant(target=VNNI if fingerprint().cpu_class == VNNI else "portable")
-CPU = Style.of(QUANT).cpu
+CPU = FileForm.of(QUANT).target.cpu
 
 Block = Callable[[Net, str], str]
 Run = Callable[[], object]
@@ -109,10 +111,10 @@ def prepare(channels: int, size: int, block: Block, folder: Path) -> Iterator[tu
         net.model(x if block is product else net.op("GlobalAveragePool", x)),
         path := folder / "block.onnx",
     )
-    images, quant = net.images(1), QUANT
-    statistics = calibrate(path, images, quant)
+    feeds, written = as_feeds(net.images(1)), FileForm.of(QUANT)
+    statistics = calibrate(path, feeds, Spec(source=path.name, quant=QUANT))
     for form in FORMS:
-        network = Network.load(path, images, quant)
+        network = Network.load(path, Feeds.of(feeds), written.target)
         steps, chains, amounts = network.steps, find_chains(network.model.graph), Counter[str]()
         integer = [step for step in steps if form != "float" and step.kind is not Kind.FLOAT]
         for step in steps:
@@ -126,9 +128,9 @@ def prepare(channels: int, size: int, block: Block, folder: Path) -> Iterator[tu
         for value in made ^ {value for step in integer for value in step.operands}:
             amounts.update(costs.conversion(value))
         model = write(
-            network, statistics, quant, Placement(*map(frozenset, (integer, channelwise, [] if integer else steps)))
+            network, statistics, written, Placement(*map(frozenset, (integer, channelwise, [] if integer else steps)))
         )
-        yield amounts, partial(session(model).run, None, {net.input: images[0]})
+        yield amounts, partial(session(model).run, None, feeds[0])
 
 
 def _nanoseconds(run: Run) -> int:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from benchmarks.cases import Case, parser, table
-from octavo.quantizer import style
+from octavo import targets
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.fitting import rounding
 from octavo.quantizer.planning import placement, scales
+from octavo.targets.portable import PORTABLE
 
 REFIT = rounding.refit
 
@@ -20,18 +21,21 @@ def no_refit(weights, moments):
     return replace(REFIT(weights, moments), best=weights)
 
 
-def nearest(objective, steps, *, paired):
-    return rounding.round_to_nearest(objective.best, steps, paired=paired)
+def nearest(objective, steps, *, pair_constraint):
+    return rounding.round_to_nearest(objective.best, steps, pair_constraint=pair_constraint)
 
 
-def everywhere(placer, _task):
+def everywhere(placer, _trade):
     return placer.assess(placer.candidates)
 
 
 # For each method, the recipe and the stand-ins that leave it out.
 WITHOUT = {
     "nothing": ({}, []),
-    "the pair constraint": ({"target": "x86-vnni"}, [(style, "VNNI", style.AVX2)]),
+    "the pair constraint": (
+        {"target": "x86-vnni"},
+        [(targets, "TARGETS", {"x86-vnni": replace(PORTABLE, exact_sums=True)})],
+    ),
     "placement": ({}, [(placement.Placer, "choose", everywhere)]),
     "the refit": ({}, [(rounding, "refit", no_refit)]),
     "error feedback": ({}, [(rounding, "round_with_feedback", nearest)]),

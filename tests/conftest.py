@@ -47,7 +47,7 @@ QUICK = (
     "pipeline/test_plan.py::test_a_parameter",
     "project/test_add.py",
     "pytorch/",
-    "quantizer/test_cut.py",
+    "quantizer/test_min_cut.py",
     "quantizer/test_ranges.py",
     "quantizer/test_rounding.py",
     "references/",

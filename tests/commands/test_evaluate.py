@@ -122,7 +122,9 @@ def test_infinity_counts_against_a_file_only_where_the_reference_has_a_number(tm
     worse = constant(tmp_path / "w.onnx", [[1.5, -np.inf, -np.inf, np.inf]])
     spec, data = spec_of("generic", (64, 64)), open_dataset(str(flat(tmp_path / "d", 3)), tmp_path)
     assert evaluate(padded, padded, spec, data, tmp_path).not_finite is None
-    assert evaluate(padded, worse, spec, data, tmp_path).not_finite == NotFinite(samples=3, sample="0.png", output="out")
+    assert evaluate(padded, worse, spec, data, tmp_path).not_finite == NotFinite(
+        samples=3, sample="0.png", output="out"
+    )
 
 
 def test_a_sequence_is_scored_and_so_is_a_constant_beside_a_fixed_batch(tmp_path):

@@ -45,6 +45,8 @@ SAMPLES = {
 }
 # Something that a sample of version 2 holds and version 1 could not.
 ADDED_IN_V2 = {
+    "model.onnx": lambda read: read.version == 2,
+    "quantization.json": lambda read: "head" in read.notes[0],
     "benchmark.json": lambda read: read.int8_gain > 0,
     "params.yaml": lambda read: read.spec("net").gate.min_matches == 90,
     "spec.yaml": lambda read: read.spec.gate.min_matches == 90,

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from octavo.core.errors import OctavoError
 from octavo.graph import probe, select, walk
-from octavo.graph.prepare import Pass, checked
+from octavo.graph.passes import Pass, run_checked
 from tests.graph.builders import assert_same, build, classifier, noise, operators, prepared, run
 
 X = noise(2, 3, 8, 8)
@@ -126,12 +126,12 @@ def spoil(model):
     return True
 
 
-def test_a_pass_that_changes_the_outputs_is_caught(caplog):
+def test_a_pass_that_changes_the_outputs_is_caught():
     model = ir.serde.deserialize_model(classifier())
     with pytest.raises(OctavoError, match='spoiling would break this model: "y" changed by'):
-        checked(model, [Pass("spoiling", spoil)], probe.feed(model))
-    kept = checked(model, [Pass("spoiling", spoil, optional=True)], probe.feed(model))
-    assert "Left out spoiling" in caplog.text
+        run_checked(model, [Pass("spoiling", spoil)], [probe.feed(model)])
+    kept, (sentence,) = run_checked(model, [Pass("spoiling", spoil, optional=True)], [probe.feed(model)])
+    assert "left out spoiling" in sentence
     assert_same(classifier(), kept, X)
 
 
@@ -143,7 +143,7 @@ def test_a_pass_is_checked_before_an_nms_that_returns_no_rows():
     assert run(prepared(proto), noise(1, 6, 4))[0].shape == (0, 3)
     model = ir.serde.deserialize_model(proto)
     with pytest.raises(OctavoError, match='"boxes" changed'):
-        checked(model, [Pass("spoiling", spoil)], probe.feed(model))
+        run_checked(model, [Pass("spoiling", spoil)], [probe.feed(model)])
 
 
 def test_exporters_notes_are_dropped_and_the_models_metadata_kept():

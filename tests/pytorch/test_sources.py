@@ -10,7 +10,7 @@ from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.inputs import pixels
 from octavo.datasets.preprocess import normalize
-from octavo.jobs.data import split
+from octavo.jobs.data import data
 from octavo.jobs.export import export
 from octavo.jobs.train import train
 from octavo.models.resolve import resolve, resolve_spec
@@ -165,7 +165,7 @@ def test_training_is_seeded_and_learns_the_digits():
         preprocess=preprocess,
         train={"epochs": 3, "batch_size": 64},
     )
-    sets = split("builtin:digits", Path(), train=True)
+    sets = data("builtin:digits", Path(), train=True)
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         settings = spec.train.model_copy(update={"seed": seed})
         train(spec.model_copy(update={"train": settings}), Path(), sets.train, Path(f"{name}.npz"))

@@ -24,7 +24,7 @@ class Net:
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         self.nodes.append(helper.make_node(op, names, [f"{name}.out"], name, **attributes))
         counts = [self.channels[item] for item in names if item in self.channels]
-        self.channels[f"{name}.out"] = channels or (sum(counts) if op == "Concat" else counts[0])
+        self.channels[f"{name}.out"] = channels or (sum(counts) if op == "Concat" else counts[0] if counts else None)
         return f"{name}.out"
 
     def conv(self, x, outputs, kernel=3, *, stride=1, groups=1, pad=None, then=None, spread=0, **attributes):
@@ -46,10 +46,23 @@ class Net:
 
     def model(self, *outputs):
         source = helper.make_tensor_value_info(self.input, onnx.TensorProto.FLOAT, self.shape)
-        results = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", [source], results, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)
-        return onnx.shape_inference.infer_shapes(model)
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=max(9, helper.find_min_ir_version_for(opsets))
+        )
+        model = onnx.shape_inference.infer_shapes(model)
+        if not all(output.type.tensor_type.HasField("shape") for output in model.graph.output):
+            self._describe_by_running(model)
+        return model
+
+    def _describe_by_running(self, model):
+        """Shape inference gives up behind computed shapes, but a valid model states its outputs' types and ranks."""
+        image = np.ones([n if isinstance(n, int) else 24 if axis else 1 for axis, n in enumerate(self.shape)], "f4")
+        for output, result in zip(model.graph.output, session(model).run(None, {self.input: image}), strict=True):
+            kind = helper.np_dtype_to_tensor_dtype(result.dtype)
+            output.CopyFrom(helper.make_tensor_value_info(output.name, kind, [None] * result.ndim))
 
     def images(self, count, seed=1, size=None):
         """Noise over a level that differs by image and channel, so that pooled outputs differ too."""
@@ -57,6 +70,10 @@ class Net:
         random = np.random.default_rng(seed)
         noise = random.normal(0, 0.5, (count, batch, channels, *(size or sizes)))
         return list((noise + random.uniform(-1, 1, (count, batch, channels, 1, 1))).astype(np.float32))
+
+
+def as_feeds(images, name="image"):
+    return [{name: image} for image in images]
 
 
 def run(model, images):

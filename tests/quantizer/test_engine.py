@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +14,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octavo.config.spec import Quant, Spec
+from octavo.core import parallel
 from octavo.core.errors import OctavoError
-from octavo.quantizer import engine, feeds
-from octavo.quantizer.calibration.collect import calibrate
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.emit import kernels as layer_writer
 from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.quantizer.engines import engine_of
 from octavo.quantizer.planning import placement
-from tests.quantizer.nets import Net, decibels, run
+from tests.quantizer.nets import Net, as_feeds, decibels, run
 
 
-def quantized(model, images, error=None, **recipe):
+def quantized(model, images, keeps_budget=None, **recipe):
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "net.onnx"))
-        calibrate(path, images, spec.quant).save(saved := Path(folder, "statistics.npz"))
-        result = engine.quantize(path, images, Statistics.load(saved), spec, error)
+        engine, feeds = engine_of(spec.quant), as_feeds(images)
+        engine.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
+        result = engine.quantize(path, feeds, Statistics.load(saved), spec, keeps_budget)
+    assert all("has no integer form" in note for note in result.notes)
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}
     assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)
@@ -51,7 +54,7 @@ def kernels(model, folder):
 def all_in_integers():
     """Networks this small would rightly stay in float."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(placement.Placer, "choose", lambda self, task: self.assess(self.candidates, self._flattening))
+        patch.setattr(placement.Placer, "choose", lambda self, _: self.assess(self.candidates, self._one_scale_error))
         yield
 
 
@@ -126,7 +129,7 @@ class TestEveryStepInIntegers:
     )
     def test_generated_networks_stay_close(self, names, recipe, seed):
         net, model = chain(names, seed)
-        assert closeness(net, model, quantized(model, net.images(48), **recipe)) > 15  # a wrong grid gives under 10
+        assert closeness(net, model, quantized(model, net.images(48), **recipe)) > 15  # a wrong params gives under 10
 
     def test_every_block_runs_on_integer_kernels(self, tmp_path):
         net, model = chain([name for name in BLOCKS if name not in ("no kernel", "shuffle")])
@@ -196,7 +199,7 @@ class TestEveryStepInIntegers:
         assert after - before == {"QLinearConv": 2, "Concat": 1}
         np.testing.assert_array_equal(run(whole, images)[0], run(parted, images)[0])
 
-    def test_logits_are_not_rounded_to_a_grid(self):
+    def test_logits_are_not_rounded_to_8_bits(self):
         net, model = chain([])
         logits = run(quantized(model, net.images(16)).model, net.images(400, seed=3))[1]
         assert len(np.unique(logits[:, 0])) > 350
@@ -257,14 +260,14 @@ class TestEveryStepInIntegers:
         net, model = chain(["residual", "silu"])
         images, judged = net.images(32), set()
 
-        def error(path, indices):
+        def keeps(limit, path, indices):
             judged.update(indices)
             held = [images[i] for i in indices]
-            return decibels(run(model, held)[0], run(onnx.load(path), held)[0])
+            return decibels(run(model, held)[0], run(onnx.load(path), held)[0]) >= limit
 
-        loose = quantized(model, images, error, max_error=0)
+        loose = quantized(model, images, partial(keeps, 0), max_error=0)
         limit = decibels(run(model, images[3::4])[0], run(loose.model, images[3::4])[0]) + 0.3
-        tight = quantized(model, images, error, max_error=limit)
+        tight = quantized(model, images, partial(keeps, limit), max_error=limit)
         assert all(layer.quantized for layer in loose.layers)
         returned = {layer.name for layer in tight.layers if not layer.quantized}
         ranking = [layer.name for layer in sorted(loose.layers, key=lambda layer: -layer.loss)]
@@ -316,7 +319,7 @@ def test_the_bytes_do_not_depend_on_the_number_of_cores(monkeypatch):
     net, model = chain(["residual", "silu"], size=64)
     files = set()
     for cores in 1, 3:
-        monkeypatch.setattr(feeds, "cores", lambda cores=cores: cores)
+        monkeypatch.setattr(parallel, "cores", lambda cores=cores: cores)
         files.add(quantized(model, net.images(40)).model.SerializeToString())
     assert len(files) == 1
 
@@ -332,4 +335,4 @@ def test_nan_names_the_tensor_and_the_image():
 
 def test_a_recipe_that_the_engine_lacks_is_refused():
     with pytest.raises(OctavoError, match="activations=int8 needs mode=static"):
-        engine.check(Spec(source="net.onnx", quant=Quant(mode="dynamic", activations="int8")))
+        engine_of(Quant()).check(Quant(mode="dynamic", activations="int8"))

@@ -36,7 +36,7 @@ def test_gradients_match_finite_differences(case):
     net = Net(4, 8)
     proto = net.model(CASES[case](net, net.input))
     model, (x,), random = ir.from_proto(proto), net.images(1), np.random.default_rng(0)
-    trace(model, {"image": x})
+    trace(model, [{"image": x}])
     values = [value for node in model.graph for value in node.outputs]
     names = [value.name for value in values]
     tensors = dict(zip(values, session(ir.to_proto(model), names).run(names, {"image": x}), strict=True))

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.statistics import histogram, occupied
-from octavo.quantizer.planning.scales import equalize, span
+from octavo.quantizer.planning.scales import cover, equalize
 
 METHODS = ["auto", "mse", "minmax", "percentile", "entropy"]
 
@@ -55,14 +55,14 @@ def test_the_range_ahead_of_silu_drops_what_silu_discards(heavy):
 @pytest.mark.parametrize("constant", [0, 3, -3])
 def test_a_constant_tensor_gets_a_valid_scale_that_holds_it(method, constant):
     low, high = ranges.choose(method, *counted(np.full(100, constant)))
-    (scale,), zero = span([low], [high])
+    (scale,), zero = cover([low], [high])
     assert scale > 0
     assert scale * (np.clip(round(constant / scale) + zero, 0, 255) - zero) == pytest.approx(constant, rel=0.04)
 
 
 @given(st.lists(st.tuples(st.floats(-100, 0), st.floats(0, 100)), min_size=1, max_size=4), st.booleans())
 def test_one_zero_point_covers_every_range(pairs, symmetric):
-    scales, zero = span(*zip(*pairs, strict=True), symmetric=symmetric)
+    scales, zero = cover(*zip(*pairs, strict=True), symmetric=symmetric)
     for (low, high), scale in zip(pairs, scales, strict=True):
         assert -zero * scale <= low + 1e-5
         assert (255 - zero) * scale >= high - 1e-5

@@ -27,15 +27,17 @@ def outputs(x, integers, steps, bias=None):
 def test_error_feedback_beats_nearest_rounding(inputs):
     weights, x = problem(0, inputs=inputs)
     wanted = x @ weights.swapaxes(1, 2)
-    integers, steps, bias = rounding.round_layer(weights, moments(weights, x, wanted), 1, paired=True, per_channel=True)
-    nearest = outputs(x, rounding.round_to_nearest(weights, steps, paired=True), steps)
+    integers, steps, bias = rounding.round_layer(
+        weights, moments(weights, x, wanted), 1, pair_constraint=True, per_channel=True
+    )
+    nearest = outputs(x, rounding.round_to_nearest(weights, steps, pair_constraint=True), steps)
     assert (outputs(x, integers, steps, bias) - wanted).std() < (nearest - wanted).std(axis=1).mean() / 2
 
 
 def test_the_refit_undoes_a_distortion_of_the_inputs():
     weights, x = problem(1, groups=3)
     wanted, seen = x @ weights.swapaxes(1, 2), 0.9 * x + 0.5
-    found = rounding.round_layer(weights, moments(weights, seen, wanted), 1, paired=False, per_channel=True)
+    found = rounding.round_layer(weights, moments(weights, seen, wanted), 1, pair_constraint=False, per_channel=True)
     assert (outputs(seen, *found) - wanted).std() < 0.1 * (seen @ weights.swapaxes(1, 2) - wanted).std()
 
 
@@ -44,7 +46,7 @@ def test_bias_correction_restores_each_mean(monkeypatch, most_inputs):
     monkeypatch.setattr(rounding, "MOST_INPUTS", most_inputs)
     weights, x = problem(2)
     wanted = x @ weights.swapaxes(1, 2) + 7
-    found = rounding.round_layer(weights, moments(weights, x, wanted), 1, paired=True, per_channel=False)
+    found = rounding.round_layer(weights, moments(weights, x, wanted), 1, pair_constraint=True, per_channel=False)
     np.testing.assert_allclose(outputs(x, *found).mean(axis=1), wanted.mean(axis=1), atol=1e-3)
 
 
@@ -52,11 +54,13 @@ def test_bias_correction_restores_each_mean(monkeypatch, most_inputs):
 def test_no_pair_can_overflow(seed, inputs, per_channel, feedback):
     weights, x = problem(seed, inputs=inputs, samples=50)
     weights = abs(weights) if seed % 2 else weights
-    steps = rounding.weight_steps(weights, paired=True, per_channel=per_channel)
+    steps = rounding.weight_scales(weights, pair_constraint=True, per_channel=per_channel)
     if feedback:
-        integers = rounding.round_with_feedback(rounding.refit(weights, moments(weights, x, 0)), steps, paired=True)
+        integers = rounding.round_with_feedback(
+            rounding.refit(weights, moments(weights, x, 0)), steps, pair_constraint=True
+        )
     else:
-        integers = rounding.round_to_nearest(weights, steps, paired=True)
+        integers = rounding.round_to_nearest(weights, steps, pair_constraint=True)
     pairs = np.pad(integers.astype(int), ((0, 0), (0, 0), (0, inputs % 2))).reshape(-1, 2)
     assert abs(pairs @ np.array([[255, 255, 0], [255, 0, 255]])).max() <= 32767
     assert not rounding.saturates(integers)
@@ -73,6 +77,8 @@ def test_saturation_is_judged_on_neighbouring_pairs(weights, expected):
 def test_near_zero_weights_get_a_step_in_which_the_bias_fits_int32():
     weights, x = problem(3)
     weights *= 1e-20
-    _, steps, bias = rounding.round_layer(weights, moments(weights, x, 5.0), 0.01, paired=True, per_channel=True)
+    _, steps, bias = rounding.round_layer(
+        weights, moments(weights, x, 5.0), 0.01, pair_constraint=True, per_channel=True
+    )
     np.testing.assert_allclose(bias, 5, rtol=1e-5)
     assert (bias / (0.01 * steps[..., 0])).max() < 2**31

@@ -5,10 +5,13 @@ import onnx
 import pytest
 from onnxruntime import quantization
 
-from octavo.config.spec import Quant
+from octavo.config.spec import Quant, Spec
 from octavo.core.errors import OctavoError
 from octavo.quantizer import stock
+from octavo.quantizer.engines import engine_of
+from octavo.quantizer.feeds import Feeds
 from tests.graph.builders import classifier, noise, operators, prepared, run, save
+from tests.quantizer.nets import as_feeds
 
 IMAGES = [noise(1, 3, 8, 8, seed=seed) * (1 + seed % 5) for seed in range(12)]
 
@@ -19,8 +22,9 @@ def model(tmp_path):
 
 
 def quantized(model, images=IMAGES, **settings):
-    quant = Quant(engine="onnxruntime", **settings)
-    return stock.quantize(model, stock.calibrate(model, images, quant), quant)
+    spec, feeds = Spec(source="m.onnx", quant=Quant(engine="onnxruntime", **settings)), as_feeds(images, "x")
+    engine = engine_of(spec.quant)
+    return engine.quantize(model, feeds, engine.calibrate(model, feeds, spec), spec).model
 
 
 def weights(proto):
@@ -72,11 +76,6 @@ def test_a_bias_shaped_as_a_row_works_per_channel(tmp_path):
     np.testing.assert_allclose(run(quantized(model), IMAGES[0])[0], run(model, IMAGES[0])[0], atol=0.15)
 
 
-def test_a_fixed_batch_is_filled_up(tmp_path):
-    model = save(prepared(classifier("4,3,8,8")), tmp_path / "m.onnx")
-    assert stock.calibrate(model, IMAGES, Quant())["x"] == (np.min(IMAGES), np.max(IMAGES))
-
-
 def test_an_exclusion_names_a_node_that_was_folded_away(model):
     found = weights(quantized(model, exclude=["norm"]))
     assert (found["conv.weight"].dtype, found["v_quantized"].dtype) == (np.float32, np.int8)
@@ -89,9 +88,9 @@ def test_images_are_let_go_as_it_proceeds(model):
         def __getitem__(self, index):
             assert len(alive) <= 1
             image = alive[index] = IMAGES[index].copy()
-            return image
+            return {"x": image}
 
-    assert stock.calibrate(model, Lazy(IMAGES), Quant(calibration="percentile"))["x"][1] > 5
+    assert stock.calibrate(model, Feeds.of(Lazy(IMAGES)), Quant(calibration="percentile"))["x"][1] > 5
 
 
 def test_a_nan_is_reported_with_its_tensor_and_image(model):

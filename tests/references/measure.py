@@ -15,9 +15,8 @@ from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import model_inputs
 from octavo.jobs.export import prepared
 from octavo.models.resolve import resolve
-from octavo.quantizer import engine
-from octavo.quantizer.calibration.collect import calibrate
-from tests.quantizer.nets import decibels
+from octavo.quantizer.engines import engine_of
+from tests.quantizer.nets import as_feeds, decibels
 from tests.references.nets import NETS, seeded
 
 FIGURES = Path(__file__).with_name("figures.json")
@@ -39,7 +38,8 @@ def measure(name, folder):
     """The figures of the per-channel and the per-tensor file."""
     path, spec, images = _real(name) if name in REAL else _small(name, folder)
     calibration, scoring = images[: len(images) // 2], images[len(images) // 2 :]
-    statistics, expected = calibrate(path, calibration, spec.quant), _answers(onnx.load(path), scoring)
+    engine = engine_of(spec.quant)
+    statistics, expected = engine.calibrate(path, calibration, spec), _answers(onnx.load(path), scoring)
     figures = {}
     for scales, per_channel in (("per_channel", True), ("per_tensor", False)):
         recipe = spec.quant.model_copy(update={"per_channel": per_channel})
@@ -56,7 +56,7 @@ def measure(name, folder):
 def _small(name, folder):
     net, model = seeded(name)
     onnx.save(model, path := folder / "net.onnx")
-    return path, Spec(source="net.onnx", task="generic"), net.images(96)
+    return path, Spec(source="net.onnx", task="generic"), as_feeds(net.images(96))
 
 
 def _real(name):
@@ -76,11 +76,10 @@ def _session(model, **settings):
     return ort.InferenceSession(model.SerializeToString(), options)
 
 
-def _answers(model, images):
+def _answers(model, feeds):
     """Each output over all the images. A detector's table is parted, or its boxes would hide its scores."""
     session, parts = _session(model), []
-    port = session.get_inputs()[0].name
-    for output in map(np.concatenate, zip(*(session.run(None, {port: x}) for x in images), strict=True)):
+    for output in map(np.concatenate, zip(*(session.run(None, feed) for feed in feeds), strict=True)):
         is_table = output.ndim == 3 and max(output.shape[1:]) > 1000
         parts += np.split(output, [4], axis=1 + np.argmin(output.shape[1:])) if is_table else [output]
     return parts

@@ -4,23 +4,24 @@ import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from octavo.commands.destination import check_destination, own_files
 from octavo.commands.opening import data_source
 from octavo.core.files import atomic
+from octavo.core.scratch import scratch_folder
 from octavo.jobs.benchmark import benchmark
 from octavo.jobs.calibrate import calibrate
 from octavo.jobs.data import split_once
-from octavo.jobs.evaluate import score
-from octavo.jobs.export import prepared
+from octavo.jobs.evaluate import evaluate
+from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.quantize import quantize
 from octavo.jobs.verdict import judge
 from octavo.measure.evaluation import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.models.resolve import resolve
-from octavo.quantizer import recipes
+from octavo.quantizer.engines import engine_of
+from octavo.targets import target_of
 
 log = logging.getLogger(__name__)
 
@@ -46,29 +47,31 @@ def quantize_once(
     check_destination(out, "-o", given)
     if report:
         check_destination(report, "--report", [*given, out])
-    recipes.check(spec)
+    engine_of(spec.quant).check(spec.quant)
     reference = prepared(resolved)
+    check_exclusions(reference, spec.quant)
     with Predictor(reference, spec, base) as predictor:
         sets = split_once(
             data_source(data, resolved), str(eval_data) if eval_data else None, Path(), spec.quant.samples
         )
         scoring = prepare(sets.evaluation, predictor).dataset
 
-    with TemporaryDirectory(prefix="octavo-") as scratch:
-        statistics, quantized = Path(scratch) / "statistics.npz", Path(scratch) / f"{out.stem}.onnx"
+    with scratch_folder() as scratch:
+        statistics, quantized = scratch / "statistics.npz", scratch / f"{out.stem}.onnx"
         calibrate(reference, spec, sets.calibration, statistics)
-        layers = quantize(reference, spec, sets.calibration, statistics, quantized, base).layers
-        scored = score(reference, quantized, spec, scoring, base)
-        timed = benchmark(reference, quantized, size=spec.preprocess.size)
+        found = quantize(reference, spec, sets.calibration, statistics, quantized, base)
+        scored = evaluate(reference, quantized, spec, scoring, base)
+        timed = benchmark(reference, quantized, target_of(spec.quant).runtime, size=spec.preprocess.size)
         name = register or resolved.name
         notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
+        notes += found.notes
         result = judge(
-            name, spec, reference, quantized, sets.calibration, sets.evaluation, [scored], [timed], layers, notes
+            name, spec, reference, quantized, sets.calibration, sets.evaluation, [scored], [timed], found.layers, notes
         )
         with atomic(out) as draft:
             shutil.copyfile(quantized, draft)
         log.info("Wrote %s.", out)
-        _hand_over(result, out, report, register, Path(scratch))
+        _hand_over(result, out, report, register, scratch)
     return result
 
 

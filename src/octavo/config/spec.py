@@ -2,11 +2,21 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    model_validator,
+)
 
 from octavo.config import spelling
 
-TaskName = Literal["classify", "detect", "landmarks", "generic"]
+# The name of a task or a target. Its owner lies above this package, so `models/schema.py` checks it.
+Name = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 class Frozen(BaseModel):
@@ -53,23 +63,31 @@ class Quant(Settings):
     samples: PositiveInt | Literal["all"] = 256
     input: Literal["float", "uint8"] = "float"
     layout: Literal["nhwc", "nchw"] = "nhwc"
-    target: Literal["portable", "x86-vnni", "accelerator"] = "portable"
+    target: Name = "portable"
     max_error: NonNegativeFloat | None = None
     exclude: Annotated[tuple[str, ...], spelling.NAMES] = ()
 
 
 class Gate(Settings):
-    """The limits that a quantized file must keep. `min_float` left out depends on the task."""
+    """The limits that a quantized file must keep. `min_float` left out depends on the task.
+
+    Each metric adds a key of its own, such as `max_flips`, with the default that its `Limit` states.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float] = Field(init=False)
 
     max_drop: float = 1.0
-    max_flips: NonNegativeFloat = 15.0
-    min_agreement: NonNegativeFloat = 80.0
-    max_drift: NonNegativeFloat = 1.5
-    min_sqnr: float = 25.0
     min_speedup: NonNegativeFloat = 1.0
     max_size: PositiveFloat = 0.55
     min_float: NonNegativeFloat | None = None
-    min_matches: NonNegativeFloat = 95.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blanks_are_defaults(cls, typed: Any) -> Any:
+        if not isinstance(typed, dict):
+            return typed
+        return {key: value for key, value in typed.items() if value is not None or key in cls.model_fields}
 
 
 class Train(Settings):
@@ -80,13 +98,13 @@ class Train(Settings):
 
 
 class Spec(Settings):
-    version: int = 1
+    version: int = 2
     source: str
     sha256: str | None = None
     args: dict[str, Any] = {}
     weights: str | None = None
     train: Train | None = None
-    task: TaskName | None = None
+    task: Name | None = None
     decode: str | None = None
     preprocess: Preprocess = Preprocess()
     outputs: Annotated[tuple[str, ...], spelling.NAMES] = ()

@@ -49,9 +49,6 @@ class Record:
         return self.label is not None or self.boxes is not None
 
 
-Sample = Record  # the old name, until sweep/ has moved over
-
-
 class Listing(Frozen):
     """What a layout holds. Labels index `classes`, which is empty where the data gives bare numbers.
 

@@ -122,8 +122,7 @@ class Inputs(Sequence[Feed]):
         if isinstance(index, slice):
             return Inputs(self.dataset.holding(self.dataset.samples[index]), self.feeder)
         record = self.dataset.samples[index]
-        feed = self.feeder.join([self.feeder.sample(record, self.dataset.read(record)).feed])
-        return next(iter(feed.values()))  # type: ignore[return-value]  # until the quantizer takes whole feeds
+        return self.feeder.join([self.feeder.sample(record, self.dataset.read(record)).feed])
 
     @property
     def names(self) -> list[str]:

@@ -7,6 +7,8 @@ import onnx_ir as ir
 from octavo.config.spec import Frozen, Spec
 from octavo.core.errors import OctavoError
 from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
+from octavo.graph.passes import run_checked
+from octavo.graph.variants import with_variants
 from octavo.runtimes.ort_errors import reason
 
 
@@ -45,7 +47,7 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Fa
 
 
 def _anchors(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple[tuple[float, ...], ...] | None:
-    if not spec.outputs or spec.anchors or spec.task not in (None, "detect"):
+    if not spec.outputs or spec.anchors:
         return None
     return anchors.from_tail(model, spec.outputs, size)
 
@@ -67,9 +69,9 @@ def _reshape(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple
     if unrunnable:
         opset.convert(model, spec.opset or (opset.OLDEST if current < 7 else opset.newest()))
     elif spec.opset not in (None, current):
-        from octavo.graph.prepare import checked, converting
+        from octavo.graph.prepare import converting
 
-        model = checked(model, [converting(spec.opset)], probe.working_feed(model, size))
+        model, _ = run_checked(model, [converting(spec.opset)], with_variants(model, probe.working_feed(model, size)))
     return model, bool(spec.outputs or spec.shapes or unrunnable or walk.opset(model) != current)
 
 

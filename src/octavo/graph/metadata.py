@@ -8,9 +8,11 @@ from typing import Self
 import onnx
 
 from octavo.config.reading import validate
-from octavo.config.spec import Frozen, Preprocess, Quant, Spec, TaskName
+from octavo.config.spec import Frozen, Preprocess, Quant, Spec
+from octavo.config.stable import needs_later_keys, stable_json
 from octavo.core.errors import OctavoError
 from octavo.core.formats import TARGET_KEY
+from octavo.targets import target_of
 
 KEY = "octavo"
 ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`
@@ -19,8 +21,8 @@ ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`
 class Metadata(Frozen):
     """Holds no path, time or host. `recipe` is None in a float file; `hashes` are SHA-256 of what it was made from."""
 
-    version: int = 1
-    task: TaskName | None = None
+    version: int = 2
+    task: str | None = None
     decode: str | None = None
     preprocess: Preprocess = Preprocess()
     classes: tuple[str, ...] | None = None
@@ -64,8 +66,10 @@ def read(model: Path | onnx.ModelProto, name: str = "the model") -> Metadata | N
 
 def stamp(proto: onnx.ModelProto, metadata: Metadata) -> None:
     """Adds `metadata` to what the source's own metadata says."""
-    entries = properties(proto) | {KEY: metadata.model_dump_json()}
+    # A file that uses nothing of version 2 says 1, so its bytes stay the same and the first release reads it.
+    metadata = metadata.model_copy(update={"version": 2 if needs_later_keys(metadata) else 1})
+    entries = properties(proto) | {KEY: stable_json(metadata)}
     if metadata.recipe:
-        entries[TARGET_KEY] = metadata.recipe.target
+        entries[TARGET_KEY] = target_of(metadata.recipe).name
         entries.pop(ORIGINS_KEY, None)
     onnx.helper.set_model_props(proto, dict(sorted(entries.items())))

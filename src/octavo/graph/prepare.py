@@ -1,8 +1,6 @@
 """From any float model to the one form that quantizing starts from, each pass checked against the outputs."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import onnx
@@ -14,21 +12,13 @@ from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.batch_norm import fold_batch_norm
 from octavo.graph.bias import flatten_biases
 from octavo.graph.fold import fold_constants
+from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
+from octavo.graph.variants import with_variants
 from octavo.graph.widen import widen
 from octavo.runtimes.ort_errors import reason
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Pass:
-    """`apply` edits the model in place and says whether it changed. An optional pass that fails is left out."""
-
-    name: str
-    apply: Callable[[ir.Model], bool]
-    optional: bool = False
-    tolerance: float = 1e-3
 
 
 def converting(version: int) -> Pass:
@@ -47,7 +37,9 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
         Pass("folding batch normalisation", fold_batch_norm, optional=True),
         Pass("flattening biases", flatten_biases, optional=True),
     ]
-    model = checked(model, passes, feed)
+    model, left_out = run_checked(model, passes, with_variants(model, feed))
+    for sentence in left_out:
+        logger.warning("%s", sentence)
     common.NameFixPass()(model)
     select.record_origins(model, before)
     shapes.infer(model)
@@ -61,31 +53,3 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
     except (onnx.checker.ValidationError, probe.RunError) as error:
         raise OctavoError(f"the model is not valid ONNX: {reason(error)}. Export it again.") from error
     return proto
-
-
-def checked(model: ir.Model, passes: list[Pass], feed: probe.Arrays | None) -> ir.Model:
-    """Applies each pass to a copy, which takes the model's place only if it computes the same from `feed`."""
-    expected = None
-    for step in passes:
-        candidate = model.clone()
-        try:
-            if not step.apply(candidate):
-                model = candidate
-                continue
-            tidy.name_nodes(candidate)
-            if expected is None:
-                expected = probe.run(model, feed, probe.smooth_tensors(model))
-            results = probe.run(candidate, feed, probe.smooth_tensors(candidate))
-            fault = probe.difference(expected, results, step.tolerance)
-        except (probe.RunError, ir.passes.PassError) as error:
-            fault = reason(error)
-        if fault is None:
-            model, expected = candidate, results
-        elif step.optional:
-            logger.warning("Left out %s, which would break this model: %s.", step.name, fault)
-        else:
-            raise OctavoError(
-                f"{step.name} would break this model: {fault}. Export it in float32, with standard operators, "
-                'at the opset that you need, or cut before the cause with "outputs:".'
-            )
-    return model

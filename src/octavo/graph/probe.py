@@ -1,19 +1,20 @@
 """Running a graph on a seeded input: to check that it runs, and that a pass left its outputs alone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 from numpy.typing import NDArray
 
 from octavo.core import limits
 from octavo.graph import image_input
 from octavo.graph.walk import activations, downstream, inputs
 from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort_session import open_session
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -53,27 +54,40 @@ def feed(model: ir.Model, size: tuple[int, int] | None = None, batch: int = 1) -
     return arrays
 
 
-def run(model: ir.Model, arrays: Arrays | None, names: Sequence[str] | None = None) -> Arrays:
-    """The named tensors, by default the outputs, as the graph computes them unoptimized. No input only loads it."""
+def runner(model: ir.Model, names: Sequence[str] | None = None) -> Callable[[Arrays], Arrays]:
+    """Loads the graph unoptimized. The function gives the named tensors, by default the outputs, for a feed."""
     proto = ir.serde.serialize_model(model)
     outputs = [output.name for output in proto.graph.output]
     wanted = outputs if names is None else list(names)
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in outputs)
     content = proto.SerializeToString()
     del proto
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    try:
-        session = ort.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-        if arrays is None or not wanted:
+    with _runtime_errors():
+        session = open_session(content, optimize=False)
+    types = {str(value.name): value.dtype.numpy() for value in inputs(model) if value.dtype}
+
+    def run_on(arrays: Arrays) -> Arrays:
+        if not wanted:
             return {}
-        types = {str(value.name): value.dtype.numpy() for value in inputs(model) if value.dtype}
-        results = session.run(wanted, {name: arrays[name].astype(dtype) for name, dtype in types.items()})
+        with _runtime_errors():
+            results = session.run(wanted, {name: arrays[name].astype(dtype) for name, dtype in types.items()})
+        return {name: result for name, result in zip(wanted, results, strict=True) if isinstance(result, np.ndarray)}
+
+    return run_on
+
+
+@contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the runtime's errors share no narrower base
         raise RunError(reason(error)) from error
-    return {name: result for name, result in zip(wanted, results, strict=True) if isinstance(result, np.ndarray)}
+
+
+def run(model: ir.Model, arrays: Arrays | None, names: Sequence[str] | None = None) -> Arrays:
+    """The named tensors, by default the outputs, for one feed. Without a feed, it only loads the graph."""
+    run_on = runner(model, names)
+    return {} if arrays is None else run_on(arrays)
 
 
 def working_feed(model: ir.Model, size: tuple[int, int] | None, batch: int = 1) -> Arrays | None:
@@ -92,6 +106,15 @@ def smooth_tensors(model: ir.Model) -> list[str]:
     behind = downstream(graph, [value for node in breaks for value in node.outputs])
     before = [value for node in breaks for value in node.inputs if value in live and value.producer()]
     return list(dict.fromkeys(str(value.name) for value in [*graph.outputs, *before] if value not in behind))
+
+
+def smooth_results(model: ir.Model, feeds: Sequence[Arrays]) -> list[Arrays]:
+    return list(map(runner(model, smooth_tensors(model)), feeds))
+
+
+def first_difference(before: Sequence[Arrays], after: Sequence[Arrays], tolerance: float) -> str | None:
+    """As `difference`, over the results of several feeds."""
+    return next(filter(None, (difference(*pair, tolerance) for pair in zip(before, after, strict=True))), None)
 
 
 def difference(before: Arrays, after: Arrays, tolerance: float) -> str | None:

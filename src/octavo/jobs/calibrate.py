@@ -6,18 +6,18 @@ from octavo import runtimes
 from octavo.config.spec import Spec
 from octavo.core.files import atomic
 from octavo.datasets.dataset import Dataset
-from octavo.datasets.inputs import ImageInput, Inputs
-from octavo.quantizer.calibration import collect as calibration
+from octavo.datasets.inputs import Inputs, feeder_for
+from octavo.quantizer.engines import engine_of
 
 
 def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:
     """The images as the float file takes them, each decoded when it is asked for."""
     with runtimes.load(model, threads=1) as runner:
-        return Inputs(images, ImageInput.of(runner.inputs, spec.preprocess))
+        return Inputs(images, feeder_for(runner.inputs, spec.preprocess))
 
 
 def calibrate(model: Path, spec: Spec, images: Dataset, out: Path) -> None:
     """Writes the statistics of the prepared float file `model` to `out`, an npz file."""
-    statistics = calibration.calibrate(model, model_inputs(model, spec, images), spec.quant)
+    statistics = engine_of(spec.quant).calibrate(model, model_inputs(model, spec, images), spec)
     with atomic(out) as draft:
         statistics.save(draft)

@@ -120,6 +120,3 @@ def _evaluation(pool: Dataset, limit: int | None, seen: Picked) -> Dataset:
     )
     log.warning(note)
     return replace(picked.dataset, note=note)
-
-
-split = data  # the old name, until the tests of pytorch/ have moved over

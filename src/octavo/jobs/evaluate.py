@@ -74,6 +74,3 @@ def _as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
     measured = evaluation.quantized.metrics
     metrics = {name: value for name, value in measured.items() if metric_named(name).holds_on_stand_ins} or measured
     return evaluation.model_copy(update={"quantized": evaluation.quantized.model_copy(update={"metrics": metrics})})
-
-
-score = evaluate  # the old name, until commands/ has moved over

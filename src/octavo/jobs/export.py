@@ -5,9 +5,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from octavo.config.spec import Quant
 from octavo.core import files
 from octavo.core.errors import OctavoError
-from octavo.graph import load, metadata, probe
+from octavo.graph import load, metadata, probe, select
 from octavo.graph.metadata import Metadata
 from octavo.models.resolve import Resolved, announce, graph_code
 from octavo.sources import cache
@@ -65,3 +66,9 @@ def _metadata(resolved: Resolved) -> Metadata:
     if isinstance(spec.classes, str):  # of a model that takes no image, where names mean nothing
         spec = spec.model_copy(update={"classes": None})
     return Metadata.of(spec, hashes={"source": resolved.sha256 or files.sha256(resolved.path)})
+
+
+def check_exclusions(model: Path, quant: Quant) -> None:
+    """Refuses a `quant.exclude` that matches nothing in the prepared float file, so that no calibration is wasted."""
+    if quant.exclude:
+        select.excluded(load.load(model), quant.exclude)

@@ -13,31 +13,37 @@ from octavo.jobs.calibrate import model_inputs
 from octavo.measure.evaluation import Prepared, tally
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
-from octavo.quantizer import engine
 from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.engines import engine_of
 
 
 class Quantization(Stored):
-    """What the quantizer tells beside the file."""
+    """What the quantizer tells beside the file. `notes` say what stayed in float or was left out, and why."""
 
+    version: int = 2
     layers: tuple[Layer, ...]
+    notes: tuple[str, ...] = ()
 
 
 def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Path, base: Path) -> Quantization:
     """Quantizes the prepared float file `model` by the spec's recipe. `base` is where its own decoder lies."""
-    error = partial(_error, model, spec, images, base)
-    quantized = engine.quantize(model, model_inputs(model, spec, images), Statistics.load(statistics), spec, error)
+    feeds, keeps_budget = model_inputs(model, spec, images), partial(_keeps_budget, model, spec, images, base)
+    quantized = engine_of(spec.quant).quantize(model, feeds, Statistics.load(statistics), spec, keeps_budget)
     source = metadata.read(model)
     hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
     if spec.quant.mode == "static" or spec.quant.max_error is not None:
         hashes["calibration"] = images.digest(labels=False)
     metadata.stamp(quantized.model, metadata.Metadata.of(spec, spec.quant, hashes))
     files.write(out, quantized.model.SerializeToString(deterministic=True))
-    return Quantization(layers=quantized.layers)
+    return Quantization(layers=quantized.layers, notes=quantized.notes)
 
 
-def _error(model: Path, spec: Spec, images: Dataset, base: Path, candidate: Path, indices: Sequence[int]) -> float:
-    """A candidate's distance from the float model on some calibration images, in the unit of `quant.max_error`."""
+def _keeps_budget(
+    model: Path, spec: Spec, images: Dataset, base: Path, candidate: Path, indices: Sequence[int]
+) -> bool:
+    """Whether a candidate stays within `quant.max_error` of the float model on some calibration images."""
     chosen = Prepared(images.holding(images.samples[index] for index in indices), labelled=False, classes=())
     with Predictor(model, spec, base) as reference, Predictor(candidate, spec, base, recipe=spec.quant) as tried:
-        return tried.task.budget_error(tally(chosen, tried, reference, description=None).model.statistics())
+        error = tried.task.budget_error(tally(chosen, tried, reference, description=None).model.statistics())
+    budget = spec.quant.max_error or 0
+    return error >= budget if tried.task.budget_is_floor else error <= budget

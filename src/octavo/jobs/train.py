@@ -6,12 +6,12 @@ import numpy as np
 
 from octavo.config.spec import Spec, Train
 from octavo.core.errors import OctavoError
+from octavo.core.parallel import cores
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import pixels
 from octavo.datasets.preprocess import normalize
 from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
-from octavo.runtimes.machine import cores
 from octavo.sources.kinds import kind
 from octavo.sources.urls import redact
 from octavo.tasks import task_type

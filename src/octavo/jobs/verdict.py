@@ -10,6 +10,7 @@ from octavo.measure import gate, intervals
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
 from octavo.measure.result import Evaluation, Images, ModelFile, Result
+from octavo.quantizer.engines import engine_of
 from octavo.targets import target_of
 
 
@@ -33,7 +34,7 @@ def judge(
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
     speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain)
-    advice = _accuracy_advice(spec)
+    advice = engine_of(spec.quant).accuracy_advice(spec.quant)
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": gate.with_default_limits(spec.gate)}),
@@ -49,12 +50,6 @@ def judge(
         speedup=speedup,
         verdict=gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in, advice),
     )
-
-
-def _accuracy_advice(spec: Spec) -> str:
-    if spec.quant.engine != "octavo":
-        return "Too much accuracy is lost: try quant.engine=octavo."
-    return f"Too much accuracy is lost: try quant.{'max_error' if spec.quant.per_channel else 'per_channel=true'}."
 
 
 def _describe(images: Dataset, labelled: bool) -> Images:

@@ -7,14 +7,10 @@ from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
 from octavo.targets import target_of
-from octavo.tasks import metric_named, metrics
+from octavo.tasks import metric_named
 from octavo.tasks.statistics import Estimate as Estimate
 
 Status = Literal["pass", "fail", "undecided"]
-
-# The old names, until report/, tracking/ and pipeline/ have moved over.
-JUDGED_RUNTIME = "onnxruntime"
-METRICS = {name: (metric.words, metric.unit) for name, metric in metrics().items()}
 
 
 class ModelFile(Frozen):

@@ -29,7 +29,8 @@ def spec_schema() -> type[Spec]:
         if (limit := metric.limit)
     }
     gate = create_model("Gate", __base__=_ClosedGate, **limits)
-    quant = create_model("Quant", __base__=Quant, target=(Literal[*TARGETS], DEFAULT.name))
+    target: Any = Literal[*TARGETS]
+    quant = create_model("Quant", __base__=Quant, target=(target, DEFAULT.name))
     task: Any = Literal[*TASKS]
     return create_model("Spec", __base__=Spec, task=(task | None, None), quant=(quant, quant()), gate=(gate, gate()))
 

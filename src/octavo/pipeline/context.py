@@ -32,9 +32,13 @@ class StageContext:
     def fetched(self, step: str = "export") -> Fetched:
         return Fetched.load(self.workspace.output(self.model, step) / SPEC)
 
+    def quant(self) -> Quant:
+        """As much of the recipe as this stage depends on."""
+        return Quant(**self.config.settings.get("quant", {}))
+
     def spec(self) -> Spec:
-        """The float model's complete spec, with as much of the recipe as this stage depends on."""
-        return self.fetched().spec.model_copy(update={"quant": Quant(**self.config.settings.get("quant", {}))})
+        """The float model's complete spec, with that recipe."""
+        return self.fetched().spec.model_copy(update={"quant": self.quant()})
 
     def images(self, purpose: str) -> "Dataset":
         """The "train", "calibration" or "evaluation" images."""

@@ -2,26 +2,38 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.quantizer.build import Quantized
+from octavo.core.scratch import scratch_folder
+from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.engines import KeepsBudget
+from octavo.quantizer.fallback import first_that_works
+from octavo.quantizer.feeds import Feeds, hold_out
+from octavo.quantizer.quantized import Quantized
 
 logger = logging.getLogger(__name__)
 
-FEWEST_IMAGES = 8
+
+def within_budget(
+    model: Path, feeds: Feeds, statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget
+) -> Quantized:
+    """Fits each candidate on most of the samples, and judges it on the others."""
+    fitting, judging = hold_out(len(feeds))
+
+    def attempt(in_float: Sequence[str]) -> Quantized:
+        return first_that_works(model, feeds.only(fitting), statistics, spec, in_float)
+
+    def meets(candidate: Quantized) -> bool:
+        with scratch_folder() as folder:
+            (path := folder / "candidate.onnx").write_bytes(candidate.model.SerializeToString())
+            return keeps_budget(path, judging)
+
+    return _fewest_in_float(attempt, meets)
 
 
-def hold_out(count: int) -> tuple[list[int], list[int]]:
-    """The calibration images to fit on, and every fourth one to judge by."""
-    if count < FEWEST_IMAGES:
-        raise OctavoError(
-            f"quant.max_error needs at least {FEWEST_IMAGES} calibration images, as it holds a quarter of them out; "
-            f"got {count}. Give more images, or raise quant.samples."
-        )
-    return [i for i in range(count) if i % 4 != 3], list(range(3, count, 4))
-
-
-def within_budget(attempt: Callable[[Sequence[str]], Quantized], meets: Callable[[Quantized], bool]) -> Quantized:
+def _fewest_in_float(attempt: Callable[[Sequence[str]], Quantized], meets: Callable[[Quantized], bool]) -> Quantized:
     """Returns layers to float from the most harmful on: doubling their number, then halving the gap."""
     best = attempt(())
     if meets(best):

@@ -1,88 +1,136 @@
-"""Our engine's path from a float network and its statistics to a quantized model."""
+"""From a float network and its statistics to a quantized model: plan, shape the layers for the kernels, fit, finish."""
 
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from octavo.config.spec import Quant, Spec
+from octavo.config.spec import Spec
+from octavo.graph import probe
 from octavo.graph.exact import retrace
 from octavo.graph.exact.channels import find_chains, pad_channels
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.stem import is_stem, widen_stem
-from octavo.graph.exact.transposes import join_split_transposes
+from octavo.graph.exact.trace import is_float
+from octavo.graph.passes import TOLERANCE
+from octavo.graph.walk import activations
 from octavo.measure.layers import Layer
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics
+from octavo.quantizer.emit.finish import finish_model
+from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.fitting.fit import fit
+from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
-from octavo.quantizer.planning.placement import Placer
-from octavo.quantizer.planning.scales import Planner
+from octavo.quantizer.planning.placement import Placement, Placer
+from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
-from octavo.quantizer.steps import Kind, Placement, Step, between_integers, find_steps
-from octavo.quantizer.style import Style
+from octavo.quantizer.quantized import Quantized
+from octavo.quantizer.steps import Kind, Step, between_integers, find_steps
+from octavo.quantizer.verify import CheckFailed
+from octavo.tasks import task_type
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
+# These copy or rearrange values, and cost little in any type, so the user isn't told of them.
+_MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Concat", "Split", "Slice", "Gather"}
 
 
-@dataclass(frozen=True)
-class Quantized:
-    model: onnx.ModelProto
-    layers: tuple[Layer, ...] = ()
+def build(
+    network: Network,
+    statistics: Statistics,
+    spec: Spec,
+    untouched: Collection[str],
+    kept_tensors: Collection[str] = (),
+    *,
+    only_layers: bool = False,
+) -> Quantized:
+    """Uses up the network. The nodes named in `untouched` stay as they are, and `kept_tensors` keep their names.
 
+    With `only_layers`, no layer is reshaped, and what lies between the layers runs in float.
+    """
+    form, steps = FileForm.of(spec.quant), network.steps
+    for step in steps:
+        # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
+        if any(value.name not in statistics.tensors for value in step.calibrated):
+            step.leave_in_float()
+    pinned = {step for step in steps if step.node.name in untouched or not step.origins.isdisjoint(untouched)}
+    candidates = frozenset(
+        step for step in steps if step.kind is not Kind.FLOAT and step not in pinned and (step.layer or not only_layers)
+    )
+    sensitivity = Sensitivity.of(ScalePlanner(steps, statistics.tensors, form), candidates)
 
-def build(network: Network, statistics: Statistics, spec: Spec, pinned: Collection[Step]) -> Quantized:
-    """Uses up the network. The `pinned` steps stay as they are."""
-    quant, steps, graph = spec.quant, network.steps, network.model.graph
-    style = Style.of(quant)
-    candidates = frozenset(step for step in steps if step.kind is not Kind.FLOAT and step not in pinned)
-    sensitivity = Sensitivity.of(Planner(steps, statistics.tensors, style), candidates)
-    if quant.mode != "static":
-        placement = Placement(frozenset(step for step in candidates if style.dynamic and step.kind is Kind.LINEAR))
-    elif style.accelerator:
+    if form.dynamic:
+        placement = Placement(frozenset(step for step in candidates if step.kind is Kind.LINEAR))
+    elif not form.static:
+        placement = Placement()
+    elif form.target.cpu is None:
         placement = Placement(candidates)
     else:
-        placement = Placer(steps, candidates, sensitivity, find_chains(graph), style.cpu).choose(spec.task).placement
-    kept = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
-    placement = replace(placement, exact=frozenset({*pinned, *kept}))
-    layers = _describe(sensitivity.by_layer(steps, placement), placement.integer)
-    return Quantized(write(network, statistics, quant, placement), layers)
+        placer = Placer(steps, candidates, sensitivity, find_chains(network.model.graph), form.target.cpu)
+        placement = placer.choose(task_type(spec.task).error_trade).placement
+    unrounded = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
+    placement = replace(placement, untouched=frozenset({*pinned, *unrounded}))
+
+    errors = sensitivity.by_layer(steps, placement.integer, placement.channelwise, placement.untouched)
+    notes = (*network.notes, *(_without_integer_form(network) if form.static else ()))
+    model = write(network, statistics, form, placement, untouched, kept_tensors, reshape=not only_layers)
+    return Quantized(model, _describe(errors, placement.integer), notes, sum(errors.values()))
 
 
-def write(network: Network, statistics: Statistics, quant: Quant, placement: Placement) -> onnx.ModelProto:
-    """The model for a given placement: shaped for the integer kernels, fitted, and tidied."""
-    style, steps, tensors = Style.of(quant), network.steps, dict(statistics.tensors)
-    if not style.accelerator and quant.mode == "static":
-        steps, placement = _shape_for_kernels(network, placement, tensors, style.cpu.block)
-    grids = {} if style.dynamic else Planner(steps, tensors, style).grids(placement.integer, placement.channelwise)
-    writer = Writer(network.model, grids, style, between_integers(steps, placement.integer))
-    fit(writer, steps, network.feeds, placement.integer, placement.exact)
-    return _finish(writer, network)
+def write(
+    network: Network,
+    statistics: Statistics,
+    form: FileForm,
+    placement: Placement,
+    untouched: Collection[str] = (),
+    kept_tensors: Collection[str] = (),
+    *,
+    reshape: bool = True,
+) -> onnx.ModelProto:
+    """The model for a given placement."""
+    steps, tensors = network.steps, dict(statistics.tensors)
+    if reshape and form.static and form.target.cpu:
+        steps, placement = _shape_for_kernels(network, placement, tensors, form.target.cpu.block)
+    qparams = ScalePlanner(steps, tensors, form).plan(placement.integer, placement.channelwise) if form.static else {}
+    writer = Writer(network.model, qparams, form, between_integers(steps, placement.integer))
+    fit(writer, steps, network.feeds, placement)
+    float_weights = {*untouched, *(str(node.name) for step in placement.untouched for node in step.nodes)}
+    return finish_model(writer, float_weights, kept_tensors, tidy_transposes=reshape)
 
 
 def _shape_for_kernels(
     network: Network, placement: Placement, tensors: dict[str, TensorStatistics], block: int
 ) -> tuple[list[Step], Placement]:
-    """Pads channels and widens stems. `tensors` follows, and the steps and their placement are found anew."""
-    graph = network.model.graph
+    """Pads channels and widens stems, as the kernels want them. Both are exact, and depend on the placement.
+
+    The statistics in `tensors` are padded alike. The graph changes, so the steps and their placement are found anew.
+    """
+    model = network.model
+    before = probe.smooth_results(model, network.probes)
     convolutions = [step.node for step in network.steps if step in placement.integer and step.kind is Kind.CONV]
-    for value, layout in pad_channels(graph, set(convolutions).__contains__, block).items():
+    for value, layout in pad_channels(model.graph, lambda node: node in convolutions, block).items():
         if (name := str(value.name)) in tensors:
             tensors[name] = tensors[name].padded(layout)
     added = [node for conv in map(Conv.of, convolutions) if conv and is_stem(conv) for node in widen_stem(conv)]
-    retrace(network.model, network.feeds[0])
-    steps = find_steps(graph)
+    retrace(model, network.probes)
+    if fault := probe.first_difference(before, probe.smooth_results(model, network.probes), TOLERANCE):
+        raise CheckFailed(f"with its channels padded, {fault}")
+    steps, fitted = find_steps(model.graph), {step.node for step in network.steps if step.layer}
+    for step in steps:
+        if step.layer and step.node not in fitted:
+            step.leave_in_float()
 
     def again(chosen: Collection[Step], more: Collection[ir.Node] = ()) -> frozenset[Step]:
         nodes = {*(step.node for step in chosen), *more}
         return frozenset(step for step in steps if step.node in nodes)
 
-    return steps, Placement(again(placement.integer, added), again(placement.channelwise), again(placement.exact))
+    return steps, Placement(again(placement.integer, added), again(placement.channelwise), again(placement.untouched))
 
 
 def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:
+    """The float layers whose weights stay float32: those that save the most error for each byte."""
     sizes = {step: step.layer.matrix.size for step in steps if step.layer}
     room, kept = UNROUNDED_SHARE * sum(sizes.values()), set()
     for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
@@ -100,35 +148,15 @@ def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Lay
     )
 
 
-def _finish(writer: Writer, network: Network) -> onnx.ModelProto:
-    source = network.model
-    for value in source.graph.outputs:
-        writer.as_float(value)
-    inputs, outputs = (
-        [ir.serde.serialize_value(v) for v in ports] for ports in (source.graph.inputs, source.graph.outputs)
+def _without_integer_form(network: Network) -> list[str]:
+    """A sentence on the operators that had no choice. The tail behind the last layers is float by design."""
+    live = activations(network.model)
+    counts = Counter(
+        step.node.op_type
+        for step in network.steps
+        if step.kind is Kind.FLOAT and step.node.op_type not in _MOVING
+        if any(value in live and is_float(value) for value in step.reads)
+        if not step.last or weight_axes(step.node)
     )
-    model = ir.from_proto(writer.model(inputs, outputs))
-    traced = {value.name: value.meta for node in source.graph for value in node.outputs}
-    for value in (value for node in model.graph for value in node.outputs):
-        value.meta.update(traced.get(value.name, {}))
-    join_split_transposes(model.graph)
-    RemoveUnusedNodesPass()(model)
-    _shorten_names(model.graph)
-    model.metadata_props.update(source.metadata_props)
-    model.doc_string, model.producer_name = source.doc_string, "octavo"
-    proto: onnx.ModelProto = ir.to_proto(model)
-    del proto.graph.value_info[:]
-    return proto
-
-
-def _shorten_names(graph: ir.Graph) -> None:
-    """Names would otherwise be a tenth of a small file. Inputs, outputs and layers keep theirs."""
-    nested = {value.name for inner in graph.subgraphs() for node in inner for value in node.outputs}
-    taken = nested | {value.name for value in (*graph.inputs, *graph.outputs)}
-    values = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
-    values = [value for value in values if value.name and not value.is_graph_output()]
-    names = [name for index in range(len(values) + len(taken)) if (name := f"_{index:x}") not in taken]
-    ir.convenience.rename_values(values, names[: len(values)])
-    for index, node in enumerate(graph):
-        if not any(word in node.op_type for word in ("Conv", "Gemm", "MatMul")):
-            node.name = f"_{index:x}"
+    listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
+    return [f"Octavo has no integer form for these operators, so they run in float: {listed}."] if counts else []

@@ -1,60 +1,53 @@
-"""Calibration images as a model's inputs, and work on them spread over the cores."""
+"""The calibration samples, each as one whole input of the model."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self
 
-import onnx_ir as ir
-
-from octavo.graph.exact.edit import Array
+from octavo.core.errors import OctavoError
 from octavo.graph.exact.trace import Feed
-from octavo.runtimes.machine import cores
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-MOST_WORKERS = 8  # each holds one image's activations
+FEWEST_TO_HOLD_OUT = 8
 
 
 @dataclass(frozen=True)
 class Feeds:
-    """The chosen images, read on demand."""
+    """Some of the samples, each read when it is asked for."""
 
-    images: Sequence[Array]
+    samples: Sequence[Feed]
     chosen: Sequence[int]
-    name: str
 
     @classmethod
-    def of(cls, model: ir.Model, images: Sequence[Array]) -> Self:
-        return cls(images, range(len(images)), str(model.graph.inputs[0].name))
+    def of(cls, samples: Sequence[Feed]) -> Self:
+        return cls(samples, range(len(samples)))
 
     def __len__(self) -> int:
         return len(self.chosen)
 
     def __getitem__(self, index: int) -> Feed:
-        return {self.name: self.images[self.chosen[index]]}
+        return self.samples[self.chosen[index]]
+
+    def __iter__(self) -> Iterator[Feed]:
+        return (self.samples[number] for number in self.chosen)
 
     def describe(self, index: int) -> str:
         number = self.chosen[index]
-        names: Sequence[str] = getattr(self.images, "names", ())
+        names: Sequence[str] = getattr(self.samples, "names", ())
         return f'"{names[number]}"' if names else f"number {number + 1}"
+
+    def only(self, indices: Sequence[int]) -> Self:
+        return replace(self, chosen=[self.chosen[index] for index in indices])
 
     def at_most(self, count: int) -> Self:
         """An evenly spread part."""
-        total = len(self.chosen)
-        return self if total <= count else replace(self, chosen=[self.chosen[i * total // count] for i in range(count)])
+        return self if len(self) <= count else self.only([index * len(self) // count for index in range(count)])
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, so that sums don't depend on the number of cores; few are held at once."""
-    workers = min(cores(), MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+def hold_out(count: int) -> tuple[list[int], list[int]]:
+    """For `quant.max_error`: the samples to calibrate and fit on, and every fourth one to judge by."""
+    if count < FEWEST_TO_HOLD_OUT:
+        raise OctavoError(
+            f"quant.max_error needs at least {FEWEST_TO_HOLD_OUT} calibration images, as it holds a quarter of them "
+            f"out; got {count}. Give more images, or raise quant.samples."
+        )
+    return [index for index in range(count) if index % 4 != 3], list(range(3, count, 4))

@@ -13,7 +13,7 @@ from octavo.graph.exact.trace import dims, is_float
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
+class WeightLayer:
     """`matrix` is (groups, outputs, inputs), with the inputs in the kernels' order: row, column, then channel.
 
     A matrix product has no window, and its channels come last.
@@ -34,10 +34,12 @@ class Affine:
 
     @property
     def taps(self) -> int:
+        """How many input positions each output reads."""
         return self.window.taps if self.window else 1
 
     @property
     def positions(self) -> int:
+        """How many output positions one feed has: pixels for a convolution, and rows for a matrix product."""
         return math.prod(dims(self.result)) // self.bias.size
 
     @property
@@ -48,13 +50,13 @@ class Affine:
     def pointwise(self) -> bool:
         """Whether it is one matrix product over the channels of each position."""
         window = self.window
-        return window is None or (
-            len(self.matrix) == 1 == self.taps and window.strides == (1, 1) and not any(window.pads)
-        )
+        if window is None:
+            return True
+        return len(self.matrix) == 1 and self.taps == 1 and window.strides == (1, 1) and not any(window.pads)
 
-    def by_column(self, by_channel: Array) -> Array:
-        """One number an input channel, spread to broadcast against `matrix`."""
-        return np.tile(by_channel.reshape(len(self.matrix), 1, -1), self.taps)
+    def by_column(self, values: Array) -> Array:
+        """One number for each input channel, spread to broadcast against `matrix`."""
+        return np.tile(values.reshape(len(self.matrix), 1, -1), self.taps)
 
     def kernel(self, matrix: Array) -> Array:
         """Back to a Conv's weight."""
@@ -83,10 +85,11 @@ class Affine:
         return y[np.unravel_index(positions, y.shape[:-1])]
 
 
-def affine(node: ir.Node) -> Affine | None:
+def weight_layer(node: ir.Node) -> WeightLayer | None:
+    """The node as a layer, with the Add of its bias if that is apart. None unless its weights are one fixed matrix."""
     if conv := Conv.of(node):
         matrix = conv.weight.transpose(0, 2, 3, 1).reshape(conv.groups, len(conv.weight) // conv.groups, -1)
-        return Affine((node,), matrix, conv.bias, conv.window)
+        return WeightLayer((node,), matrix, conv.bias, conv.window)
     if node.op_type not in ("Gemm", "MatMul") or variables(node) != [node.inputs[0]] or attribute(node, "transA", 0):
         return None
     weight = constant(node, 1)
@@ -105,16 +108,33 @@ def affine(node: ir.Node) -> Affine | None:
             return None
         bias = bias * np.float32(attribute(node, "beta", 1.0))
     full = np.zeros(len(matrix), np.float32) + (0 if bias is None else bias.ravel())
-    return Affine(tuple(nodes), matrix[None], full, None)
+    return WeightLayer(tuple(nodes), matrix[None], full, None)
 
 
 def channel_axis(value: ir.Value) -> int:
-    """Where the tensor's channels are, judged by what reads and makes it."""
-    rank, producer = len(dims(value)), value.producer()
-    if any(node.op_type == "Conv" for node in (*value.consumers(), *([producer] if producer else []))):
+    """Where the tensor's channels are: first for a convolution, and last for a matrix product."""
+    rank, neighbours = len(dims(value)), [*value.consumers(), value.producer()]
+    if rank != 4:
+        return rank - 1
+    if any(node is not None and node.op_type == "Conv" for node in neighbours):
         return 1
     multiplied = any(user.op_type == "MatMul" and user.inputs[0] is value for user in value.consumers())
-    return rank - 1 if rank != 4 or multiplied else 1
+    return 3 if multiplied or _is_product(value) else 1
+
+
+def _is_product(value: ir.Value) -> bool:
+    """Whether a matrix product with weights makes it, perhaps with a bias and an activation."""
+    node = value.producer()
+    if node is None or len(variables(node)) != 1:
+        return False
+    if node.op_type in ("Add", "Relu", "Clip"):
+        return _is_product(variables(node)[0])
+    return node.op_type == "MatMul" and variables(node) == [node.inputs[0]]
+
+
+def by_channel(x: Array, axis: int) -> Array:
+    """One row for each channel."""
+    return np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
 
 
 def channels(value: ir.Value) -> int:

@@ -1,4 +1,8 @@
-"""The graph as steps: runs of nodes that go to one integer kernel, or stay in float, together."""
+"""The graph as steps: runs of nodes that go to one integer kernel, or stay in float, together.
+
+A convolution and the ReLU behind it are one step, for example. An operator that isn't known here is a step of its own,
+of the kind FLOAT.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,10 +11,11 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
+from octavo.graph import walk
 from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, is_float, template
-from octavo.quantizer.layers import Affine, affine, channel_axis
+from octavo.quantizer.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)
 RAGGED = ("NonMaxSuppression", "NonZero", "Compress", "Unique")  # what follows has sizes that depend on the image
@@ -18,29 +23,27 @@ GATES = ("Sigmoid", "HardSigmoid")
 
 
 class Kind(Enum):
-    CONV = auto()
-    LINEAR = auto()  # a layer that reads integers and writes float
+    CONV = auto()  # a layer that reads integers and writes integers
+    LINEAR = auto()  # a layer that reads integers and writes float: a matrix product, or a last 1×1 convolution
     ADD = auto()
     MUL = auto()
-    GATE = auto()
+    GATE = auto()  # a sigmoid or a hard sigmoid
     SWISH = auto()  # x times its own gate
     LEAKY = auto()
-    POOL = auto()
-    CLAMP = auto()
-    MOVE = auto()  # copies or picks values without changing them
+    POOL = auto()  # an average
+    CLAMP = auto()  # a ReLU or Clip that has no layer or sum to fuse with
+    MOVE = auto()  # copies or picks values without changing them, as Concat and MaxPool do
     FLOAT = auto()  # has no integer form
 
 
 @dataclass(eq=False)
 class Step:
-    """`operands` are what the integer form reads as integers. `bounds` are those of an activation at its end."""
-
     kind: Kind
     nodes: list[ir.Node]
-    operands: list[ir.Value] = field(default_factory=list)
-    layer: Affine | None = None
-    bounds: tuple[float, float] = UNBOUNDED
-    last: bool = False
+    operands: list[ir.Value] = field(default_factory=list)  # what its integer form reads as integers
+    layer: WeightLayer | None = None  # its weights, where they can be fitted
+    bounds: tuple[float, float] = UNBOUNDED  # of the ReLU or Clip at its end
+    last: bool = False  # no layer follows it
 
     @property
     def node(self) -> ir.Node:
@@ -48,11 +51,12 @@ class Step:
 
     @property
     def output(self) -> ir.Value:
-        return self.nodes[-1].outputs[0]
+        return self.outputs[0]
 
     @property
     def outputs(self) -> list[ir.Value]:
-        return list(self.nodes[-1].outputs)
+        """Without the optional ones that the file leaves unnamed."""
+        return [value for value in self.nodes[-1].outputs if value.name]
 
     @property
     def unbounded_output(self) -> ir.Value:
@@ -62,99 +66,118 @@ class Step:
     @property
     def reads(self) -> list[ir.Value]:
         """Every tensor that it needs from other steps, those that an If or a Loop captures included."""
-        inside = [inner for node in self.nodes for inner in (node, *_nested(node))]
-        values = [v for node in inside for v in variables(node) if v.graph is self.node.graph]
-        return [value for value in dict.fromkeys(values) if value.producer() not in self.nodes]
+        values = dict.fromkeys(value for node in self.nodes for value in walk.reads(node) if array(value) is None)
+        return [value for value in values if value.producer() not in self.nodes]
+
+    @property
+    def calibrated(self) -> list[ir.Value]:
+        """The tensors whose statistics it needs."""
+        if self.layer:
+            return [self.layer.source, self.output]
+        return [] if self.kind is Kind.FLOAT else [*self.operands, *self.outputs]
 
     @property
     def origins(self) -> frozenset[str]:
+        """The names of the nodes, in the file as it was loaded, whose work it does."""
         return frozenset().union(*map(origins, self.nodes))
 
+    def leave_in_float(self) -> None:
+        """Takes away its integer form. Its weights, if it has any, are then rounded without being fitted."""
+        self.kind, self.operands, self.layer = Kind.FLOAT, [], None
 
-@dataclass(frozen=True)
-class Placement:
-    """Steps that are neither `integer` nor `exact` run in float, from 8-bit weights if they have any."""
 
-    integer: frozenset[Step] = frozenset()
-    channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
-    exact: frozenset[Step] = frozenset()
+def find_steps(graph: ir.Graph) -> list[Step]:
+    """The steps in running order."""
+    steps, taken = [], set[ir.Node]()
+    ragged: set[ir.Value] = set()
+    for node in graph:
+        if is_ragged := node.op_type in RAGGED or not ragged.isdisjoint(walk.reads(node)):
+            ragged.update(node.outputs)
+        if node not in taken:
+            steps.append(step := Step(Kind.FLOAT, [node]) if is_ragged else _step(node))
+            taken.update(step.nodes)
+    _end_in_float(steps)
+    return steps
+
+
+def _end_in_float(steps: list[Step]) -> None:
+    """The last layers write float, so that logits don't tie. What follows them, such as a box decoder, stays float."""
+    feeds_a_layer: set[ir.Value] = set()
+    for step in reversed(steps):
+        step.last = feeds_a_layer.isdisjoint(step.outputs)
+        if step.layer or not step.last:
+            feeds_a_layer.update(value for value in step.reads if is_float(value))
+        if step.last and step.layer is None:
+            step.leave_in_float()
+        elif step.last and step.kind is Kind.CONV and _is_last_product(step):
+            step.kind = Kind.LINEAR
+
+
+def _is_last_product(step: Step) -> bool:
+    """Only a 1×1 convolution has a kernel that writes float. Under an average, its rounding cancels anyway."""
+    averaged = only_user(step.output, "GlobalAveragePool") is not None and math.prod(dims(step.output)[2:]) > 1
+    return step.layer is not None and step.layer.pointwise and not averaged
 
 
 def between_integers(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Value]:
     """Tensors on a float path between integer steps with no layer on it. ONNX Runtime keeps these channels-last."""
-    plain = [step for step in steps if step not in integer and step.layer is None]
-    after = {value for step in integer for value in step.outputs}
-    before: set[ir.Value] = set()
-    for step in plain:
-        if not after.isdisjoint(step.reads):
-            after.update(step.outputs)
+    weightless = [step for step in steps if step not in integer and step.layer is None]
+    after_integers = {value for step in integer for value in step.outputs}
+    for step in weightless:
+        if not after_integers.isdisjoint(step.reads):
+            after_integers.update(step.outputs)
     entering = {value for step in integer for value in step.operands}
-    for step in reversed(plain):
-        if any(value in entering or value in before for value in step.outputs):
-            before.update(step.reads, step.outputs)
-    return after & before
+    before_integers: set[ir.Value] = set()
+    for step in reversed(weightless):
+        if any(value in entering or value in before_integers for value in step.outputs):
+            before_integers.update(step.reads, step.outputs)
+    return after_integers & before_integers
 
 
 def can_be_channelwise(step: Step) -> bool:
-    offset, slope = attribute(step.node, "beta", 0.5), attribute(step.node, "alpha", 0.2)
-    return step.kind is Kind.SWISH and template(step.output) is not None and 0 < offset < 1 and slope > 0
+    """Whether it is a swish that can keep a scale for each channel, as `emit/lowering.py` writes one."""
+    if step.kind is not Kind.SWISH or template(step.output) is None:
+        return False
+    return bool(0 < attribute(step.node, "beta", 0.5) < 1 and attribute(step.node, "alpha", 0.2) > 0)
 
 
-def find_steps(graph: ir.Graph) -> list[Step]:
-    """In running order. What follows the last layers, such as a softmax or a box decoder, has no integer form."""
-    steps, taken = [], set[ir.Node]()
-    ragged: set[ir.Value | None] = set()
-    for node in graph:
-        if node.op_type in RAGGED or not ragged.isdisjoint(node.inputs):
-            ragged.update(node.outputs)
-        if node not in taken:
-            steps.append(step := Step(Kind.FLOAT, [node]) if node.outputs[0] in ragged else _step(node))
-            taken.update(step.nodes)
-    feeding: set[ir.Value] = set()
-    for step in reversed(steps):
-        step.last = feeding.isdisjoint(step.outputs)
-        if step.layer or not step.last:
-            feeding.update(value for value in step.reads if is_float(value))
-        if not step.last:
-            continue
-        if step.layer is None:
-            step.kind, step.operands = Kind.FLOAT, []
-        elif step.layer and step.layer.pointwise and not _is_averaged(step.output):
-            step.kind = Kind.LINEAR
-    return steps
-
-
-def _is_averaged(value: ir.Value) -> bool:
-    return only_user(value, "GlobalAveragePool") is not None and math.prod(dims(value)[2:]) > 1
-
-
-def _nested(node: ir.Node) -> list[ir.Node]:
-    graphs = [item.as_graph() for item in node.attributes.values() if item.type == ir.AttributeType.GRAPH]
-    return [inner for graph in graphs for inner in graph.all_nodes()]
+def is_awkward_average(node: ir.Node) -> bool:
+    """ONNX Runtime's integer AveragePool refuses dilations, and divides wrongly where a window overhangs the pads."""
+    overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+    return node.op_type == "AveragePool" and bool("dilations" in node.attributes or overhangs)
 
 
 def _step(node: ir.Node) -> Step:
-    if layer := affine(node):
+    if layer := weight_layer(node):
         if layer.window is None and channel_axis(layer.source) != len(dims(layer.source)) - 1:
-            return Step(Kind.FLOAT, list(layer.nodes), layer=layer)
+            return Step(Kind.FLOAT, list(layer.nodes), layer=layer)  # it mixes the columns of a convolution's planes
         kind = Kind.CONV if layer.window else Kind.LINEAR
         return _with_activation(Step(kind, list(layer.nodes), [layer.source], layer))
     sources = [value for value in variables(node) if is_float(value)]
-    if not sources or any(len(dims(value)) != 4 for value in sources) or not all(map(is_float, node.outputs)):
+    if not sources or not all(map(_is_feature_map, sources)) or not all(map(is_float, node.outputs)):
         return Step(Kind.FLOAT, [node])
     op = node.op_type
     if op in GATES and (product := only_user(node.outputs[0], "Mul")) and sources[0] in product.inputs:
         return Step(Kind.SWISH, [node, product], sources)
     if op in ("Add", "Mul") and len(sources) == 2:
         return _with_activation(Step(Kind.ADD if op == "Add" else Kind.MUL, [node], sources))
-    if bounds := clip_bounds(node):
-        return Step(Kind.CLAMP, [node], sources, bounds=bounds) if _holds_zero(bounds) else Step(Kind.FLOAT, [node])
-    simple = {"LeakyRelu": Kind.LEAKY, "GlobalAveragePool": Kind.POOL, "AveragePool": Kind.POOL}
-    kind = Kind.GATE if op in GATES else Kind.MOVE if _moves(node, sources) else simple.get(op, Kind.FLOAT)
-    return Step(kind, [node], [] if kind is Kind.FLOAT else sources)
+    if (bounds := clip_bounds(node)) and _holds_zero(bounds):
+        return Step(Kind.CLAMP, [node], sources, bounds=bounds)
+    if op in GATES:
+        return Step(Kind.GATE, [node], sources)
+    if op == "LeakyRelu":
+        return Step(Kind.LEAKY, [node], sources)
+    if op in ("GlobalAveragePool", "AveragePool") and not is_awkward_average(node):
+        return Step(Kind.POOL, [node], sources)
+    return Step(Kind.MOVE, [node], sources) if _moves(node, sources) else Step(Kind.FLOAT, [node])
+
+
+def _is_feature_map(value: ir.Value) -> bool:
+    return len(dims(value)) == 4 and 0 not in dims(value)
 
 
 def _holds_zero(bounds: tuple[float, float]) -> bool:
+    """Every quantized range holds zero, so only such bounds can be the ends of one."""
     return bounds[0] <= 0 < bounds[1]
 
 
@@ -169,10 +192,12 @@ def _with_activation(step: Step) -> Step:
 def _moves(node: ir.Node, sources: list[ir.Value]) -> bool:
     if node.op_type == "Concat":
         return all(array(value) is None for value in node.inputs)
-    if sources != [node.inputs[0]] or not all(len(dims(value)) in (2, 4) for value in node.outputs):
+    if sources != [node.inputs[0]] or not all(len(dims(v)) in (2, 4) and 0 not in dims(v) for v in node.outputs):
         return False
     if node.op_type == "Resize":
-        return bool(attribute(node, "mode", "nearest") == "nearest") and dims(sources[0])[1] == dims(node.outputs[0])[1]
+        nearest = attribute(node, "mode", "nearest") == "nearest"
+        fills_in = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+        return nearest and not fills_in and dims(sources[0])[1] == dims(node.outputs[0])[1]
     if node.op_type == "Pad":
         return zero_padding(node) is not None
     return node.op_type in ("MaxPool", "Flatten", "Reshape", "Transpose", "Slice", "Split", "Gather")

@@ -3,25 +3,26 @@
 import contextlib
 import io
 import logging
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime as ort
 from numpy.typing import NDArray
 from onnxruntime import quantization
 from onnxruntime.quantization import calibrate as calibrators
 
 from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError
+from octavo.core.parallel import cores
 from octavo.core.progress import track
-from octavo.graph import image_input, load, metadata, select, walk
-from octavo.runtimes.machine import cores
+from octavo.core.scratch import scratch_folder
+from octavo.graph import load, metadata, select, walk
+from octavo.quantizer.feeds import Feeds
 from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort_session import open_session
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -29,37 +30,22 @@ _TYPES = {"uint8": quantization.QuantType.QUInt8, "int8": quantization.QuantType
 _BINS = {"percentile": 2048, "entropy": 128}  # its defaults
 
 
-def check(quant: Quant) -> None:
-    """Refuses what the stock quantizer lacks."""
-    lacking = {
-        f"quant.mode={quant.mode}": quant.mode not in ("static", "dynamic"),
-        "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
-        "quant.max_error": quant.max_error is not None,
-        "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
-        "quant.activations=int8 with quant.weights=uint8": (quant.activations, quant.weights) == ("int8", "uint8"),
-    }
-    if what := next((what for what, asked in lacking.items() if asked), None):
-        raise OctavoError(f"the onnxruntime engine has no {what}. Change that, or use quant.engine=octavo.")
-
-
-def calibrate(model: Path, images: Sequence[NDArray[Any]], quant: Quant) -> Ranges:
+def calibrate(model: Path, feeds: Feeds, quant: Quant) -> Ranges:
     """The ranges that its calibrators find when they hold every activation at once, in the memory of one image.
 
     A first pass finds each tensor's extremes, which fix the bins that a second pass counts into.
     """
-    check(quant)
     if quant.mode == "dynamic":
         return {}
-    activations = _Activations(model, images)
+    activations = _Activations(model, feeds)
     ranges = dict.fromkeys(activations.names, (np.inf, -np.inf))
     least = dict.fromkeys(activations.names, np.inf)
     for index, name, values in activations.stream("Calibrating"):
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
-            image = images.names[index] if hasattr(images, "names") else f"number {index + 1}"
             raise OctavoError(
-                f'the tensor "{name}" holds NaN or Inf on calibration image {image}. Check the preprocessing, '
-                'or cut before that tensor with "outputs:".'
+                f'the tensor "{name}" holds NaN or Inf on calibration image {feeds.describe(index)}. Check the '
+                'preprocessing, or cut before that tensor with "outputs:".'
             )
         ranges[name] = (min(ranges[name][0], low), max(ranges[name][1], high))
         if quant.calibration == "percentile":
@@ -71,16 +57,15 @@ def calibrate(model: Path, images: Sequence[NDArray[Any]], quant: Quant) -> Rang
 
 def quantize(model: Path, ranges: Mapping[str, tuple[float, float]], quant: Quant) -> onnx.ModelProto:
     """Static mode writes QDQ. `quant.target` is ignored."""
-    check(quant)
     graph = load.load(model)
     options = {
         "per_channel": quant.per_channel,
         "weight_type": _TYPES[quant.weights],
         "nodes_to_exclude": sorted(select.excluded(graph, quant.exclude) | _feeding_bodies(graph)),
     }
-    with tempfile.TemporaryDirectory() as scratch, _hushed():
+    with scratch_folder() as scratch, _hushed():
         # A copy, since it writes a file of its own beside the one that it reads.
-        source, out, table = (Path(scratch, name) for name in ("float.onnx", "int8.onnx", "ranges.json"))
+        source, out, table = (scratch / name for name in ("float.onnx", "int8.onnx", "ranges.json"))
         source.write_bytes(model.read_bytes())
         try:
             if quant.mode == "dynamic":
@@ -114,8 +99,8 @@ def _feeding_bodies(model: ir.Model) -> set[str]:
 class _Activations:
     """Every float tensor of the main graph, one image at a time."""
 
-    def __init__(self, model: Path, images: Sequence[NDArray[Any]]) -> None:
-        self.images, self.port = images, image_input.find(load.load(model))
+    def __init__(self, model: Path, feeds: Feeds) -> None:
+        self.feeds = feeds
         proto = onnx.shape_inference.infer_shapes(load.read(model))
         graph, weights = proto.graph, {tensor.name for tensor in proto.graph.initializer}
         floats = {
@@ -125,18 +110,13 @@ class _Activations:
         }
         outputs = {value.name for value in graph.output}
         graph.output.extend(value for name, value in floats.items() if name not in outputs)
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = cores(), 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = ort.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        no_spinning = {"session.intra_op.allow_spinning": "0"}
+        self.session = open_session(proto.SerializeToString(), threads=cores(), optimize=False, config=no_spinning)
         self.names = list(floats)
 
     def stream(self, description: str) -> Iterator[tuple[int, str, NDArray[np.float32]]]:
-        for index in track(range(len(self.images)), description):
-            image = self.images[index]
-            batch = np.broadcast_to(image, (self.port.batch or len(image), *image.shape[1:]))
-            results = self.session.run(self.names, {self.port.name: batch.astype(self.port.dtype.numpy(), order="C")})
+        for index in track(range(len(self.feeds)), description):
+            results = self.session.run(self.names, dict(self.feeds[index]))
             yield from ((index, name, values) for name, values in zip(self.names, results, strict=True) if values.size)
 
 

@@ -11,6 +11,7 @@ NEUTRAL_REWRITES = (
     "fold_affine",
     "fold_pads",
     "name_global_pools",
+    "drop_unit_dilations",
     "name_flattens",
 )
 # These reshape layers for ONNX Runtime's CPU kernels.

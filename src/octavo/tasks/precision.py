@@ -109,7 +109,7 @@ def box_overlaps(detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[np.
     shared = sides.clip(0).prod(axis=2)
     own, other = ((boxes[..., 2:] - boxes[..., :2]).prod(axis=2) for boxes in (ours, theirs))
     union = np.where(objects[:, 4] > 0, own, own + other - shared)
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+    return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
 
 
 def _match(detections: NDArray[Any], objects: NDArray[Any], overlaps: NDArray[Any]) -> NDArray[Any]:

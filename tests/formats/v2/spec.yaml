@@ -5,5 +5,4 @@ preprocess: {size: [16, 16], resize: stretch, interpolation: nearest, channels: 
 classes: [zero, one, two, three, four, five, six, seven, eight, nine]
 data: digits
 quant: {samples: 8, per_channel: false}
-gate: {max_drop: 2}
-gate: {min_matches: 90}
+gate: {max_drop: 2, min_matches: 90}

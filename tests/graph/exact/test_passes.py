@@ -15,6 +15,7 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import origins
 from octavo.graph.exact.stem import widen_stem
 from octavo.graph.exact.transposes import join_split_transposes
+from octavo.graph.variants import with_variants
 from tests.quantizer.nets import Net, run
 
 widths = st.integers(2, 20)
@@ -24,7 +25,8 @@ kernels = st.sampled_from([1, 2, 3, 5])
 def rewritten(net, output, *passes):
     original, images = net.model(output), net.images(2)
     model = ir.from_proto(net.model(output))
-    exact.rewrite(model, {"image": images[0]}, passes)
+    model, left_out = exact.rewrite(model, with_variants(model, {"image": images[0]}), passes)
+    assert not left_out
     result = ir.to_proto(model)
     onnx.checker.check_model(result)
     assert result.graph.output == original.graph.output

@@ -90,14 +90,14 @@ def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], block: int
         if conv := Conv.of(node):
             rows, columns = layouts.get(node.outputs[0]), layouts.get(operand(node)) if conv.dense else None
             if rows is not None or columns is not None:
-                weight = relay(relay(conv.weight, rows), columns, axis=1)
-                conv.update(weight, relay(conv.bias, rows), 1 if conv.dense else len(weight))
+                weight = in_layout(in_layout(conv.weight, rows), columns, axis=1)
+                conv.update(weight, in_layout(conv.bias, rows), 1 if conv.dense else len(weight))
         elif (axis := _matrix_axis(node)) is not None and operand(node) in layouts:
-            set_constant(node, 1, relay(np.asarray(constant(node, 1)), layouts[operand(node)], axis))
+            set_constant(node, 1, in_layout(np.asarray(constant(node, 1)), layouts[operand(node)], axis))
     return layouts
 
 
-def relay(content: Array, layout: Array | None, axis: int = 0) -> Array:
+def in_layout(content: Array, layout: Array | None, axis: int = 0) -> Array:
     """An array with one entry a channel, in the padded layout, with zeros for the added channels."""
     if layout is None:
         return content

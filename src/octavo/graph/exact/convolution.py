@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import Array, attribute, constant, insert, operand, set_attributes, set_constant, variables
-from octavo.graph.exact.trace import dims
+from octavo.graph.exact.trace import dims, template
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,13 @@ class Conv:
     def pads_vary(self) -> bool:
         """Whether the padding follows the image's size, so that it can't be written as numbers."""
         return str(attribute(self.node, "auto_pad", "")).startswith("SAME")
+
+    @property
+    def may_pad(self) -> bool:
+        """Whether it pads at any size that the file admits, and not only at the traced one."""
+        window = self.window
+        size_is_free = template(operand(self.node)) is None
+        return any(window.pads) or (self.pads_vary and size_is_free and window.taps > 1)
 
     def update(self, weight: Array, bias: Array, groups: int | None = None) -> None:
         set_constant(self.node, 1, weight.astype(np.float32))

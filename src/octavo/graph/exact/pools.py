@@ -42,3 +42,11 @@ def name_global_pools(graph: ir.Graph) -> bool:
         replace(node.outputs[0], pooled if attribute(node, "keepdims", 1) else insert(node, "Flatten", [pooled]))
         changed = True
     return changed
+
+
+def drop_unit_dilations(graph: ir.Graph) -> bool:
+    """Since opset 19 an AveragePool may state dilations, and the integer kernel refuses even those of 1."""
+    stated = [node for node in nodes_of(graph, "AveragePool") if set(attribute(node, "dilations", ())) == {1}]
+    for node in stated:
+        del node.attributes["dilations"]
+    return bool(stated)

@@ -1,20 +1,20 @@
 """Writes the manifests of a model's training, calibration and evaluation images."""
 
-from octavo.jobs.data import split
+from octavo.jobs.data import data
 from octavo.pipeline.context import StageContext
 
 
 def run(context: StageContext) -> None:
-    config, data = context.config, context.config.data
-    assert data
-    sets = split(
-        data.source,
+    config, entry = context.config, context.config.data
+    assert entry
+    sets = data(
+        entry.source,
         context.workspace.root,
-        calibration=data.calibration,
+        calibration=entry.calibration,
         samples=config.samples,
         train=config.trains,
         limit=config.limit,
-        sha256=data.sha256,
+        sha256=entry.sha256,
     )
     if sets.train:
         sets.train.save(context.out / "train.json")

@@ -14,7 +14,7 @@ from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig
 from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
-from octavo.quantizer.recipes import check as check_recipe
+from octavo.quantizer.engines import engine_of
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import target_of
 
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 # The keys of a spec that make the float model.
 MODEL_KEYS = set(Spec.model_fields) - {"version", "train", "data", "quant", "gate"}
 TRAIN_KEYS = {"source", "args", "preprocess", "train"}
-# The keys of `quant` that the statistics depend on.
-CALIBRATE_KEYS = {"engine", "mode", "calibration", "target", "max_error"}
 
 
 def run(workspace: Workspace, params: Params | None = None) -> PlannedModels:
@@ -62,9 +60,10 @@ def check(params: Params) -> None:
         runtimes.check(runtime)
     for name in params.models:
         params.data_of(name)
+        quant = params.spec(name).quant
         with naming(name):
-            check_recipe(params.spec(name))
-            judged = target_of(params.spec(name).quant).runtime
+            engine_of(quant).check(quant)
+            judged = target_of(quant).runtime
         if judged not in params.runtimes:
             raise OctavoError(f"{FILE}: runtimes: expected {judged} among them, since the gate judges its numbers.")
 
@@ -95,8 +94,9 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
         "fetch",
         StageConfig(settings=keys(MODEL_KEYS), trains=trains, stamp=stamp("fetch", source=source, files=extras)),
     )
-    yield "export", StageConfig(stamp=stamp("export"))
-    statistical = {key: value for key, value in quant.items() if key in CALIBRATE_KEYS}
+    # `export` checks these names, so that a wrong one wastes no calibration and a new one doesn't repeat it.
+    yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"))
+    statistical = {key: value for key, value in quant.items() if key in engine_of(spec.quant).calibration_keys}
     yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate"))
     yield "quantize", StageConfig(settings={"quant": quant}, data=data, stamp=stamp("quantize", decoder=decoder))
     for runtime in params.runtimes:

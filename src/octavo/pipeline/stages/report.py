@@ -45,6 +45,7 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
     assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
+    quantization = Quantization.load(findings("quantize"))
     return judge(
         name,
         fetched.spec.model_copy(update={"quant": asked.quant, "gate": asked.gate, "train": train, "data": data}),
@@ -54,8 +55,8 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
         _listed(workspace.output(name, "data") / "evaluation.json"),
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in planned.runtimes],
         [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes],
-        Quantization.load(findings("quantize")).layers,
-        (*entry.notes, *assumed),
+        quantization.layers,
+        (*entry.notes, *assumed, *quantization.notes),
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from octavo.graph import walk
 from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import Array, array, attribute, clip_bounds, variables
 from octavo.graph.exact.trace import is_float, session
@@ -31,6 +32,13 @@ SLOPES: dict[str, Callable[[ir.Node, Array, Array], Array]] = {
 }
 
 
+def as_tensor(result: object) -> Array:
+    """What the runtime gave for a value, as one array. A sequence's elements are joined end to end."""
+    if isinstance(result, list):
+        return np.concatenate([np.ravel(element) for element in result] or [np.zeros(0, np.float32)])
+    return np.asarray(result)
+
+
 class Backward:
     """Carries gradients from some tensors back to all that they depend on."""
 
@@ -41,35 +49,51 @@ class Backward:
     def run(
         self, tensors: Mapping[ir.Value, Array], seeds: Mapping[ir.Value, Array], random: np.random.Generator
     ) -> Iterator[tuple[ir.Value, Array]]:
-        """Yields each tensor's gradient as soon as it is whole."""
+        """Yields each tensor's gradient as soon as it is whole. `tensors` are the values of one forward run."""
         gradients = dict(seeds)
         for node in reversed(self._model.graph):
-            if not any(value in gradients for value in node.outputs):
+            outputs = [value for value in node.outputs if value.name]
+            if not any(value in gradients for value in outputs):
                 continue
-            outgoing = [gradients.pop(v) if v in gradients else np.zeros_like(tensors[v]) for v in node.outputs]
-            yield from zip(node.outputs, outgoing, strict=True)
-            inputs = [np.asarray(tensors[v] if v is not None and v in tensors else array(v)) for v in node.inputs]
-            for index, value in enumerate(node.inputs):
-                if value is not None and value in tensors and is_float(value):
-                    found = self._through(node, index, outgoing, inputs, tensors[node.outputs[0]], random)
+            outgoing = [gradients.pop(v) if v in gradients else np.zeros(tensors[v].shape, np.float32) for v in outputs]
+            yield from zip(outputs, outgoing, strict=True)
+            captured = [value for value in dict.fromkeys(walk.reads(node)) if value not in node.inputs]
+            sources = [*node.inputs, *captured]
+            inputs = [np.asarray(tensors[v] if v is not None and v in tensors else array(v)) for v in sources]
+            for index, value in enumerate(sources):
+                if value is not None and value in tensors and tensors[value].dtype.kind == "f":
+                    found = self._through(node, index, outgoing, inputs, tensors[outputs[0]], random)
                     found = _sum_to(found, inputs[index].shape).astype(np.float32, copy=False)
+                    if not np.isfinite(found.sum()):  # from a mask of minus infinity; it would spoil all before it
+                        found = np.nan_to_num(found, posinf=0, neginf=0)
                     gradients[value] = gradients[value] + found if value in gradients else found
         yield from gradients.items()
 
     def _through(
         self, node: ir.Node, index: int, outgoing: Inputs, inputs: Inputs, y: Array, random: np.random.Generator
     ) -> Array:
-        op, g, x = node.op_type, outgoing[0], inputs[index]
-        if index == 0 and op in MOVES and len([v for v in variables(node) if is_float(v)]) == 1:
-            if node not in self._routes:
-                self._routes[node] = [ids.ravel().astype(np.intp) for ids in self._route(node, inputs)]
-            pairs = zip(self._routes[node], outgoing, strict=True)
+        """The gradient of one input. `outgoing` are those of the node's outputs, and `y` is the first one's value."""
+        g, x = outgoing[0], inputs[index]
+        float_sources = [value for value in variables(node) if is_float(value)]
+        if index == 0 and node.op_type in MOVES and float_sources == [node.inputs[0]]:
+            # Each output element is a copy of one input element, which collects the gradients of its copies.
+            pairs = zip(self._routes_of(node, inputs, outgoing), outgoing, strict=True)
             return np.asarray(sum(np.bincount(ids, g.ravel(), x.size + 1) for ids, g in pairs))[1:].reshape(x.shape)
         if (found := _differentiate(node, index, g, inputs, y)) is not None:
             return found
-        if g.shape == x.shape:
+        # An operator without a rule is taken to pass noise on at the strength that it came with.
+        if len(outgoing) == 1 and g.shape == x.shape:
             return g
-        return random.standard_normal(x.shape, np.float32) * np.float32(np.linalg.norm(g) / math.sqrt(max(x.size, 1)))
+        strength = math.hypot(*(float(np.linalg.norm(g)) for g in outgoing))
+        return random.standard_normal(x.shape, np.float32) * np.float32(strength / math.sqrt(max(x.size, 1)))
+
+    def _routes_of(self, node: ir.Node, inputs: Inputs, outgoing: Inputs) -> list[Array]:
+        """Found once for a node, unless its sizes change from one sample to the next."""
+        routes = self._routes.get(node, [])
+        same_sizes = [ids.size for ids in routes] == [g.size for g in outgoing]
+        if not same_sizes or any(ids.max(initial=0) > inputs[0].size for ids in routes):
+            routes = self._routes[node] = [ids.ravel().astype(np.intp) for ids in self._route(node, inputs)]
+        return routes
 
     def _route(self, node: ir.Node, inputs: Inputs) -> list[Array]:
         """Where each output element comes from, counted from 1, found by running the node on its inputs' indices."""
@@ -83,15 +107,17 @@ class Backward:
         opset = onnx.helper.make_opsetid("", self._model.opset_imports[""])
         graph = onnx.helper.make_graph([proto], "route", [], [], given)
         alone = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=self._model.ir_version)
-        return [ids.clip(0, inputs[0].size) for ids in session(alone, proto.output, optimize=False).run(None, {})]
+        results = session(alone, proto.output, optimize=False).run(None, {})
+        return [np.nan_to_num(ids).clip(0, inputs[0].size) for ids in results]  # a Pad's fill comes from nowhere
 
 
 def _differentiate(node: ir.Node, index: int, g: Array, inputs: Inputs, y: Array) -> Array | None:
+    """The gradient of input `index` from the output's gradient `g`, or None where the operator has no rule."""
     op, x = node.op_type, inputs[index]
     found: Array | None = None
-    if conv := Conv.of(node):
+    if index == 0 and (conv := Conv.of(node)):
         found = _convolve_back(g, conv.weight, conv.groups, conv.window, x.shape)
-    elif bounds := clip_bounds(node):
+    elif index == 0 and (bounds := clip_bounds(node)):
         found = g * ((x > bounds[0]) & (x < bounds[1]))
     elif op in SLOPES and index == 0:
         found = g * SLOPES[op](node, x, y)
@@ -134,6 +160,7 @@ def _sum_to(g: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _normalize_back(g: Array, x: Array, axes: tuple[int, ...]) -> Array:
+    """Normalising removes the mean and the length, so the gradient loses its parts along both."""
     deviation = np.sqrt(x.var(axes, keepdims=True) + 1e-6)
     unit = (x - x.mean(axes, keepdims=True)) / deviation
     return np.asarray((g - g.mean(axes, keepdims=True) - unit * (g * unit).mean(axes, keepdims=True)) / deviation)
@@ -154,6 +181,7 @@ def _canvas(window: Window, shape: tuple[int, ...], g: Array, fill: float) -> tu
 
 
 def _convolve_back(g: Array, weight: Array, groups: int, window: Window, shape: tuple[int, ...]) -> Array:
+    """Each tap of the window sends the gradient, through its own weights, back to the pixels that it read."""
     inner, taps = _canvas(window, shape, g, 0)
     by_tap = weight.reshape(groups, len(weight) // groups, -1, window.taps).transpose(3, 0, 2, 1)
     flat = np.ascontiguousarray(g).reshape(len(g), groups, len(weight) // groups, -1)
@@ -163,6 +191,7 @@ def _convolve_back(g: Array, weight: Array, groups: int, window: Window, shape: 
 
 
 def _pool_back(g: Array, x: Array, maxima: Array | None, window: Window) -> Array:
+    """An average shares the gradient among its taps. A maximum gives all of it to the first tap that reached it."""
     inner, taps = _canvas(window, x.shape, g, 0)
     content, readings = _canvas(window, x.shape, g, -np.inf)
     content[:] = x

@@ -22,8 +22,6 @@ def directions(
     spec: Spec, graph: ir.Graph, tensors: Mapping[ir.Value, Array], random: np.random.Generator
 ) -> dict[ir.Value, Array]:
     """`tensors` holds what the graph computed for one sample. The result is empty where no output depends on it."""
-    if not isinstance(spec, Spec):  # a task's name, until calibration hands on the spec
-        spec = Spec(source="", task=spec)
     task = task_type(spec.task)
     outputs = {str(value.name): value for value in graph.outputs}
     scored = list(outputs)

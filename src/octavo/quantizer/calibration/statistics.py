@@ -10,7 +10,7 @@ import numpy as np
 
 from octavo.core.files import atomic
 from octavo.core.formats import check_version
-from octavo.graph.exact.channels import relay
+from octavo.graph.exact.channels import in_layout
 from octavo.graph.exact.edit import Array
 
 SHIFT = 18  # leaves a float32 its sign, its exponent and five more bits
@@ -46,7 +46,9 @@ class TensorStatistics:
     counts: Array
 
     def padded(self, layout: Array) -> Self:
-        return replace(self, **{key: relay(getattr(self, key), layout) for key in ("low", "high", "variance", "gain")})
+        return replace(
+            self, **{key: in_layout(getattr(self, key), layout) for key in ("low", "high", "variance", "gain")}
+        )
 
 
 @dataclass(frozen=True)

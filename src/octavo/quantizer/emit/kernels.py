@@ -10,9 +10,9 @@ from octavo.graph.exact.channels import fast_outputs
 from octavo.graph.exact.edit import Array, operand
 from octavo.graph.exact.trace import dims, template
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
-from octavo.quantizer.emit.lowering import clamp, finish
+from octavo.quantizer.emit.lowering import clamp, requantize
 from octavo.quantizer.emit.writer import Operand, Writer
-from octavo.quantizer.layers import Affine
+from octavo.quantizer.layers import WeightLayer
 from octavo.quantizer.steps import Kind, Step
 
 CACHE_BYTES = 1 << 20  # about a core's second-level cache
@@ -21,21 +21,21 @@ OUTPUTS_AT_ONCE = 64  # in the widest integer kernel
 
 @dataclass(frozen=True)
 class Rounded:
-    """A layer's weights as `integers * steps`, with one step and one float bias an output."""
+    """A layer's weights as `integers * scales`, with one scale and one float bias for each output."""
 
     integers: Array
-    steps: Array
+    scales: Array
     bias: Array
 
 
 def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
-    layer, style = _layer(step), writer.style
-    if step.kind is Kind.CONV and not style.plain:
+    layer, form = _layer(step), writer.form
+    if step.kind is Kind.CONV and not form.qdq:
         _qlinear_conv(writer, step, rounded)
     elif step.kind is Kind.CONV:
-        finish(writer, step, _between_pairs(writer, layer, rounded, writer.dequantized(layer.source)))
-    elif style.plain:
-        _end_in_float(writer, step, _between_pairs(writer, layer, rounded, writer.dequantized(layer.source)))
+        requantize(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
+    elif form.qdq:
+        _end_in_float(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
     else:
         _end_in_float(writer, step, _integer_product(writer, layer, rounded))
 
@@ -43,50 +43,50 @@ def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
 def write_float_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer = _layer(step)
     integers = layer.kernel(rounded.integers) if layer.window else rounded.integers[0].T
-    steps = rounded.steps.reshape(-1, 1, 1, 1) if layer.window else rounded.steps
-    weight = stored(writer, integers, steps)
+    scales = rounded.scales.reshape(-1, 1, 1, 1) if layer.window else rounded.scales
+    weight = _stored(writer, integers, scales)
     _end_in_float(writer, step, _apply(writer, layer, writer.as_float(layer.source), weight, rounded.bias.astype("f4")))
 
 
-def stored(writer: Writer, integers: Array, steps: Array) -> str:
+def _stored(writer: Writer, integers: Array, scales: Array) -> str:
     """Cast and Mul, which a runtime folds as it loads the file; DequantizeLinear would run with every image."""
     weight = writer.add("Cast", _weights(writer, integers), to=onnx.TensorProto.FLOAT)
-    if writer.style.unsigned_weights:
+    if writer.form.unsigned_weights:
         weight = writer.add("Sub", weight, np.array(128, np.float32))
-    return writer.add("Mul", weight, _scales(writer, steps))
+    return writer.add("Mul", weight, _as_stored(writer, scales))
 
 
-def _layer(step: Step) -> Affine:
+def _layer(step: Step) -> WeightLayer:
     assert step.layer is not None
     return step.layer
 
 
 def _weights(writer: Writer, integers: Array) -> Array:
-    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.style.unsigned_weights else integers
+    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.form.unsigned_weights else integers
     return np.asarray(content, order="C")
 
 
-def _scales(writer: Writer, steps: Array) -> Array:
-    return np.asarray(steps if writer.style.per_channel else steps.flat[0], np.float32)
+def _as_stored(writer: Writer, scales: Array) -> Array:
+    return np.asarray(scales if writer.form.per_channel else scales.flat[0], np.float32)
 
 
-def _parameters(writer: Writer, steps: Array) -> tuple[Array, Array]:
-    scales = _scales(writer, steps)
+def _parameters(writer: Writer, scales: Array) -> tuple[Array, Array]:
+    scales = _as_stored(writer, scales)
     return scales, _weights(writer, np.zeros(scales.shape, np.int8))
 
 
-def _whole_bias(rounded: Rounded, input_scale: float) -> Array:
-    return np.asarray(np.rint(rounded.bias / (rounded.steps * input_scale)), np.int32)
+def _integer_bias(rounded: Rounded, input_scale: float) -> Array:
+    return np.asarray(np.rint(rounded.bias / (rounded.scales * input_scale)), np.int32)
 
 
-def _attributes(layer: Affine) -> dict[str, Any]:
+def _attributes(layer: WeightLayer) -> dict[str, Any]:
     """A convolution's, less those at their defaults."""
     found = {name: item.value for name, item in layer.nodes[0].attributes.items()}
     defaults = {"group": 1, "auto_pad": "NOTSET", "dilations": (1, 1), "strides": (1, 1), "pads": (0, 0, 0, 0)}
     return {k: v for k, v in found.items() if (v if isinstance(v, int | str) else tuple(v)) != defaults.get(k)}
 
 
-def _apply(writer: Writer, layer: Affine, source: str, weight: str, bias: Operand) -> str:
+def _apply(writer: Writer, layer: WeightLayer, source: str, weight: str, bias: Operand) -> str:
     name = layer.nodes[0].name
     if layer.window:
         return writer.add("Conv", source, weight, bias, name=name, **_attributes(layer))
@@ -96,6 +96,7 @@ def _apply(writer: Writer, layer: Affine, source: str, weight: str, bias: Operan
 
 
 def _end_in_float(writer: Writer, step: Step, result: str) -> None:
+    """Makes `result` the step's float output, through its activation if it has one."""
     if step.unbounded_output is step.output:
         assert writer.nodes[-1].output[0] == result
         writer.nodes[-1].output[0] = str(step.output.name)
@@ -106,19 +107,20 @@ def _end_in_float(writer: Writer, step: Step, result: str) -> None:
 
 def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer = _layer(step)
-    before, after = writer.grids[layer.source], writer.grids[step.output]
-    kernel, steps, bias = layer.kernel(rounded.integers), rounded.steps, _whole_bias(rounded, before.scale)
+    before, after = writer.qparams[layer.source], writer.qparams[step.output]
+    kernel, scales, bias = layer.kernel(rounded.integers), rounded.scales, _integer_bias(rounded, before.scale)
     outputs, dense = len(kernel), len(layer.matrix) == 1
     # Where the readers fix the channels, the last one is repeated up to the fast kernel's multiple, and cut off again.
-    if spare := (fast_outputs(outputs) - outputs) * (dense and kernel.shape[1] % 4 == 0):
-        kernel, steps, bias = (x.take(range(outputs + spare), 0, mode="clip") for x in (kernel, steps, bias))
+    spare = fast_outputs(outputs) - outputs if dense and kernel.shape[1] % 4 == 0 else 0
+    if spare:
+        kernel, scales, bias = (x.take(range(outputs + spare), 0, mode="clip") for x in (kernel, scales, bias))
     parts = [
         writer.add(
             "QLinearConv",
             writer.as_integers(layer.source),
             *writer.parameters(before),
             _weights(writer, kernel[rows]),
-            *_parameters(writer, steps[rows]),
+            *_parameters(writer, scales[rows]),
             *writer.parameters(after),
             bias[rows],
             name=f"{step.node.name}/from{rows.start}" if rows.start else step.node.name,
@@ -131,7 +133,7 @@ def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     clamp(writer, step)
 
 
-def _cache_sized(layer: Affine) -> list[slice]:
+def _cache_sized(layer: WeightLayer) -> list[slice]:
     """The kernel reads all its weights again for each run of pixels, so a large layer is parted by its outputs."""
     groups, rows, columns = layer.matrix.shape
     if groups > 1 or rows * columns <= CACHE_BYTES or layer.positions == 1 or rows % 16:
@@ -141,41 +143,43 @@ def _cache_sized(layer: Affine) -> list[slice]:
 
 
 def _dequantized_weights(
-    writer: Writer, layer: Affine, rounded: Rounded, integers: Array, axis: int
+    writer: Writer, layer: WeightLayer, rounded: Rounded, integers: Array, axis: int
 ) -> tuple[str, str]:
-    scale = writer.grids[layer.source].scale
-    weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.steps), axis=axis)
-    bias_scales = np.asarray(_scales(writer, rounded.steps) * np.float32(scale))
-    return weight, writer.add("DequantizeLinear", _whole_bias(rounded, scale), bias_scales, axis=0)
+    scale = writer.qparams[layer.source].scale
+    weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.scales), axis=axis)
+    bias_scales = np.asarray(_as_stored(writer, rounded.scales) * np.float32(scale))
+    return weight, writer.add("DequantizeLinear", _integer_bias(rounded, scale), bias_scales, axis=0)
 
 
-def _between_pairs(writer: Writer, layer: Affine, rounded: Rounded, source: str) -> str:
+def _in_qdq(writer: Writer, layer: WeightLayer, rounded: Rounded, source: str) -> str:
+    """The float operator on dequantized inputs and weights, which a runtime fuses into its integer kernel."""
     integers, axis = (layer.kernel(rounded.integers), 0) if layer.window else (rounded.integers[0].T, 1)
     return _apply(writer, layer, source, *_dequantized_weights(writer, layer, rounded, integers, axis))
 
 
-def _integer_product(writer: Writer, layer: Affine, rounded: Rounded) -> str:
+def _integer_product(writer: Writer, layer: WeightLayer, rounded: Rounded) -> str:
     """Integers in and float out, which ONNX Runtime has for matrix products but not for convolutions."""
     matrix, name, sizes = rounded.integers[0].T, layer.nodes[0].name, template(layer.result)
-    source = writer.as_float(layer.source) if writer.style.dynamic else writer.as_integers(layer.source)
+    source = writer.as_float(layer.source) if writer.form.dynamic else writer.as_integers(layer.source)
     if layer.window:
         source = writer.add("Transpose", source, perm=TO_CHANNELS_LAST)
         sizes = sizes and tuple(sizes[axis] for axis in TO_CHANNELS_LAST)
-    if sizes and len(sizes) > 2 and layer.positions > 1 and not writer.style.dynamic:
+    if sizes and len(sizes) > 2 and layer.positions > 1 and not writer.form.dynamic:
+        # As a Gemm over all positions it becomes QGemm, which adds the bias and scales in the same pass.
         rows = writer.add("Reshape", source, np.array([-1, len(matrix)]))
-        rows = writer.add("DequantizeLinear", rows, *writer.parameters(writer.grids[layer.source]))
+        rows = writer.add("DequantizeLinear", rows, *writer.parameters(writer.qparams[layer.source]))
         result = writer.add("Gemm", rows, *_dequantized_weights(writer, layer, rounded, matrix, 1), name=name)
         result = writer.add("Reshape", result, np.array(sizes))
     else:
         scales: Operand
         zero: Operand
-        if writer.style.dynamic:
+        if writer.form.dynamic:
             source = writer.add("DynamicQuantizeLinear", source)
             writer.nodes[-1].output.extend([scale := f"{source}.scale", zero := f"{source}.zero"])
-            scales = writer.add("Mul", scale, _scales(writer, rounded.steps))
+            scales = writer.add("Mul", scale, _as_stored(writer, rounded.scales))
         else:
-            grid = writer.grids[layer.source]
-            scales, zero = _scales(writer, rounded.steps * grid.scale), writer.level(grid.zero)
+            params = writer.qparams[layer.source]
+            scales, zero = _as_stored(writer, rounded.scales * params.scale), writer.level(params.zero)
         weight_zero = _weights(writer, np.zeros((), np.int8))
         sums = writer.add("MatMulInteger", source, _weights(writer, matrix), zero, weight_zero, name=name)
         result = writer.add("Mul", writer.add("Cast", sums, to=onnx.TensorProto.FLOAT), scales)

@@ -7,19 +7,25 @@ from octavo.graph.exact.edit import attribute, constant, operand
 from octavo.graph.exact.trace import template
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.calibration.ranges import LEVELS
+from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.planning.costs import repeats
-from octavo.quantizer.planning.scales import Grid
-from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.planning.scales import QuantParams
+from octavo.quantizer.steps import Kind, Step, is_awkward_average
 
 SIGMOID_REACH = 6.3  # beyond it, a sigmoid in 255ths is 0 or 1
 
 
 def write_float(writer: Writer, step: Step) -> None:
+    has_weights = any(map(weight_axes, step.nodes))
     for value in step.reads:
-        writer.as_float(value)
-    for node in step.nodes:
-        writer.copy(node)
+        writer.as_float(value, guarded=has_weights and any(output in writer.qparams for output in step.outputs))
+    if is_awkward_average(step.node):
+        # Between a DequantizeLinear and a QuantizeLinear, the runtime would give it the integer kernel after all.
+        writer.add("Sum", _apply(writer, step.node, {}), output=str(step.output.name))
+    else:
+        for node in step.nodes:
+            writer.copy(node)
     writer.floats.update(step.outputs)
 
 
@@ -32,17 +38,19 @@ def write_integer(writer: Writer, step: Step) -> None:
     elif step.kind is Kind.CLAMP:
         writer.integers[step.output] = writer.as_integers(step.operands[0])
         clamp(writer, step)
-    elif step.kind is Kind.SWISH and not writer.grids[step.operands[0]].uniform:
+    elif step.kind is Kind.SWISH and not writer.qparams[step.operands[0]].uniform:
         _channelwise_swish(writer, step)
     elif step.kind in (Kind.GATE, Kind.SWISH):
         _gate(writer, step)
     else:
-        finish(writer, step, _apply(writer, step.node, {value: writer.dequantized(value) for value in step.operands}))
+        requantize(
+            writer, step, _apply(writer, step.node, {value: writer.dequantized(value) for value in step.operands})
+        )
 
 
-def finish(writer: Writer, step: Step, result: str) -> None:
-    """Rounds a step's float result to its grid, within its activation's bounds."""
-    if writer.style.plain and _levels(step, writer.grids[step.output]) != (0, LEVELS):
+def requantize(writer: Writer, step: Step, result: str) -> None:
+    """Rounds a step's float result to its scale, within its activation's bounds."""
+    if writer.form.qdq and _levels(step, writer.qparams[step.output]) != (0, LEVELS):
         writer.quantize(_apply(writer, step.nodes[-1], {operand(step.nodes[-1]): result}), step.output)
     else:
         writer.quantize(result, step.output)
@@ -50,19 +58,20 @@ def finish(writer: Writer, step: Step, result: str) -> None:
 
 
 def clamp(writer: Writer, step: Step) -> None:
-    """Mostly nothing to do: a grid that ends at the activation's bounds saturates there."""
-    low, high = _levels(step, writer.grids[step.output])
+    """Mostly nothing to do: a range that ends at the activation's bounds saturates there."""
+    low, high = _levels(step, writer.qparams[step.output])
     if (low, high) == (0, LEVELS):
         return
-    if writer.style.plain:
-        finish(writer, step, writer.dequantized(step.output))
+    if writer.form.qdq:
+        requantize(writer, step, writer.dequantized(step.output))
     else:
         bounds = writer.level(low), writer.level(high)
         writer.integers[step.output] = writer.add("Clip", writer.integers[step.output], *bounds)
 
 
-def _levels(step: Step, grid: Grid) -> tuple[int, int]:
-    low, high = np.rint(np.array(step.bounds) / grid.scale + grid.zero).clip(0, LEVELS)
+def _levels(step: Step, params: QuantParams) -> tuple[int, int]:
+    """The integers at which the step's activation clips."""
+    low, high = np.rint(np.array(step.bounds) / params.scale + params.zero).clip(0, LEVELS)
     return int(low), int(high)
 
 
@@ -72,23 +81,24 @@ def _apply(writer: Writer, node: ir.Node, inputs: dict[ir.Value, str]) -> str:
 
 
 def _gate(writer: Writer, step: Step) -> None:
-    source, node, style = step.operands[0], step.node, writer.style
-    unit = Grid(np.array([1 / 127 if style.symmetric else 1 / LEVELS]), np.array([128 if style.symmetric else 0]))
-    grid = writer.parameters(unit if step.kind is Kind.SWISH else writer.grids[step.output])
+    """A sigmoid or hard sigmoid, and for a swish the product of its input with that."""
+    source, node, form = step.operands[0], step.node, writer.form
+    unit = QuantParams(np.array([1 / 127 if form.symmetric else 1 / LEVELS]), np.array([128 if form.symmetric else 0]))
+    params = writer.parameters(unit if step.kind is Kind.SWISH else writer.qparams[step.output])
     slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
-    if node.op_type == "HardSigmoid" and not style.plain and min(slope, offset) > 0 and grid == writer.parameters(unit):
+    if node.op_type == "HardSigmoid" and not form.qdq and min(slope, offset) > 0 and params == writer.parameters(unit):
         # It has no integer kernel, but it is a sum that saturates at 0 and 1, and Add has one.
-        scale, zero = writer.parameters(writer.grids[source])
+        scale, zero = writer.parameters(writer.qparams[source])
         scaled = writer.add("DequantizeLinear", writer.as_integers(source), np.array(scale * slope, np.float32), zero)
         shift = writer.add("DequantizeLinear", writer.level(1), np.array(offset, np.float32), writer.level(0))
         result = writer.add("Add", scaled, shift, name=node.name)
     else:
         result = _apply(writer, node, {source: writer.dequantized(source)})
-    gate = writer.add("QuantizeLinear", result, *grid)
+    gate = writer.add("QuantizeLinear", result, *params)
     if step.kind is Kind.GATE:
         writer.integers[step.output] = gate
     else:
-        factors = {source: writer.dequantized(source), node.outputs[0]: writer.add("DequantizeLinear", gate, *grid)}
+        factors = {source: writer.dequantized(source), node.outputs[0]: writer.add("DequantizeLinear", gate, *params)}
         writer.quantize(_apply(writer, step.nodes[1], factors), step.output)
 
 
@@ -96,36 +106,36 @@ def _channelwise_swish(writer: Writer, step: Step) -> None:
     """The gate's table knows one scale, so it reads a copy brought to one; the product keeps each channel's own."""
     source, node = step.operands[0], step.node
     batch, channels, height, width = template(source) or ()
-    grid, unit = writer.grids[source], (np.array(1 / LEVELS, np.float32), writer.level(0))
+    params, unit = writer.qparams[source], (np.array(1 / LEVELS, np.float32), writer.level(0))
     # A broadcast costs a call for each repeat, so whole rows of pixels are multiplied at once.
     pixels = writer.add("Transpose", writer.as_integers(source), perm=TO_CHANNELS_LAST)
     rows = writer.add("Reshape", pixels, np.array([-1, width * channels]))
-    profile = writer.add("Tile", writer.level(np.rint(LEVELS * grid.scales / grid.scale)), np.array([width]))
+    ratio = writer.add("Tile", writer.level(np.rint(LEVELS * params.scales / params.scale)), np.array([width]))
 
     def times(factor: str) -> str:
-        x = writer.add("DequantizeLinear", rows, *writer.parameters(grid))
+        x = writer.add("DequantizeLinear", rows, *writer.parameters(params))
         return writer.add("Mul", x, writer.add("DequantizeLinear", factor, *unit))
 
     if node.op_type == "Sigmoid":
         reach = np.array(SIGMOID_REACH / 128, np.float32), writer.level(128)
-        x = writer.add("DequantizeLinear", writer.add("QuantizeLinear", times(profile), *reach), *reach)
+        x = writer.add("DequantizeLinear", writer.add("QuantizeLinear", times(ratio), *reach), *reach)
         gate = writer.add("QuantizeLinear", writer.add("Sigmoid", x), *unit)
-    else:  # on a grid that spans its slope, x is its own hard sigmoid
+    else:  # in a range that spans its slope, x is its own hard sigmoid
         scale = np.array(1 / (LEVELS * attribute(node, "alpha", 0.2)), np.float32)
         gate = writer.add(
-            "QuantizeLinear", times(profile), scale, writer.level(round(LEVELS * attribute(node, "beta", 0.5)))
+            "QuantizeLinear", times(ratio), scale, writer.level(round(LEVELS * attribute(node, "beta", 0.5)))
         )
-    product = writer.add("QuantizeLinear", times(gate), *writer.parameters(writer.grids[step.output]))
+    product = writer.add("QuantizeLinear", times(gate), *writer.parameters(writer.qparams[step.output]))
     pixels = writer.add("Reshape", product, np.array([batch, height, width, channels]))
     writer.integers[step.output] = writer.add("Transpose", pixels, perm=TO_CHANNELS_FIRST)
 
 
 def _move(writer: Writer, step: Step) -> None:
-    node, plain = step.node, writer.style.plain
+    node, plain = step.node, writer.form.qdq
     inputs = {value: writer.dequantized(value) if plain else writer.as_integers(value) for value in step.operands}
     source = inputs[step.operands[0]]
     if node.op_type == "Pad" and not plain:
-        fill = writer.level(writer.grids[step.output].zero)
+        fill = writer.level(writer.qparams[step.output].zero)
         names = [writer.add("Pad", source, np.asarray(constant(node, 1)), fill, name=node.name)]
     elif node.op_type == "Resize" and not plain and (times := repeats(step)):
         names = [_repeat(writer, step, source, times)]

@@ -1,70 +1,61 @@
-"""Writes the graph step by step, fitting each layer to the inputs that the quantized layers before it really give."""
+"""Writes the graph step by step, fitting each layer to the inputs that the quantized layers before it really give.
+
+A layer is fitted to give the float model's outputs from those inputs, so it also makes up for the errors before it.
+"""
 
 import math
-import tempfile
 from collections.abc import Collection, Sequence
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from octavo.core.parallel import in_parallel
 from octavo.core.progress import track
-from octavo.graph.exact.edit import Array, constant, operand
-from octavo.graph.exact.trace import dims, session
-from octavo.quantizer.emit.kernels import Rounded, stored, write_float_layer, write_integer_layer
+from octavo.core.scratch import scratch_folder
+from octavo.graph.exact.edit import Array
+from octavo.graph.exact.trace import session
+from octavo.quantizer.emit.kernels import Rounded, write_float_layer, write_integer_layer
 from octavo.quantizer.emit.lowering import write_float, write_integer
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.feeds import Feeds, in_parallel
+from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.fitting import rounding
 from octavo.quantizer.fitting.rounding import Moments
-from octavo.quantizer.fitting.stream import Spool, Stream
-from octavo.quantizer.layers import Affine
+from octavo.quantizer.fitting.stream import ActivationStore, Stream
+from octavo.quantizer.layers import WeightLayer
+from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.steps import Kind, Step
 
-MOST_IMAGES = 512  # bounds the disk space; ranges come from every image
-SAMPLES = 32768  # output positions that a layer is fitted on
-DEPTHWISE_SAMPLES = 6144  # it has few weights to fit, and many inputs to gather
-TASK_BYTES = 32 << 20
-FEWEST_STORED = 1024  # weights of other kinds of layer are rounded to nearest from this size on
+MOST_SAMPLES = 512  # bounds the disk space; ranges come from every sample
+POSITIONS = 32768  # output positions that a layer is fitted on, over all samples
+DEPTHWISE_POSITIONS = 6144  # it has few weights to fit, and many inputs to gather
+TASK_BYTES = 32 << 20  # of inputs that one thread gathers at once
 
 
-def fit(
-    writer: Writer, steps: Sequence[Step], feeds: Feeds, integer: Collection[Step], exact: Collection[Step]
-) -> None:
-    """Layers in `exact` keep their float weights. Others that aren't `integer` run in float from 8-bit weights."""
-    feeds = feeds.at_most(MOST_IMAGES)
-    layers = {step: step.layer for step in steps if step.layer and step not in exact}
-    with tempfile.TemporaryDirectory(prefix="octavo-") as folder:
-        spool = Spool(Path(folder), len(feeds))
-        _spool_targets(writer.source, list(layers.values()), feeds, spool)
-        stream = Stream(writer, spool, [feeds.name])
+def fit(writer: Writer, steps: Sequence[Step], feeds: Feeds, placement: Placement) -> None:
+    feeds, integer = feeds.at_most(MOST_SAMPLES), placement.integer
+    layers = {step: step.layer for step in steps if step.layer and step not in placement.untouched}
+    # In dynamic mode an integer step reads floats, and quantizes them itself.
+    reading_integers = integer if writer.form.static else frozenset()
+    with scratch_folder() as folder:
+        store = ActivationStore(folder, len(feeds))
+        _store_targets(writer.source, list(layers.values()), feeds, store)
+        stream = Stream(writer, store, list(feeds[0]))
         readers = _readers(steps, layers)
         for index, step in enumerate(track(steps, "Quantizing")):
-            on_grid = step in integer and not writer.style.dynamic
-            if step.layer and not on_grid:
-                writer.as_float(step.layer.source, guarded=step.output in writer.grids)
+            if step.layer and step not in reading_integers:
+                writer.as_float(step.layer.source, guarded=step.output in writer.qparams)
             if layer := layers.get(step):
-                source = writer.as_integers(layer.source) if on_grid else writer.as_float(layer.source)
+                source = (writer.as_integers if step in reading_integers else writer.as_float)(layer.source)
                 later = {value: [steps[i] for i in found if i >= index] for value, found in readers.items()}
-                stream.advance(_live(writer, later, integer))
-                rounded = _fit_layer(writer, step, spool, source, on_grid=on_grid, integer=step in integer)
+                stream.advance(_live(writer, later, reading_integers))
+                rounded = _fit_layer(writer, step, store, source, integer=step in integer)
                 (write_integer_layer if step in integer else write_float_layer)(writer, step, rounded)
-                spool.drop(layer)
+                store.drop(layer)
             elif step in integer:
                 write_integer(writer, step)
-            elif step in exact or not _store_plainly(writer, step):
+            else:
                 write_float(writer, step)
-
-
-def _live(writer: Writer, readers: dict[ir.Value, list[Step]], integer: Collection[Step]) -> list[str]:
-    """The tensors written so far that these steps will read, in the form that they will need."""
-    names = []
-    for value, steps in readers.items():
-        forms = {True: writer.integers.get(value), False: str(value.name) if value in writer.floats else None}
-        for on_grid in {step in integer and value in step.operands and not writer.style.dynamic for step in steps}:
-            names.append(forms[on_grid] or forms[not on_grid])
-    return [name for name in dict.fromkeys(names) if name]
 
 
 def _readers(steps: Sequence[Step], layers: Collection[Step]) -> dict[ir.Value, list[int]]:
@@ -77,83 +68,87 @@ def _readers(steps: Sequence[Step], layers: Collection[Step]) -> dict[ir.Value, 
     return readers
 
 
-def _positions(layer: Affine, images: int) -> Array:
-    """For each image, a seeded sample of the layer's output positions, one from each of equal stretches."""
-    wanted = DEPTHWISE_SAMPLES if layer.depthwise else SAMPLES
-    count = min(math.ceil(wanted / images), layer.positions)
+def _live(writer: Writer, readers: dict[ir.Value, list[Step]], reading_integers: Collection[Step]) -> list[str]:
+    """The tensors written so far that these steps will read: in the type that each wants, or else in the other."""
+    names = []
+    for value, steps in readers.items():
+        as_integers = writer.integers.get(value)
+        as_float = str(value.name) if value in writer.floats else None
+        for step in steps:
+            wants_integers = step in reading_integers and value in step.operands
+            names.append((as_integers or as_float) if wants_integers else (as_float or as_integers))
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _positions(layer: WeightLayer, samples: int) -> Array:
+    """For each sample, a seeded choice of the layer's output positions, one from each of equal stretches."""
+    wanted = DEPTHWISE_POSITIONS if layer.depthwise else POSITIONS
+    count = min(math.ceil(wanted / samples), layer.positions)
     edges = np.arange(count + 1) * layer.positions // count
-    return np.random.default_rng(layer.positions).integers(edges[:-1], edges[1:], (images, count))
+    return np.random.default_rng(layer.positions).integers(edges[:-1], edges[1:], (samples, count))
 
 
-def _spool_targets(model: ir.Model, layers: list[Affine], feeds: Feeds, spool: Spool) -> None:
-    """The images, and the float network's output of each layer at a sample of its positions."""
-    names = [str(layer.result.name) for layer in layers]
+def _store_targets(model: ir.Model, layers: list[WeightLayer], feeds: Feeds, store: ActivationStore) -> None:
+    """Stores the feeds, and the float network's output of each layer at the chosen positions."""
+    names, inputs = [str(layer.result.name) for layer in layers], list(feeds[0])
     runner = session(ir.to_proto(model), names)
     positions = {layer: _positions(layer, len(feeds)) for layer in layers}
-    spool.reserve([feeds.name, *layers])
+    store.reserve([*inputs, *layers])
 
     def run(chunk: range) -> None:
-        images, targets = [feeds[index] for index in chunk], []
-        for index, feed in zip(chunk, images, strict=True):
+        samples, targets = [feeds[index] for index in chunk], []
+        for index, feed in zip(chunk, samples, strict=True):
             outputs = zip(layers, runner.run(names, feed), strict=False)
             targets.append([layer.outputs_at(y, positions[layer][index]) for layer, y in outputs])
-        spool.write(feeds.name, chunk, [feed[feeds.name] for feed in images])
+        for name in inputs:
+            store.write(name, chunk, [feed[name] for feed in samples])
         for layer, arrays in zip(layers, zip(*targets, strict=True), strict=True):
-            spool.write(layer, chunk, arrays)
+            store.write(layer, chunk, arrays)
 
-    for _ in in_parallel(run, spool.chunks):
+    for _ in in_parallel(run, store.chunks):
         pass
 
 
-def _fit_layer(writer: Writer, step: Step, spool: Spool, source: str, *, on_grid: bool, integer: bool) -> Rounded:
-    """Works on the tensors as the file shows them, so the channels' own scales and offsets end up in the weights."""
-    layer, style = step.layer, writer.style
+def _fit_layer(writer: Writer, step: Step, store: ActivationStore, source: str, *, integer: bool) -> Rounded:
+    """Fits the layer whose input is stored as `source`.
+
+    The file shows one scale and zero point for a tensor, while each channel really has its own. So the fit works on
+    the values as the file shows them, and the channels' own scales and zero points end up in the weights and the bias.
+    """
+    layer, form = step.layer, writer.form
     assert layer is not None
     groups, rows, columns = layer.matrix.shape
     weights, scale, zero = layer.matrix, 1.0, 0
-    gain, offset = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
-    if on_grid:
-        before = writer.grids[layer.source]
+    # The file shows an output channel as `stretch * y + shift`, where y is its value in the float model.
+    stretch, shift = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
+    if integer and form.static:
+        before = writer.qparams[layer.source]
         scale, zero = before.scale, int(writer.level(before.zero))
         weights = weights * layer.by_column(before.scales / scale).astype(np.float32)
         if step.kind is Kind.CONV:
-            after = writer.grids[step.output]
-            gain[:], offset[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
-            weights = weights * gain.reshape(groups, rows, 1)
-    positions = _positions(layer, spool.chunks[-1].stop)
+            after = writer.qparams[step.output]
+            stretch[:], shift[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
+            weights = weights * stretch.reshape(groups, rows, 1)
+    positions = _positions(layer, store.chunks[-1].stop)
 
     def inputs(chunk: range) -> Array:
         chosen = positions[chunk] + layer.positions * np.arange(len(chunk))[:, None]
-        return layer.inputs_at(spool.read(source, chunk).reshape(-1, *dims(layer.source)[1:]), chosen.ravel(), zero)
+        return layer.inputs_at(np.concatenate(store.read(source, chunk)), chosen.ravel(), zero)
 
     def measure(chunks: Sequence[range]) -> Moments:
         x = np.concatenate([inputs(chunk) for chunk in chunks]).swapaxes(0, 1).astype(np.float32, order="C")
         x -= zero
         x *= scale
-        y = np.concatenate([spool.read(layer, chunk) for chunk in chunks]) * gain + offset
+        y = np.concatenate([target for chunk in chunks for target in store.read(layer, chunk)]) * stretch + shift
         y = y.reshape(-1, groups, rows).swapaxes(0, 1)
         return Moments.of(x, y - x @ weights.swapaxes(1, 2))
 
-    chunk_bytes = 4 * groups * max(columns, rows) * positions.shape[1] * len(spool.chunks[0])
-    each = int(np.clip(TASK_BYTES // chunk_bytes, 1, math.ceil(len(spool.chunks) / 2)))
-    tasks = [spool.chunks[first : first + each] for first in range(0, len(spool.chunks), each)]
+    chunk_bytes = 4 * groups * max(columns, rows) * positions.shape[1] * len(store.chunks[0])
+    each = int(np.clip(TASK_BYTES // chunk_bytes, 1, math.ceil(len(store.chunks) / 2)))
+    tasks = [store.chunks[first : first + each] for first in range(0, len(store.chunks), each)]
     moments = reduce(Moments.add, in_parallel(measure, tasks))
-    paired = style.paired and integer and not layer.depthwise
-    integers, steps, bias = rounding.round_layer(weights, moments, scale, paired=paired, per_channel=style.per_channel)
-    return Rounded(integers, steps.ravel(), bias.ravel())
-
-
-def _store_plainly(writer: Writer, step: Step) -> bool:
-    """Layers that aren't fitted, such as transposed or one-dimensional convolutions, still get 8-bit weights."""
-    node = step.node
-    weight = constant(node, 1) if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") else None
-    if weight is None or weight.dtype != np.float32 or weight.size < FEWEST_STORED or len(step.nodes) > 1:
-        return False
-    axis = {"Conv": 0, "ConvTranspose": 1}.get(node.op_type, weight.ndim - 1)
-    others = tuple(i for i in range(weight.ndim) if i != axis or not writer.style.per_channel)
-    steps = np.maximum(abs(weight).max(others, keepdims=True) / rounding.LARGEST, 1e-20)
-    for value in step.reads:
-        writer.as_float(value)
-    writer.copy(node, {operand(node, 1): stored(writer, rounding.round_to_nearest(weight, steps, paired=False), steps)})
-    writer.floats.update(step.outputs)
-    return True
+    pairs = form.pair_constraint and integer and not layer.depthwise  # depthwise kernels widen each product
+    integers, scales, bias = rounding.round_layer(
+        weights, moments, scale, pair_constraint=pairs, per_channel=form.per_channel
+    )
+    return Rounded(integers, scales.ravel(), bias.ravel())

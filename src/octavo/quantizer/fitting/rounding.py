@@ -1,4 +1,9 @@
-"""From float weights to int8, so that the layer's outputs change least. Matrices are (groups, outputs, inputs)."""
+"""From float weights to int8, so that the layer's outputs change least. Matrices are (groups, outputs, inputs).
+
+The *pair constraint* is for x86 without VNNI, which multiplies two neighbouring uint8 inputs by their int8 weights and
+adds the products in 16 bits, where they saturate. If neighbouring weights of one sign never add up beyond 128, no input
+can make that happen. It costs less than the usual remedy of 7-bit weights, since few neighbours are both large.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -46,7 +51,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Objective:
+class Refit:
     """The error of weights `w` is |(w - best)[:, order] @ factor|², where `factor` is lower triangular."""
 
     best: Array
@@ -55,26 +60,31 @@ class Objective:
 
 
 def round_layer(
-    weights: Array, moments: Moments, input_scale: float, *, paired: bool, per_channel: bool
+    weights: Array, moments: Moments, input_scale: float, *, pair_constraint: bool, per_channel: bool
 ) -> tuple[Array, Array, Array]:
-    """The integers, their steps, and the float bias."""
-    objective = refit(weights, moments) if moments.squares.size else None
-    best = objective.best if objective else weights
-    # Weights near zero would get a step so fine that the bias, counted in it, overflows.
+    """The integers, their scales, and the float bias."""
+    refitted = refit(weights, moments) if moments.squares.size else None
+    best = refitted.best if refitted else weights
+    # Weights near zero would get a scale so fine that the bias, counted in it, overflows.
     floor = np.maximum(abs(corrected_bias(best - weights, moments))[..., None] / (input_scale * LARGEST_BIAS), 1e-12)
-    steps = np.maximum(
-        weight_steps(best, paired=paired, per_channel=per_channel), floor if per_channel else floor.max()
+    scales = np.maximum(
+        weight_scales(best, pair_constraint=pair_constraint, per_channel=per_channel),
+        floor if per_channel else floor.max(),
     )
-    steps = steps.astype(np.float32)
-    if objective:
-        integers = round_with_feedback(objective, steps, paired=paired)
+    scales = scales.astype(np.float32)
+    if refitted:
+        integers = round_with_feedback(refitted, scales, pair_constraint=pair_constraint)
     else:
-        integers = round_to_nearest(best, steps, paired=paired)
-    return integers, steps, corrected_bias(integers * steps - weights, moments)
+        integers = round_to_nearest(best, scales, pair_constraint=pair_constraint)
+    return integers, scales, corrected_bias(integers * scales - weights, moments)
 
 
-def refit(weights: Array, moments: Moments) -> Objective:
-    """Ridge regression of the float network's outputs on the quantized network's inputs. Uses up `moments.squares`."""
+def refit(weights: Array, moments: Moments) -> Refit:
+    """Ridge regression of the float network's outputs on the quantized network's inputs. Uses up `moments.squares`.
+
+    The error of any other weights is then a quadratic form in their distance from the best, whose matrix is the
+    inputs' covariance (the Hessian). Its Cholesky factor solves the regression here, and steers the rounding later.
+    """
     size = weights.shape[2]
     mean = moments.inputs / moments.count
     hessian = moments.squares
@@ -88,7 +98,7 @@ def refit(weights: Array, moments: Moments) -> Objective:
     factor = np.linalg.cholesky(hessian.take(order, 1).take(order, 2))
     covariance = moments.products - mean[:, :, None] * moments.residuals[:, None]
     change = cho_solve((factor, True), covariance[:, order].astype(np.float32), check_finite=False)
-    return Objective(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
+    return Refit(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
 
 
 def corrected_bias(change: Array, moments: Moments) -> Array:
@@ -96,12 +106,12 @@ def corrected_bias(change: Array, moments: Moments) -> Array:
     return np.asarray((moments.residuals - np.einsum("goi,gi->go", change, moments.inputs)) / moments.count)
 
 
-def weight_steps(weights: Array, *, paired: bool, per_channel: bool) -> Array:
-    """The size of one integer step for each output: (groups, outputs, 1)."""
-    steps = abs(weights).max(axis=2, keepdims=True) / LARGEST
-    if paired:
-        steps = np.maximum(steps, abs(_pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
-    return np.asarray(steps if per_channel else np.full_like(steps, steps.max()))
+def weight_scales(weights: Array, *, pair_constraint: bool, per_channel: bool) -> Array:
+    """The scale of each output's weights: (groups, outputs, 1)."""
+    scales = abs(weights).max(axis=2, keepdims=True) / LARGEST
+    if pair_constraint:
+        scales = np.maximum(scales, abs(_pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
+    return np.asarray(scales if per_channel else np.full_like(scales, scales.max()))
 
 
 def saturates(weights: Array) -> bool:
@@ -114,24 +124,26 @@ def _pair_sums(weights: Array) -> Array:
     return np.add.reduceat(weights, np.arange(0, weights.shape[-1], 2), axis=-1)
 
 
-def round_to_nearest(weights: Array, steps: Array, *, paired: bool) -> Array:
-    rounded = np.rint(weights / steps).clip(-LARGEST, LARGEST)
-    if paired:
+def round_to_nearest(weights: Array, scales: Array, *, pair_constraint: bool) -> Array:
+    rounded = np.rint(weights / scales).clip(-LARGEST, LARGEST)
+    if pair_constraint:
         second = rounded[..., 1::2]
         first = rounded[..., ::2][..., : second.shape[-1]]
         second[:] = second.clip(-PAIR_LIMIT - first, PAIR_LIMIT - first)
     return np.asarray(rounded, np.int8)
 
 
-def round_with_feedback(objective: Objective, steps: Array, *, paired: bool) -> Array:
+def round_with_feedback(refitted: Refit, scales: Array, *, pair_constraint: bool) -> Array:
     """Rounds one input at a time, and lets those still to come make up for it (GPTQ: Frantar et al., 2022).
 
-    The inputs that vary most go first. With `paired`, neighbours of one sign never add up beyond PAIR_LIMIT.
+    Inputs are correlated, so a weight that was rounded up can be offset by lowering those of similar inputs. The
+    Hessian's factor says by how much. The inputs that vary most go first, while many others can still make up for them.
+    Errors from earlier blocks are applied in one matrix product, which is what makes this fast.
     """
-    order, size = objective.order, len(objective.order)
+    order, size = refitted.order, len(refitted.order)
     place = np.argsort(order)
-    wanted = np.ascontiguousarray((objective.best / steps)[:, :, order].swapaxes(1, 2), np.float32)
-    feedback = objective.factor / np.einsum("gii->gi", objective.factor)[:, None]
+    wanted = np.ascontiguousarray((refitted.best / scales)[:, :, order].swapaxes(1, 2), np.float32)
+    feedback = refitted.factor / np.einsum("gii->gi", refitted.factor)[:, None]
     rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
     for end in range(size, 0, -BLOCK):
         start = max(end - BLOCK, 0)
@@ -141,8 +153,8 @@ def round_with_feedback(objective: Objective, steps: Array, *, paired: bool) -> 
             row = k - start
             target = targets[:, row] + (within[:, row : row + 1, row + 1 :] @ errors[:, k + 1 : end])[:, 0]
             nearest = np.rint(target).clip(-LARGEST, LARGEST)
-            if paired and (partner := order[k] ^ 1) < size:
-                other = rounded[:, place[partner]]
+            if pair_constraint and (partner := order[k] ^ 1) < size:
+                other = rounded[:, place[partner]]  # its neighbour in the kernel's order, or 0 if that is still to come
                 nearest = nearest.clip(-PAIR_LIMIT - other, PAIR_LIMIT - other)
             rounded[:, k], errors[:, k] = nearest, wanted[:, k] - nearest
     return np.asarray(rounded[:, place].swapaxes(1, 2), np.int8)

@@ -1,7 +1,8 @@
-"""Which tensors must share what, for the integer kernels to compute the right thing.
+"""Which tensors must share a scale or a zero point, for the integer kernels to compute the right thing.
 
-A convolution absorbs any scale and zero point for each channel, on either side. Other kernels know one of each a
-tensor, so they tie their tensors together, or forbid the difference.
+We would like every channel to have its own scale and zero point. A convolution allows that on both sides, since its
+weights and bias absorb them. Other kernels know one of each for a whole tensor. Adding two tensors, for example, is
+right only if their channels' scales stand in the same ratios, and a sigmoid's table needs one scale throughout.
 """
 
 import math
@@ -10,115 +11,139 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
+from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute, made_by
 from octavo.graph.exact.pads import zero_padding
-from octavo.graph.exact.trace import dims
+from octavo.graph.exact.trace import dims, varies
+from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channel_axis, channels
 from octavo.quantizer.steps import GATES, Kind, Step
-from octavo.quantizer.style import Style
 
-COPYING = (Kind.MOVE, Kind.CLAMP)
+COPYING = (Kind.MOVE, Kind.CLAMP)  # these pass integers on as they are, so their outputs inherit their inputs' scales
 
 
 def joins_channels(step: Step) -> bool:
-    return step.node.op_type == "Concat" and attribute(step.node, "axis") % 4 == 1 == channel_axis(step.output)
+    """Whether it is a Concat whose output's channels are those of its inputs, side by side."""
+    along_channels = step.node.op_type == "Concat" and attribute(step.node, "axis") % 4 == 1
+    return along_channels and all(map(_has_fixed_planes, (*step.operands, step.output)))
 
 
 def keeps_channels(step: Step) -> bool:
+    """Whether a copying step leaves each channel where it is."""
     source, op = step.operands[0], step.node.op_type
-    if channel_axis(source) != 1 or channel_axis(step.output) != 1 or channels(source) != channels(step.output):
+    if not (_has_fixed_planes(source) and _has_fixed_planes(step.output)) or channels(source) != channels(step.output):
         return False
     return op in ("MaxPool", "Resize", "Pad", "Relu", "Clip") or (op == "Flatten" and dims(source)[2:] == (1, 1))
 
 
-class Ties:
-    """Over the *sources*: the tensors that are rounded to a grid, as opposed to copied from one."""
+def _has_fixed_planes(value: ir.Value) -> bool:
+    return channel_axis(value) == 1 and not varies(value, 1)
+
+
+class ScaleConstraints:
+    """The constraints are on the *sources*: the tensors that get rounded, as opposed to copied from ones that were."""
 
     def __init__(
-        self, steps: Sequence[Step], integer: Collection[Step], channelwise: Collection[Step], style: Style
+        self, steps: Sequence[Step], integer: Collection[Step], channelwise: Collection[Step], form: FileForm
     ) -> None:
-        self.sources: dict[ir.Value, list[ir.Value]] = {}
-        self.profiles = DisjointSet()  # the same ratios between the channels' scales
-        self.zeros = DisjointSet()  # the same zero point
-        self.grids = DisjointSet()  # the very same scale and zero point
-        self.flat: set[ir.Value] = set()  # one scale for all channels
-        self.aligned: set[ir.Value] = set()  # one zero point for all channels
-        self._style, self._channelwise = style, channelwise
+        self.sources: dict[ir.Value, list[ir.Value]] = {}  # for each integer tensor, those that its values come from
+        self.same_ratios = DisjointSet()  # sets of sources with the same ratios between their channels' scales
+        self.same_zero = DisjointSet()  # with the same zero point
+        self.same_params = DisjointSet()  # with the very same scale and zero point
+        self.one_scale: set[ir.Value] = set()  # sources with one scale for all their channels
+        self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
+        self._form, self._channelwise = form, channelwise
+        compiled = form.target.compiled
         for step in steps:
             if step in integer:
                 self._add(step)
-            elif style.accelerator:  # a vendor's compiler expects nothing but a DequantizeLinear here
-                self._unify(*(value for value in step.reads if value in self.sources))
+            elif compiled:  # a vendor's compiler expects nothing but a DequantizeLinear where the integers end
+                self._make_uniform(*(value for value in step.reads if value in self.sources))
         for value in list(self.sources):
-            if style.plain or not style.per_channel:
-                self._align(value)
-            if value.is_graph_input() or (style.accelerator and value.is_graph_output()):
-                self._unify(value)
+            if form.qdq or not form.per_channel:
+                self._share_zero(value)
+            is_port = value.is_graph_input() or (compiled and value.is_graph_output())
+            if is_port or varies(value, channel_axis(value)):
+                self._make_uniform(value)
 
     def _add(self, step: Step) -> None:
+        is_product = step.layer is not None and step.layer.window is None
         for value in step.operands:
             if value not in self.sources:
                 self._start(value)
-                if self._style.accelerator and not (step.layer and step.layer.window is None):
-                    self._unify(value)
+                if self._form.target.compiled and not is_product:
+                    self._make_uniform(value)
         if step.kind in COPYING:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
             self.sources |= dict.fromkeys(step.outputs, found)
         elif step.kind is not Kind.LINEAR:
             self._start(step.output)
         self._constrain(step)
+        if self._clips_at_one_level(step):
+            self._make_uniform(step.output)
+
+    def _clips_at_one_level(self, step: Step) -> bool:
+        """Whether its activation's bound must be the same integer in every channel.
+
+        A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and uint8 saturates there.
+        """
         low, high = step.bounds
-        clipped = -math.inf < low < 0 or (high < math.inf and (step.kind is Kind.CLAMP or self._style.plain))
-        if clipped and step.kind is not Kind.LINEAR and (low < 0 or step.kind is Kind.CLAMP or self._style.signed):
-            self._unify(step.output)
+        if step.kind is Kind.LINEAR:
+            return False
+        if -math.inf < low < 0:
+            return True
+        return high < math.inf and (step.kind is Kind.CLAMP or (self._form.qdq and (low < 0 or self._form.signed)))
 
     def _constrain(self, step: Step) -> None:
         kind, operands = step.kind, step.operands
         if step.layer:
-            if step.layer.window and any(step.layer.window.pads):
-                self._align(operands[0])
+            if (conv := Conv.of(step.node)) and conv.may_pad:
+                self._share_zero(operands[0])  # the kernel pads every channel with the one zero point that it is given
         elif step in self._channelwise:
             self._follow(step.output, operands[0])
         elif kind in (Kind.GATE, Kind.SWISH):
-            self._unify(operands[0])
-            self._unify(step.output)
+            self._make_uniform(operands[0], step.output)
         elif kind is Kind.MUL:
+            # The product keeps the ratios of one factor, if the other has none. A gate has none anyway.
             carrier, factor = sorted(operands, key=lambda value: made_by(value, *GATES) is not None)
-            self._unify(factor)
+            self._make_uniform(factor)
             self._follow(step.output, carrier)
         elif kind not in COPYING:
             for value in operands:
                 self._follow(step.output, value)
-        elif joins_channels(step) and not self._style.plain:
-            pass
+        elif joins_channels(step) and not self._form.qdq:
+            pass  # it copies bytes, and each channel takes its scale along
         elif not keeps_channels(step):
-            self._unify(step.output)
+            self._make_uniform(step.output)
         elif kind is Kind.CLAMP or (step.node.op_type == "Pad" and zero_padding(step.node)):
-            self._align(step.output)
+            self._share_zero(step.output)
 
     def _start(self, value: ir.Value) -> None:
         self.sources[value] = [value]
-        for sets in (self.profiles, self.zeros, self.grids):
+        for sets in (self.same_ratios, self.same_zero, self.same_params):
             sets.add(value)
 
-    def _align(self, value: ir.Value) -> None:
-        self.aligned.update(sources := self.sources[value])
+    def _share_zero(self, value: ir.Value) -> None:
+        """All its channels get one zero point."""
+        self.one_zero.update(sources := self.sources[value])
         for source in sources:
-            self.zeros.merge(source, sources[0])
+            self.same_zero.merge(source, sources[0])
 
-    def _unify(self, *values: ir.Value) -> None:
+    def _make_uniform(self, *values: ir.Value) -> None:
         """Each of these gets one scale and one zero point."""
         for value in values:
-            self._align(value)
-            self.flat.update(sources := self.sources[value])
+            self._share_zero(value)
+            self.one_scale.update(sources := self.sources[value])
             for source in sources:
-                self.grids.merge(source, sources[0])
+                self.same_params.merge(source, sources[0])
 
     def _follow(self, output: ir.Value, value: ir.Value) -> None:
-        self._align(output)
-        self._align(value)
+        """The output's channels get the ratios of the input's, which a kernel that knows one scale then preserves."""
+        self._share_zero(output)
+        self._share_zero(value)
         source, *others = self.sources[value]
-        if others or len({(channels(v), channel_axis(v)) for v in (source, value, output)}) > 1:
-            self._unify(output, value)
+        tensors = (source, value, output)
+        if others or len(set(map(channels, tensors))) > 1 or not all(map(_has_fixed_planes, tensors)):
+            self._make_uniform(output, value)
         else:
-            self.profiles.merge(output, source)
+            self.same_ratios.merge(output, source)

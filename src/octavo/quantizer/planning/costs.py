@@ -1,6 +1,8 @@
 """The work that each step gives ONNX Runtime, in float and in integers, counted from the graph alone.
 
-A time is the sum of these amounts times a CPU's constants.
+A time is the sum of these amounts times a CPU's constants, which `targets/cpus.py` holds under the same keys. A key
+names a kernel and what it is paid by: "macs" are multiply-adds, "outputs" are values written, "weights" are values
+loaded, and "rows" and "taps" are the turns of its inner loops.
 """
 
 import math
@@ -13,7 +15,7 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, template
-from octavo.quantizer.layers import Affine
+from octavo.quantizer.layers import WeightLayer
 from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import Amounts
 
@@ -28,6 +30,7 @@ def conversion(value: ir.Value) -> Amounts:
 
 
 def in_float(step: Step, block: int) -> Amounts:
+    """The float kernels take `block` channels at once, so they do the work of the next multiple."""
     outputs, node = sum(map(size, step.outputs)), step.node
     if layer := step.layer:
         groups, rows, columns = layer.matrix.shape
@@ -62,7 +65,8 @@ def in_integers(step: Step, paddable: Container[ir.Value], *, rewritten: bool = 
         gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
         return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
     if kind in (Kind.ADD, Kind.MUL):
-        rows = outputs / dims(step.output)[1] * (len({dims(value) for value in step.operands}) > 1)
+        broadcasts = len({dims(value) for value in step.operands}) > 1
+        rows = outputs / dims(step.output)[1] if broadcasts else 0
         return {"node": 1, "int.add" if kind is Kind.ADD else "int.mul": outputs, "int.broadcast.rows": rows}
     if "Pool" in node.op_type:
         return {"node": 1, "int.average" if node.op_type == "AveragePool" else "int.pool": _pooled(step)}
@@ -75,7 +79,7 @@ def in_integers(step: Step, paddable: Container[ir.Value], *, rewritten: bool = 
 def channelwise(step: Step) -> Amounts:
     """What an integer swish takes more to keep a scale for each channel. A hard gate gets it in place of its Add."""
     outputs = size(step.output)
-    return {"node": 2, "int.mul": outputs, "int.add": -outputs * (step.node.op_type == "HardSigmoid")}
+    return {"node": 2, "int.mul": outputs, "int.add": -outputs if step.node.op_type == "HardSigmoid" else 0}
 
 
 def repeats(step: Step) -> tuple[int, int] | None:
@@ -88,7 +92,7 @@ def repeats(step: Step) -> tuple[int, int] | None:
     return (after[2] // before[2], after[3] // before[3]) if before[:2] == after[:2] else None
 
 
-def _edge_share(layer: Affine) -> float:
+def _edge_share(layer: WeightLayer) -> float:
     """The share of output columns whose window overlaps the padding, which the float kernels take one by one."""
     window = layer.window
     return min((window.pads[1] + window.pads[3]) / window.strides[1] / dims(layer.result)[3], 1) if window else 0
@@ -99,7 +103,11 @@ def _pooled(step: Step) -> int:
     return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.reads[0])
 
 
-def _layer(step: Step, layer: Affine, paddable: Container[ir.Value], rewritten: bool) -> Amounts:
+def _layer(step: Step, layer: WeightLayer, paddable: Container[ir.Value], rewritten: bool) -> Amounts:
+    """A layer's work on the kernel that it will get, once its stem is widened and its channels are padded.
+
+    The fast dense kernel needs one group, inputs in fours, and 16 or more outputs in eights. The rest is generic.
+    """
     groups, rows, columns = layer.matrix.shape
     positions, taps, width, extra = layer.positions, layer.taps, columns // layer.taps, {}
     if step.kind is Kind.LINEAR:

@@ -1,4 +1,9 @@
-"""The cheapest way to label things float or integer, by a minimum cut."""
+"""The cheapest way to label things float or integer, by a minimum cut.
+
+Each thing is a vertex, and each cost an edge. A cut parts the vertices into FLOAT's side and INTEGER's, and pays for
+every edge that leads from the first to the second. An edge of infinite cost is never cut, so it states a rule
+(Kolmogorov and Zabih, 2004).
+"""
 
 from collections.abc import Hashable, Sequence
 
@@ -10,12 +15,13 @@ FLOAT, INTEGER = 0, 1  # the source and the sink, which also stand for things wh
 RESOLUTION = 1e9  # capacities are whole numbers of 32 bits
 
 
-class Cut:
+class MinCut:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {FLOAT: FLOAT, INTEGER: INTEGER}
         self._edges: list[tuple[int, int, float]] = []
 
     def if_any_integer(self, things: Sequence[Hashable], cost: float) -> None:
+        """Paid once, however many are integer: any of them pulls a shared vertex over to its side."""
         hub = self._number(object())
         self._edges += [(FLOAT, hub, cost), *((hub, self._number(thing), np.inf) for thing in things)]
 

@@ -1,12 +1,13 @@
 """A scale and a zero point for every channel of every integer tensor.
 
-The file shows one of each a tensor. The rest is folded into the weights of the layers on either side, which is
+The file shows one of each for a tensor. The rest is folded into the weights of the layers on either side, which is
 cross-layer equalization (Nagel et al., 2019) for convolutions and SmoothQuant (Xiao et al., 2022) for matrix products.
+A channel's scale is the tensor's largest scale times that channel's *ratio*, a number from 0 to 1.
 """
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -16,21 +17,22 @@ from octavo.graph.exact.edit import Array, attribute
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.calibration.statistics import TensorStatistics
+from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channels
-from octavo.quantizer.planning.constraints import COPYING, Ties, joins_channels, keeps_channels
+from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.steps import Kind, Step
-from octavo.quantizer.style import Style
 
-# How closely a channel's scale follows its own range. A dense reader pays for it in its weights' precision, and a
-# channel that calibration seldom saw active needs headroom.
+# How closely a channel's scale follows its own range: 0 is not at all, and 1 is fully. A dense reader pays for it in
+# its weights' precision, and a channel that calibration seldom saw active needs headroom.
 EXPONENT_DENSE = 0.5
 EXPONENT_DEPTHWISE = 0.75
 NARROWEST = 1e-3  # of the widest channel
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
+MIDDLE = 128
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """Channel c of a tensor holds `scales[c] * (q - zeros[c])`, for q from 0 to 255."""
 
     scales: Array
@@ -43,6 +45,7 @@ class Grid:
 
     @property
     def zero(self) -> int:
+        """The one zero point that the file shows."""
         return int(np.median(self.zeros))
 
     @property
@@ -50,90 +53,102 @@ class Grid:
         return bool(np.ptp(self.scales) == 0 and np.ptp(self.zeros) == 0)
 
 
-def equalize(amplitudes: Array, exponent: float) -> Array:
-    """Each channel's scale over the largest, in 255ths so that uint8 holds it. One never active keeps the largest."""
-    if not amplitudes.any():
-        return np.ones(len(amplitudes))
-    shares = np.where(amplitudes > 0, np.maximum(amplitudes / amplitudes.max(), NARROWEST), 1)
+def equalize(widths: Array, exponent: float) -> Array:
+    """Each channel's ratio, in 255ths so that uint8 holds it. A channel that was never active gets 1."""
+    if not widths.any():
+        return np.ones(len(widths))
+    shares = np.where(widths > 0, np.maximum(widths / widths.max(), NARROWEST), 1)
     return np.asarray(np.ceil(LEVELS * shares**exponent) / LEVELS)
 
 
-def span(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
-    """One zero point, and for each range the finest scale that covers it. A constant tensor gets a valid scale."""
+def cover(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
+    """One zero point for several ranges, and for each the finest scale that then covers it.
+
+    Of the zero points that the ranges would choose alone, it takes the one nearest the middle. No range then loses
+    more than one bit, whereas the zero point of an all-negative range would leave a positive one a single level.
+    """
     pairs = list(zip(lows, highs, strict=True))
-    zero = 128 if symmetric else math.ceil(max(LEVELS * -low / max(high - low, 1e-30) for low, high in pairs) - 1e-6)
-    zero = min(zero, LEVELS - (max(highs) > 0))
+    own = [math.ceil(LEVELS * -low / max(high - low, 1e-30) - 1e-6) for low, high in pairs]
+    zero = MIDDLE if symmetric else int(np.clip(MIDDLE, min(own), max(own)))
+    if max(highs) > 0:
+        zero = min(zero, LEVELS - 1)
     scales = [max(-low / max(zero, 1), high / max(LEVELS - zero, 1)) for low, high in pairs]
-    return [scale if scale > 1e-20 else 1 / LEVELS for scale in scales], zero
+    return [scale if scale > 1e-20 else 1 / LEVELS for scale in scales], zero  # a constant tensor needs one too
 
 
-@dataclass
-class Planner:
-    steps: Sequence[Step]
-    statistics: Mapping[str, TensorStatistics]
-    style: Style
-    _limits: dict[ir.Value, tuple[Array, Array]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._makers = {value: step for step in self.steps for value in step.outputs}
+class ScalePlanner:
+    def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], form: FileForm) -> None:
+        self.steps, self.statistics, self.form = steps, statistics, form
+        self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
+        self._makers = {value: step for step in steps for value in step.outputs}
         self._readers: dict[ir.Value, list[Step]] = {}
-        for step in self.steps:
+        for step in steps:
             for value in step.reads:
                 self._readers.setdefault(value, []).append(step)
 
-    def grids(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> dict[ir.Value, Grid]:
-        """`channelwise` are the swishes that pay for keeping a scale for each channel."""
-        ties = Ties(self.steps, integer, channelwise, self.style)
-        sources = [value for value, found in ties.sources.items() if found == [value] and value in ties.profiles]
-        dense = {
-            s for step in integer if step.layer and not step.layer.depthwise for s in ties.sources[step.operands[0]]
-        }
-        profiles: dict[ir.Value, Array] = {}
-        for members in map(list, ties.profiles.subsets()):
-            exponent = EXPONENT_DENSE if dense.intersection(members) else EXPONENT_DEPTHWISE
-            widths = np.max([self._widths(value, value in ties.aligned) for value in members], axis=0)
-            profiles |= dict.fromkeys(members, equalize(widths, 0 if ties.flat.intersection(members) else exponent))
-        grids = self._solve(ties, sources, profiles, integer)
-        if not self.style.per_channel:
+    def plan(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> dict[ir.Value, QuantParams]:
+        """The parameters of each tensor that the `integer` steps read or write.
+
+        First each set of tensors that must share their ratios gets them, from its channels' ranges. Then each tensor
+        gets the finest scale that covers all its channels. `channelwise` are the swishes that keep their ratios.
+        """
+        constraints = ScaleConstraints(self.steps, integer, channelwise, self.form)
+        dense_layers = [step for step in integer if step.layer and not step.layer.depthwise]
+        read_densely = {source for step in dense_layers for source in constraints.sources[step.operands[0]]}
+        ratios: dict[ir.Value, Array] = {}
+        for members in map(list, constraints.same_ratios.subsets()):
+            if constraints.one_scale.intersection(members):
+                exponent = 0.0
+            else:
+                exponent = EXPONENT_DENSE if read_densely.intersection(members) else EXPONENT_DEPTHWISE
+            widths = np.max([self._widths(value, value in constraints.one_zero) for value in members], axis=0)
+            ratios |= dict.fromkeys(members, equalize(widths, exponent))  # one array, which they all share
+        qparams = self._from_ratios(constraints, ratios, integer)
+        if not self.form.per_channel:
             for step in self.steps:
-                if step in integer and step.kind is Kind.CONV and np.ptp(profiles[step.output]):
-                    self._widen_for_weights(step, grids, profiles[step.output])
-                    grids = self._solve(ties, sources, profiles, integer)
-        return grids
+                if step in integer and step.kind is Kind.CONV and np.ptp(ratios[step.output]):
+                    _widen_for_weights(step, qparams[step.operands[0]], ratios[step.output])
+                    qparams = self._from_ratios(constraints, ratios, integer)
+        return qparams
 
-    def limits(self, value: ir.Value) -> tuple[Array, Array]:
-        """Each channel's range, after clipping."""
-        if value not in self._limits:
-            found, maker = self.statistics[str(value.name)], self._makers.get(value)
-            method = "minmax" if value.is_graph_input() else self.style.calibration
-            low, high = ranges.choose(method, found.values, found.counts, self._curve(value))
-            lows, highs = found.low.astype(float), found.high.astype(float)
-            if maker:
-                peaks, samples = np.maximum(-lows, highs), found.counts.sum()
-                own = ranges.headroom(samples / len(peaks), peaks, found.variance)
-                whole = float(ranges.headroom(samples, peaks.max(), found.variance.mean())) if method == "auto" else 1
-                lows, highs = own * lows, own * highs
-                low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
-            self._limits[value] = lows.clip(low, 0), highs.clip(0, high)
-            if maker and maker.kind is Kind.GATE:
-                self._limits[value] = np.zeros(len(found.low)), np.ones(len(found.low))
-        return self._limits[value]
+    def channel_ranges(self, value: ir.Value) -> tuple[Array, Array]:
+        """Each channel's lowest and highest value, with headroom, within the range chosen for the whole tensor."""
+        if value not in self._ranges:
+            self._ranges[value] = self._choose_ranges(value)
+        return self._ranges[value]
 
-    def _widths(self, value: ir.Value, aligned: bool) -> Array:
-        low, high = self.limits(value)
-        widths = np.maximum(-low, high) if aligned else high - low
+    def _choose_ranges(self, value: ir.Value) -> tuple[Array, Array]:
+        seen, maker = self.statistics[str(value.name)], self._makers.get(value)
+        if maker and maker.kind is Kind.GATE:
+            return np.zeros(len(seen.low)), np.ones(len(seen.low))
+        method = "minmax" if value.is_graph_input() else self.form.calibration
+        low, high = ranges.choose(method, seen.values, seen.counts, self._activation(value))
+        lows, highs = seen.low.astype(float), seen.high.astype(float)
+        if maker:  # the model's input has a known range, and needs no headroom
+            peaks, count = np.maximum(-lows, highs), seen.counts.sum()
+            own = ranges.headroom(count / len(peaks), peaks, seen.variance)
+            whole = float(ranges.headroom(count, peaks.max(), seen.variance.mean())) if method == "auto" else 1
+            lows, highs = own * lows, own * highs
+            low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
+        return lows.clip(low, 0), highs.clip(0, high)
+
+    def _widths(self, value: ir.Value, one_zero: bool) -> Array:
+        """Each channel's range over the widest. Around a shared zero point, only its longer side counts."""
+        low, high = self.channel_ranges(value)
+        widths = np.maximum(-low, high) if one_zero else high - low
         return np.asarray(widths / max(widths.max(), 1e-30))
 
-    def _curve(self, value: ir.Value) -> ranges.Curve | None:
+    def _activation(self, value: ir.Value) -> ranges.Curve | None:
+        """The activation function that alone reads the tensor, if one does."""
         step, *others = self._readers.get(value, [None])
         if step is None or others or value.is_graph_output():
             return None
         node, slope = step.node, attribute(step.node, "alpha", 0.01 if step.kind is Kind.LEAKY else 0.2)
 
         def gate(x: Array) -> Array:
-            return np.asarray(
-                expit(x) if node.op_type == "Sigmoid" else (slope * x + attribute(node, "beta", 0.5)).clip(0, 1)
-            )
+            if node.op_type == "Sigmoid":
+                return np.asarray(expit(x))
+            return np.asarray((slope * x + attribute(node, "beta", 0.5)).clip(0, 1))
 
         curves: dict[Kind, ranges.Curve] = {
             Kind.GATE: gate,
@@ -143,42 +158,48 @@ class Planner:
         }
         return curves.get(step.kind)
 
-    def _solve(
-        self, ties: Ties, sources: list[ir.Value], profiles: dict[ir.Value, Array], integer: Collection[Step]
-    ) -> dict[ir.Value, Grid]:
-        grids: dict[ir.Value, Grid] = {}
-        ends = {v: [self.limits(v)[0] / profiles[v], self.limits(v)[1] / profiles[v]] for v in sources}
-        for members in map(list, ties.zeros.subsets()):
-            if members[0] not in ties.aligned:
-                low, high = ends[members[0]]
-                (scale,), _ = span([0], [(high - low).max()])
+    def _from_ratios(
+        self, constraints: ScaleConstraints, ratios: dict[ir.Value, Array], integer: Collection[Step]
+    ) -> dict[ir.Value, QuantParams]:
+        qparams: dict[ir.Value, QuantParams] = {}
+        # Dividing a channel's range by its ratio gives the range that the tensor's one scale must cover for it.
+        needed = {value: [end / ratios[value] for end in self.channel_ranges(value)] for value in ratios}
+        for members in map(list, constraints.same_zero.subsets()):
+            if members[0] not in constraints.one_zero:  # then it is alone, and each channel has its own zero point
+                low, high = needed[members[0]]
+                (scale,), _ = cover([0], [(high - low).max()])
                 zeros = np.rint(LEVELS * -low / np.maximum(high - low, 1e-30)).astype(int)
-                grids[members[0]] = Grid(scale * profiles[members[0]], zeros)
+                qparams[members[0]] = QuantParams(scale * ratios[members[0]], zeros)
                 continue
-            lows = [min(ends[twin][0].min() for twin in ties.grids.subset(value)) for value in members]
-            highs = [max(ends[twin][1].max() for twin in ties.grids.subset(value)) for value in members]
-            scales, zero = span(lows, highs, symmetric=self.style.symmetric)
+            twins = [constraints.same_params.subset(value) for value in members]
+            lows = [min(needed[twin][0].min() for twin in group) for group in twins]
+            highs = [max(needed[twin][1].max() for twin in group) for group in twins]
+            scales, zero = cover(lows, highs, symmetric=self.form.symmetric)
             for value, scale in zip(members, scales, strict=True):
-                grids[value] = Grid(scale * profiles[value], np.full(len(profiles[value]), zero))
+                qparams[value] = QuantParams(scale * ratios[value], np.full(len(ratios[value]), zero))
         for step in self.steps:
             if step in integer and step.kind in COPYING:
-                grids |= {value: _copied(step, value, [grids[v] for v in step.operands]) for value in step.outputs}
-        return grids
-
-    @staticmethod
-    def _widen_for_weights(step: Step, grids: Mapping[ir.Value, Grid], profile: Array) -> None:
-        """Coarsens the channels whose rows of weights would set the one scale for all the others."""
-        assert step.layer is not None
-        rows = (
-            abs(step.layer.matrix * step.layer.by_column(grids[step.operands[0]].scales)).max(axis=2).ravel() / profile
-        )
-        if rows.any():
-            profile[:] = np.minimum(profile * np.maximum(rows / (WIDEST_ROW * np.median(rows[rows > 0])), 1), 1)
+                inputs = [qparams[value] for value in step.operands]
+                qparams |= {value: _inherited(step, value, inputs) for value in step.outputs}
+        return qparams
 
 
-def _copied(step: Step, value: ir.Value, inputs: list[Grid]) -> Grid:
+def _widen_for_weights(step: Step, before: QuantParams, ratios: Array) -> None:
+    """For a layer whose weights have one scale: raises, in place, the ratios of outputs that would set it for all.
+
+    An output's row of weights is divided by its ratio, so a small ratio makes a large row, and the other rows coarse.
+    """
+    assert step.layer is not None
+    rows = abs(step.layer.matrix * step.layer.by_column(before.scales)).max(axis=2).ravel() / ratios
+    if rows.any():
+        ratios[:] = np.minimum(ratios * np.maximum(rows / (WIDEST_ROW * np.median(rows[rows > 0])), 1), 1)
+
+
+def _inherited(step: Step, value: ir.Value, inputs: list[QuantParams]) -> QuantParams:
+    """The parameters of a copying step's output. Where it mixes channels up, its inputs are uniform and all alike."""
     if joins_channels(step):
-        return Grid(np.concatenate([grid.scales for grid in inputs]), np.concatenate([grid.zeros for grid in inputs]))
+        scales, zeros = [params.scales for params in inputs], [params.zeros for params in inputs]
+        return QuantParams(np.concatenate(scales), np.concatenate(zeros))
     if keeps_channels(step):
         return inputs[0]
-    return Grid(np.full(channels(value), inputs[0].scales[0]), np.full(channels(value), inputs[0].zero))
+    return QuantParams(np.full(channels(value), inputs[0].scales[0]), np.full(channels(value), inputs[0].zero))

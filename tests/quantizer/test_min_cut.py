@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.quantizer.planning.min_cut import FLOAT, Cut
+from octavo.quantizer.planning.min_cut import FLOAT, MinCut
 
 
 @given(st.integers(0, 9999))
 def test_the_cut_finds_the_cheapest_of_all_labellings(seed):
-    random, things, cut = np.random.default_rng(seed), list("abcdef"), Cut()
+    random, things, cut = np.random.default_rng(seed), list("abcdef"), MinCut()
     in_float = dict(zip(things, random.uniform(1, 5, 6), strict=True))
     touched, mixed = ([(random.choice(things, 2).tolist(), random.uniform(0, 6)) for _ in range(6)] for _ in range(2))
     mixed[0][0].append(FLOAT)

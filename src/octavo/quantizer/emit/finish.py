@@ -1,0 +1,51 @@
+"""From the writer's nodes to a whole model with the source's inputs, outputs and metadata."""
+
+from collections.abc import Collection
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from octavo.graph.exact.transposes import join_split_transposes
+from octavo.quantizer.emit.weights import store_weights
+from octavo.quantizer.emit.writer import Writer
+
+
+def finish_model(
+    writer: Writer, float_weights: Collection[str], kept_tensors: Collection[str], *, tidy_transposes: bool
+) -> onnx.ModelProto:
+    """The nodes named in `float_weights` keep their float32 weights, and `kept_tensors` keep their names."""
+    source = writer.source
+    for value in source.graph.outputs:
+        writer.as_float(value)
+    inputs = [ir.serde.serialize_value(value) for value in source.graph.inputs]
+    outputs = [ir.serde.serialize_value(value) for value in source.graph.outputs]
+    model = ir.from_proto(writer.model(inputs, outputs))
+    if tidy_transposes:
+        traced = {value.name: value.meta for node in source.graph for value in node.outputs}
+        for value in (value for node in model.graph for value in node.outputs):
+            value.meta.update(traced.get(value.name, {}))
+        join_split_transposes(model.graph)
+    store_weights(model, writer.form, float_weights)
+    RemoveUnusedNodesPass()(model)
+    _shorten_names(model.graph, kept_tensors)
+    model.metadata_props.update(source.metadata_props)
+    model.doc_string, model.producer_name = source.doc_string, "octavo"
+    proto: onnx.ModelProto = ir.to_proto(model)
+    del proto.graph.value_info[:]
+    return proto
+
+
+def _shorten_names(graph: ir.Graph, kept: Collection[str]) -> None:
+    """Names would otherwise be a tenth of a small file. Inputs, outputs and layers keep theirs."""
+    taken = {*kept, *(value.name for value in (*graph.inputs, *graph.outputs))}
+    for body in graph.subgraphs():
+        taken.update(body.initializers, (value.name for value in body.inputs))
+        taken.update(value.name for node in body for value in node.outputs)
+    values = [*graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    values = [value for value in values if value.name and not value.is_graph_output() and value.name not in kept]
+    names = [name for index in range(len(values) + len(taken)) if (name := f"_{index:x}") not in taken]
+    ir.convenience.rename_values(values, names[: len(values)])
+    for index, node in enumerate(graph):
+        if not any(word in node.op_type for word in ("Conv", "Gemm", "MatMul")):
+            node.name = f"_{index:x}"

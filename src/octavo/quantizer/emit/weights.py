@@ -1,0 +1,84 @@
+"""8-bit storage for the weights that no integer kernel takes, such as those of an LSTM or a transposed convolution.
+
+The layer still runs in float. Its weights are rounded to nearest, behind a Cast and a Mul that a runtime folds as it
+loads the file. A DequantizeLinear in their place would run again for every image.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from octavo.graph.exact.edit import Array, attribute, constant
+from octavo.graph.walk import add_constant
+from octavo.quantizer.fitting.rounding import LARGEST, round_to_nearest
+from octavo.quantizer.form import FileForm
+
+FEWEST = 1024  # smaller weights would save less than their scales and nodes take
+
+Axes = tuple[int, ...]
+
+
+def weight_axes(node: ir.Node) -> dict[int, Axes]:
+    """For each input that is a constant weight, the axes that the operator sums over. These share one scale."""
+    found = {}
+    for index in range(len(node.inputs)):
+        weight = constant(node, index)
+        if weight is not None and weight.ndim > 1 and (axes := _summed(node, index, weight.ndim)):
+            found[index] = axes
+    return found
+
+
+def _summed(node: ir.Node, index: int, rank: int) -> Axes:
+    match node.op_type, index:
+        case "Conv" | "DeformConv", 1:
+            return tuple(range(1, rank))
+        case "ConvTranspose", 1:
+            return (0, *range(2, rank))
+        case "Gemm", 0:
+            return (0,) if attribute(node, "transA", 0) else (1,)
+        case "Gemm", 1:
+            return (1,) if attribute(node, "transB", 0) else (0,)
+        case "MatMul", 1:
+            return (rank - 2,)
+        case ("MatMul", 0) | ("LSTM" | "GRU" | "RNN", 1 | 2) | ("Einsum", _):
+            return (rank - 1,)
+    return ()
+
+
+def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -> None:
+    """Rounds every float32 weight that is left, in the bodies of If and Loop too, but for the nodes named."""
+    stored: dict[tuple[ir.Value, Axes], ir.Value] = {}
+    for node in list(model.graph.all_nodes()):
+        for index, axes in ({} if node.name in untouched else weight_axes(node)).items():
+            value, weight = node.inputs[index], constant(node, index)
+            assert value is not None and weight is not None
+            if weight.dtype == np.float32 and weight.size >= FEWEST and np.isfinite(weight).all():
+                if (value, axes) not in stored:
+                    stored[value, axes] = _stored(value, weight, axes, form, len(stored))
+                node.replace_input_with(index, stored[value, axes])
+    RemoveUnusedNodesPass()(model)
+
+
+def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: int) -> ir.Value:
+    graph, name = value.graph, f"octavo/weight{number}"
+    assert isinstance(graph, ir.Graph)
+    largest = abs(weight).max(axes, keepdims=True) if form.per_channel else abs(weight).max()
+    scales = np.asarray(np.maximum(largest / LARGEST, 1e-20), np.float32)
+    integers = round_to_nearest(weight, scales, pair_constraint=False)
+    nodes: list[ir.Node] = []
+
+    def then(op: str, content: Array, **attributes: int) -> None:
+        operands = [add_constant(graph, f"{name}/{op}/operand", content)]
+        operands = [nodes[-1].outputs[0], *operands] if nodes else operands
+        nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}/{op}")], name=f"{name}/{op}"))
+
+    if form.unsigned_weights:
+        then("Cast", (integers.astype(np.int16) + 128).astype(np.uint8), to=ir.DataType.FLOAT)
+        then("Sub", np.array(128, np.float32))
+    else:
+        then("Cast", integers, to=ir.DataType.FLOAT)
+    then("Mul", scales)
+    graph.insert_before(graph[0], nodes)
+    return nodes[-1].outputs[0]

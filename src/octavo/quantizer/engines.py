@@ -1,0 +1,146 @@
+"""The engines that `quant.engine` names. Light to import, since the pipeline checks every recipe on every run."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from octavo.config.spec import Quant, Spec
+from octavo.core.errors import OctavoError
+from octavo.targets import target_of
+
+if TYPE_CHECKING:
+    from octavo.graph.exact.trace import Feed
+    from octavo.quantizer.calibration.statistics import Statistics
+    from octavo.quantizer.quantized import Quantized
+
+# Whether a candidate file keeps `quant.max_error` on the calibration samples with these indices.
+KeepsBudget = Callable[[Path, Sequence[int]], bool]
+
+
+class Engine(ABC):
+    """In each method, `model` is a prepared float file, and each of `feeds` is one whole input of it."""
+
+    # The keys of `quant` that the statistics depend on. The pipeline calibrates again only when one of them changes.
+    calibration_keys: ClassVar[frozenset[str]] = frozenset({"engine", "mode", "calibration", "target", "max_error"})
+
+    @abstractmethod
+    def check(self, quant: Quant) -> None:
+        """Refuses a recipe that this engine lacks."""
+
+    @abstractmethod
+    def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics: ...
+
+    def quantize(
+        self,
+        model: Path,
+        feeds: Sequence[Feed],
+        statistics: Statistics,
+        spec: Spec,
+        keeps_budget: KeepsBudget | None = None,
+    ) -> Quantized:
+        """`model`, `feeds` and `spec` must be those that the statistics came from."""
+        import onnx_ir as ir
+
+        from octavo.graph.pixels import take_pixels
+
+        self.check(spec.quant)
+        result = self._quantize(model, feeds, statistics, spec, keeps_budget)
+        if spec.quant.input == "uint8":
+            edited = ir.from_proto(result.model)
+            take_pixels(edited, spec.preprocess, spec.quant.layout)
+            result = replace(result, model=ir.to_proto(edited))
+        return result
+
+    @abstractmethod
+    def _quantize(
+        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
+    ) -> Quantized: ...
+
+    @abstractmethod
+    def accuracy_advice(self, quant: Quant) -> str:
+        """What to try when a file of this recipe loses too much accuracy."""
+
+
+class OctavoEngine(Engine):
+    def check(self, quant: Quant) -> None:
+        target = target_of(quant)
+        refusals = {
+            "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
+            "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
+            f"target={target.name} has no mode=dynamic": target.compiled and quant.mode == "dynamic",
+            "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
+        }
+        for reason, refused in refusals.items():
+            if refused:
+                raise OctavoError(f"quant: in the octavo engine, {reason}. Change one of the two.")
+
+    def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics:
+        from octavo.quantizer.calibration.collect import calibrate
+        from octavo.quantizer.calibration.statistics import Statistics
+
+        return Statistics() if spec.quant.mode == "fp16" else calibrate(model, feeds, spec)
+
+    def _quantize(
+        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
+    ) -> Quantized:
+        from octavo.quantizer import budget, fallback, fp16
+        from octavo.quantizer.feeds import Feeds
+        from octavo.quantizer.quantized import Quantized
+
+        if spec.quant.mode == "fp16":
+            return Quantized(fp16.halve(model, spec.quant))
+        if spec.quant.max_error is None:
+            return fallback.first_that_works(model, Feeds.of(feeds), statistics, spec)
+        assert keeps_budget is not None, "quant.max_error needs a measure of error"
+        return budget.within_budget(model, Feeds.of(feeds), statistics, spec, keeps_budget)
+
+    def accuracy_advice(self, quant: Quant) -> str:
+        if quant.mode == "fp16":  # it takes no budget, and has no scales
+            return "Too much accuracy is lost: try quant.mode=weights."
+        return f"Too much accuracy is lost: try quant.{'max_error' if quant.per_channel else 'per_channel=true'}."
+
+
+class StockEngine(Engine):
+    """ONNX Runtime's own quantizer, as the baseline."""
+
+    def check(self, quant: Quant) -> None:
+        lacking = {
+            f"quant.mode={quant.mode}": quant.mode not in ("static", "dynamic"),
+            "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
+            "quant.max_error": quant.max_error is not None,
+            "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
+            "quant.activations=int8 with quant.weights=uint8": (quant.activations, quant.weights) == ("int8", "uint8"),
+        }
+        for what, asked in lacking.items():
+            if asked:
+                raise OctavoError(f"the onnxruntime engine has no {what}. Change that, or use quant.engine=octavo.")
+
+    def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics:
+        from octavo.quantizer import stock
+        from octavo.quantizer.calibration.statistics import Statistics
+        from octavo.quantizer.feeds import Feeds
+
+        self.check(spec.quant)
+        return Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))
+
+    def _quantize(
+        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
+    ) -> Quantized:
+        from octavo.quantizer import stock
+        from octavo.quantizer.quantized import Quantized
+
+        return Quantized(stock.quantize(model, statistics.ranges, spec.quant))
+
+    def accuracy_advice(self, quant: Quant) -> str:
+        return "Too much accuracy is lost: try quant.engine=octavo."
+
+
+ENGINES: dict[str, Engine] = {"octavo": OctavoEngine(), "onnxruntime": StockEngine()}
+
+
+def engine_of(quant: Quant) -> Engine:
+    return ENGINES[quant.engine]

@@ -1,0 +1,40 @@
+"""What a recipe and its target mean for the graph that is written."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from octavo.config.spec import Quant
+from octavo.targets import Target, target_of
+
+
+@dataclass(frozen=True)
+class FileForm:
+    target: Target
+    per_channel: bool
+    calibration: str  # the method that chooses each tensor's range
+    static: bool  # activations have scales fixed by calibration
+    dynamic: bool  # matrix products take their input's scale anew at each run
+    qdq: (
+        bool  # QuantizeLinear and DequantizeLinear around float operators, rather than QLinearConv and bare uint8 moves
+    )
+    signed: bool  # int8 activations; they are planned as uint8, and shifted by 128 as they are written
+    symmetric: bool  # zero points of 0
+    unsigned_weights: bool
+    pair_constraint: bool  # no two neighbouring weights can overflow x86's 16-bit sums; see `fitting/rounding.py`
+
+    @classmethod
+    def of(cls, quant: Quant) -> Self:
+        target, signed = target_of(quant), quant.activations == "int8"
+        return cls(
+            target=target,
+            per_channel=quant.per_channel,
+            calibration=quant.calibration,
+            static=quant.mode == "static",
+            dynamic=quant.mode == "dynamic",
+            # ONNX Runtime's x86 kernels want uint8, to which it converts int8 only where it finds QDQ pairs.
+            qdq=quant.mode == "static" and (target.compiled or signed),
+            signed=signed,
+            symmetric=target.compiled and signed,
+            unsigned_weights=quant.weights == "uint8",
+            pair_constraint=not target.exact_sums and quant.weights == "int8",
+        )

@@ -1,0 +1,17 @@
+"""What an engine returns."""
+
+from dataclasses import dataclass
+
+import onnx
+
+from octavo.measure.layers import Layer
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`notes` tell the user what stayed in float or was left out, and why."""
+
+    model: onnx.ModelProto
+    layers: tuple[Layer, ...] = ()
+    notes: tuple[str, ...] = ()
+    predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it

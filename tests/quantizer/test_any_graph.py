@@ -1,0 +1,79 @@
+"""Generated graphs through the real planner, compared with float at every shape that they admit.
+
+`make fuzz` runs many more: OCTAVO_TEST_GRAPHS is how many, or a range of seeds such as 200:400.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from octavo.config.spec import Quant, Spec
+from octavo.graph.exact.trace import session
+from octavo.graph.prepare import prepare
+from octavo.quantizer.engines import engine_of
+from tests.quantizer.graphs import BLOCKS, HEADS, generate
+from tests.quantizer.nets import as_feeds, decibels
+
+SEEDS = range(*map(int, os.environ.get("OCTAVO_TEST_GRAPHS", "20").split(":")))
+RECIPES = [
+    *[{}] * 4,
+    {"per_channel": False},
+    {"activations": "int8"},
+    {"weights": "uint8", "calibration": "minmax"},
+    {"target": "x86-vnni"},
+    {"target": "accelerator"},
+    {"target": "accelerator", "activations": "int8"},
+    {"mode": "weights"},
+    {"mode": "dynamic"},
+]
+
+
+def check(seed, recipe, **parts):
+    net, source, names, sizes = generate(seed, **parts)
+    spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
+    # Every tensor of a compiled file has one scale, which can't hold parts that are a thousand times apart.
+    floor = 0 if "concat_far_larger" in names and spec.quant.target == "accelerator" else 20 if not recipe else 15
+    feeds, engine = as_feeds(net.images(24, size=sizes[0])), engine_of(spec.quant)
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model := prepare(ir.from_proto(source), feeds[0]), path := Path(folder, "net.onnx"))
+        result = engine.quantize(path, feeds, engine.calibrate(path, feeds, spec), spec)
+    assert all("has no integer form" in note for note in result.notes), (names, result.notes)
+    onnx.checker.check_model(result.model)
+    assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)
+    before, after = session(source), session(result.model, exact_sums="target" in recipe)
+    for size in sizes:
+        images = net.images(12, seed=2, size=size)
+        batches = np.split(np.concatenate(images), 4) if net.shape[0] == "N" else images
+        expected, found = ([runner.run(None, {"image": x}) for x in batches] for runner in (before, after))
+        for index, output in enumerate(source.graph.output):
+            if names[-1] == "length_by_image" and index == 1:  # rounding moves a few rows across the threshold
+                assert (
+                    sum(len(each[1]) for each in found) == pytest.approx(sum(len(each[1]) for each in expected), 0.2)
+                    or not floor
+                )
+                continue
+            wanted, got = (np.stack([each[index] for each in side]) for side in (expected, found))
+            if wanted.dtype.kind == "f":
+                assert decibels(wanted, got) > floor, (names, size, output.name)
+            else:
+                assert (wanted == got).mean() > (0.8 if floor else 0), (names, size, output.name)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_generated_graph_gives_a_working_file_in_its_full_form(seed):
+    check(seed, RECIPES[seed % len(RECIPES)])
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(BLOCKS)))
+def test_each_kind_of_block_gives_one(seed, name):
+    check(seed, {}, blocks=[name], last="feature_map")
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(HEADS)))
+def test_each_kind_of_output_gives_one(seed, name):
+    check(seed, {}, blocks=["residual"], last=name)
