@@ -11,15 +11,13 @@ from octavo.core import limits, signatures
 from octavo.core.errors import OctavoError
 from octavo.graph import external, metadata
 from octavo.graph.walk import nodes
+from octavo.sources import pytorch_files
 
 _AGAIN = "Download or export it again."
 _IMPOSTORS = {
     signatures.LFS_POINTER: 'a Git LFS pointer. Run "git lfs pull" to get the model itself.',
     rb"/annex/objects/": 'a git-annex pointer. Run "git annex get" to get the model itself.',
     signatures.HTML_PAGE: "an HTML page. Download the raw file instead.",
-    rb"(?s)PK\x03\x04.{26}[^\x00]*(data\.pkl|\.format_version)|\x80[\x02-\x05]|.{8}\{\"": (
-        'a PyTorch checkpoint. Give its factory as "source: file.py:function", and this file as "weights:".'
-    ),
     rb"PK\x03\x04|\x1f\x8b": "an archive. Unpack it, and give the model inside.",
     rb"(?s).{4}TFL3": "a TensorFlow Lite model. Convert it to ONNX first.",
     rb"(?s).{4}ORTM": "in ONNX Runtime's own .ort format. Give the file that it was made from.",
@@ -39,6 +37,8 @@ def check_head(path: Path) -> None:
         raise OctavoError(f"could not read the model {path}: {error.strerror}. Check the path.") from error
     if not head:
         raise OctavoError(f"{path} is empty; expected an ONNX model. {_AGAIN}")
+    if pytorch_file := pytorch_files.describe(path):
+        raise OctavoError(f"{path} is not an ONNX model: it is {pytorch_file}")
     for signature, what in _IMPOSTORS.items():
         if re.match(signature, head):
             raise OctavoError(f"{path} is not an ONNX model: it is {what}")

@@ -50,7 +50,7 @@ def from_torchvision(spec: Spec, base: Path) -> tuple[Path, Spec]:
             raise
         if name.startswith("densenet"):  # its published weights have dots in names, which modules no longer may
             renamed = {re.sub(r"\.(norm|conv)\.([12])\.", r".\1\2.", k): v for k, v in weights.tensors.items()}
-            weights = replace(weights, tensors=renamed)
+            weights = replace(weights, state_dicts=(weights.state_dicts[0]._replace(tensors=renamed),))
         weights.load_into(module := vision.build(name, spec.args, pretrained))
         exporter.export(module, shape, draft / "model.onnx")
 
