@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from octavo.config.spec import Preprocess
 
-_ZOO = "https://github.com/onnx/models/raw/refs/heads/main"
+_ZOO = "https://huggingface.co/onnxmodelzoo"  # one repository for each file of the ONNX Model Zoo
 _MOBCAT = (
     "https://github.com/xamcat/mobcat-samples/raw/refs/heads/master/onnx_runtime/InferencingSample/InferencingSample"
 )
@@ -24,8 +24,8 @@ class Entry:
 
 
 CATALOG = {
-    "resnet50-v2": Entry(f"{_ZOO}/validated/vision/classification/resnet/model/resnet50-v2-7.onnx"),
-    "alexnet": Entry(f"{_ZOO}/Computer_Vision/alexnet_Opset16_torch_hub/alexnet_Opset16.onnx"),
+    "resnet50-v2": Entry(f"{_ZOO}/resnet50-v2-7/resolve/main/resnet50-v2-7.onnx"),
+    "alexnet": Entry(f"{_ZOO}/alexnet_Opset16/resolve/main/alexnet_Opset16.onnx"),
     "mobilenetv2": Entry(f"{_MOBCAT}/mobilenetv2-7.onnx"),
     "mobilenetv2-opt": Entry(
         "https://github.com/axinc-ai/onnx-quantization/raw/refs/heads/main/models/mobilenetv2_1.0.opt.onnx"
