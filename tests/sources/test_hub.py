@@ -96,19 +96,24 @@ def test_what_is_missing_or_refused_is_named(publish, host):
         resolve("hf://o/third")
 
 
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"size": {"height": 224, "width": 192}}, ((224, 192), "stretch", None)),
-        (
-            {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}},
-            ((224, 224), "center_crop", 0.875),
-        ),
-        ({"size": 224, "crop_pct": 0.9}, ((224, 224), "center_crop", 0.9)),
-        ({"size": 384, "crop_pct": 0.9}, ((384, 384), "stretch", None)),
-    ],
-)
-def test_each_way_that_transformers_spells_resizing_is_read(publish, settings, expected):
+def test_the_newer_settings_file_wins_and_an_unnamed_processor_follows_from_the_model(publish):
+    newer = {"image_processor": {"size": 224}}
+    config = CLASSIFIES | {"model_type": "resnet"}
+    publish({"config.json": config, "preprocessor_config.json": {"size": 8}, "processor_config.json": newer})
+    found = hub_config.defaults(Repository("o/r"), exported=True).preprocess
+    assert (found.size, found.resize, found.interpolation, found.mean) == ((224, 224), "center_crop", "bicubic", 0.5)
+
+
+def test_a_detector_has_its_class_names_and_a_warning_of_what_cannot_be_followed(publish, caplog):
+    config = CLASSIFIES | {"architectures": ["DetrForObjectDetection"]}
+    publish({"config.json": config, "preprocessor_config.json": {"image_processor_type": "DetrImageProcessor"}})
+    found = hub_config.defaults(Repository("o/r"), exported=True)
+    assert (found.classes[4], found.preprocess.size, found.preprocess.resize) == ("c4", (800, 800), "stretch")
+    assert "hf://o/r: Its processor scales each image's shorter side to 800" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{"size": "big"}, {"size": {"height": 8}}, {"size": 8, "image_std": "x"}])
+def test_malformed_settings_are_named(publish, settings):
     publish({"config.json": CLASSIFIES, "preprocessor_config.json": settings})
-    stated = hub_config.defaults(Repository("o/r"), exported=True).preprocess.model_dump(exclude_unset=True)
-    assert (stated["size"], stated["resize"], stated.get("crop_fraction")) == expected
+    with pytest.raises(OctavoError, match="hf://o/r: its preprocessing settings are malformed"):
+        hub_config.defaults(Repository("o/r"), exported=True)

@@ -40,15 +40,16 @@ class Preprocess(Settings):
     """Resizing, then `(pixel / divide - mean) / std` in the order of `channels`."""
 
     size: Annotated[tuple[PositiveInt, PositiveInt] | None, spelling.SIZE] = None
-    resize: Literal["center_crop", "stretch", "letterbox"] = "center_crop"
+    resize: Literal["center_crop", "stretch", "letterbox", "stretch_crop", "border"] = "center_crop"
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 0.875
     pad: Annotated[int, Field(ge=0, le=255)] = 114
     align: Literal["center", "top_left"] = "center"
-    interpolation: Literal["bilinear", "bicubic", "area", "nearest"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "area", "nearest", "lanczos"] = "bilinear"
     channels: Literal["rgb", "bgr", "gray"] = "rgb"
     divide: PositiveFloat = 255
     mean: Annotated[float | tuple[float, ...], spelling.CHANNELS] = 0
     std: Annotated[PositiveFloat | tuple[PositiveFloat, ...], spelling.CHANNELS] = 1
+    rounding: Literal["nearest", "torchvision", "transformers"] = "nearest"
 
 
 class Quant(Settings):

@@ -1,5 +1,6 @@
 """From an image to a model's input, and from the input's coordinates back to the image's."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +15,11 @@ FILTERS = {
     "bicubic": Image.Resampling.BICUBIC,
     "area": Image.Resampling.BOX,
     "nearest": Image.Resampling.NEAREST,
+    "lanczos": Image.Resampling.LANCZOS,
 }
 LONGEST_RESIZED = 64  # times the crop's area; a longer strip is cropped first, to bound the memory
+
+Size = tuple[int, int]  # width, then height, as Pillow has it
 
 
 @dataclass(frozen=True)
@@ -36,30 +40,48 @@ def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8],
     assert settings.size, "a resolved spec has its size"
     height, width = settings.size
     method = FILTERS[settings.interpolation]
-    if settings.resize == "stretch":
-        framing = Framing(image.size, (width / image.width, height / image.height), (0, 0))
-        return np.asarray(image.resize((width, height), method)), framing
-
-    if settings.resize == "letterbox":
-        ratio = min(height / image.height, width / image.width)
-    else:
-        ratio = max(height / settings.crop_fraction / image.height, width / settings.crop_fraction / image.width)
-    scaled = max(1, round(image.width * ratio)), max(1, round(image.height * ratio))
-
-    if settings.resize == "letterbox":
-        left, top = ((width - scaled[0]) // 2, (height - scaled[1]) // 2) if settings.align == "center" else (0, 0)
-        canvas = Image.new("RGB", (width, height), (settings.pad,) * 3)
-        canvas.paste(image.resize(scaled, method), (left, top))
-        return np.asarray(canvas), Framing(image.size, (ratio, ratio), (left, top))
-
-    left, top = (scaled[0] - width) // 2, (scaled[1] - height) // 2
-    if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height:
+    scaled, scale = _scaled(image.size, (width, height), settings)
+    left, top = _offset(scaled[0], width, settings), _offset(scaled[1], height, settings)
+    if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height and settings.resize == "center_crop":
         x, y = image.width / scaled[0], image.height / scaled[1]
-        box = left * x, top * y, min((left + width) * x, image.width), min((top + height) * y, image.height)
-        cropped = image.resize((width, height), method, box)
+        box = -left * x, -top * y, min((width - left) * x, image.width), min((height - top) * y, image.height)
+        canvas = image.resize((width, height), method, box)
     else:
-        cropped = image.resize(scaled, method).crop((left, top, left + width, top + height))
-    return np.asarray(cropped), Framing(image.size, (ratio, ratio), (-left, -top))
+        canvas = Image.new("RGB", (width, height), _border_colour(settings))
+        canvas.paste(image.resize(scaled, method), (left, top))
+    return np.asarray(canvas), Framing(image.size, scale, (left, top))
+
+
+def _scaled(image: Size, size: Size, settings: Preprocess) -> tuple[Size, tuple[float, float]]:
+    """The size that the whole image is resized to before it is cropped or padded, and the scale of each side."""
+    fraction = 1 if settings.resize in ("stretch", "letterbox") else settings.crop_fraction
+    box = size[0] / fraction, size[1] / fraction
+    if settings.rounding != "nearest":
+        box = math.floor(box[0]), math.floor(box[1])
+    if settings.resize in ("stretch", "stretch_crop"):
+        scaled = round(box[0]), round(box[1])
+        return scaled, (scaled[0] / image[0], scaled[1] / image[1])
+    covers = settings.resize == "center_crop"
+    ratio = (max if covers else min)(box[0] / image[0], box[1] / image[1])
+    if covers and settings.rounding != "nearest" and box[0] == box[1]:  # both libraries round the longer side down
+        return (int(box[0] * image[0] / min(image)), int(box[0] * image[1] / min(image))), (ratio, ratio)
+    return (max(1, round(image[0] * ratio)), max(1, round(image[1] * ratio))), (ratio, ratio)
+
+
+def _offset(scaled: int, side: int, settings: Preprocess) -> int:
+    """Where the resized image starts along one side of the input. It is negative where the image is cropped."""
+    if settings.resize == "letterbox" and settings.align == "top_left":
+        return 0
+    if scaled <= side:
+        return (side - scaled) // 2
+    return -round((scaled - side) / 2) if settings.rounding == "torchvision" else -((scaled - side) // 2)
+
+
+def _border_colour(settings: Preprocess) -> tuple[int, ...]:
+    if settings.resize != "border":
+        return (settings.pad,) * 3
+    mean = np.broadcast_to(settings.mean, 3)[:: -1 if settings.channels == "bgr" else 1]
+    return tuple(round(level) for level in np.clip(mean * settings.divide, 0, 255))
 
 
 def arrange(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.uint8]:

@@ -14,7 +14,7 @@ from octavo.sources.fetch import fetch
 from octavo.tasks import TASKS, task_type
 from octavo.tasks.base import Clues
 
-_RESIZING = {"resize", "crop_fraction", "interpolation"}
+_RESIZING = {"resize", "crop_fraction", "interpolation", "rounding"}
 _SCALING = ("channels", "divide", "mean", "std")
 
 

@@ -15,7 +15,7 @@ from octavo.graph import external, load
 from octavo.pytorch import worker
 from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
-from octavo.sources import archives, cache, hub_config
+from octavo.sources import archives, cache, hub_config, pytorch_files
 from octavo.sources.catalog import CATALOG
 from octavo.sources.fetch import fetch
 from octavo.sources.hub import Repository
@@ -67,7 +67,8 @@ def _from_onnx(spec: Spec, path: Path, defaults: Spec | None = None) -> Origin:
         raise OctavoError(
             f"{pytorch_keys[0]}: only a PyTorch source takes it, and {redact(spec.source)} is an ONNX file. Remove it."
         )
-    if archives.is_archive(path):
+    # A checkpoint is a zip, and is often named ".pth.tar". Loading it gives the remedy that fits.
+    if archives.is_archive(path) and not pytorch_files.describe(path):
         found = sorted(file for file in archives.unpack(path).rglob("*.onnx") if not file.name.startswith("._"))
         if len(found) != 1:
             raise OctavoError(
@@ -88,7 +89,12 @@ def _from_hub(spec: Spec, base: Path) -> Origin:
     if not archives.is_archive(path):
         for location in external.locations(load.parse(path), path):
             repository.need((Path(file).parent / location).as_posix())
-    return _from_onnx(spec, path, hub_config.defaults(repository, exported=False) if config else None)
+    return _from_onnx(spec, path, _hub_defaults(spec, repository, exported=False) if config else None)
+
+
+def _hub_defaults(spec: Spec, repository: Repository, exported: bool) -> Spec:
+    # A spec with its own resizing drops the publisher's, and needs no warning that Octavo differs from it.
+    return hub_config.defaults(repository, exported, warn="resize" not in spec.preprocess.model_fields_set)
 
 
 def _safetensors(repository: Repository) -> list[Path]:
@@ -119,7 +125,7 @@ def _export_from_hub(spec: Spec, base: Path, repository: Repository, weights: li
             '"source: file.py:function".'
         )
     fetch(str(weights[0]), base, spec.sha256)
-    defaults = hub_config.defaults(repository, exported=True)
+    defaults = _hub_defaults(spec, repository, exported=True)
     shape = image_shape(spec, defaults)
     libraries = ("torch", "timm", "transformers", "onnxscript", "onnx", "onnx-ir")
     made_by = cache.made_by(libraries, "pytorch/exporter.py", "pytorch/hub.py", "graph/tidy.py")

@@ -7,6 +7,7 @@ import torchvision
 
 from octavo.config.spec import Preprocess, Spec
 from octavo.core.errors import OctavoError, did_you_mean
+from octavo.sources.processors import crop_fraction
 
 
 def _weights(name: str) -> Any:
@@ -27,7 +28,8 @@ def defaults(name: str, pretrained: bool) -> Spec:
     preprocess = Preprocess(
         size=(side, side),
         resize="center_crop",
-        crop_fraction=min(side / transform.resize_size[0], 1),
+        crop_fraction=min(crop_fraction(side, transform.resize_size[0]), 1),
+        rounding="torchvision",
         interpolation=transform.interpolation.value,
         mean=tuple(transform.mean),
         std=tuple(transform.std),
