@@ -122,6 +122,7 @@ def test_layout_type_and_batch_are_read_from_the_model():
         return ImageInput.of([Port("x", np.dtype(dtype), shape)], settings, raw).tensor(image)
 
     assert tensor("f2", ("n", 3, 4, 4))[0, :, 0, 0].tolist() == [3, 2, 1]
-    assert tensor("f4", (2, 4, 4, 3))[:, 0, 0].tolist() == [[3, 2, 1]] * 2
+    pairs = ImageInput.of([Port("x", np.dtype("f4"), (2, 4, 4, 3))], settings)
+    assert pairs.join([{"x": pairs.tensor(image)}])["x"][:, 0, 0].tolist() == [[3, 2, 1]] * 2
     assert tensor("u1", (1, 4, 4, 3))[0, 0, 0].tolist() == [30, 20, 10]
     assert tensor("u1", (1, 3, 4, 4), raw=True)[0, :, 0, 0].tolist() == [10, 20, 30]
