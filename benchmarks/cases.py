@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from octavo.config.spec import Quant, Spec
+from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import calibrate
 from octavo.jobs.data import Splits, split_once
 from octavo.jobs.export import prepared
@@ -38,7 +39,9 @@ class Case:
     @classmethod
     def open(cls, model: str, calibration: str, evaluation: str, work: Path) -> "Case":
         resolved = resolve(model)
-        sets = split_once(calibration, evaluation, Path(), resolved.spec.quant.samples)
+        sets = split_once(
+            open_dataset(calibration, Path()), open_dataset(evaluation, Path()), resolved.spec.quant.samples
+        )
         (folder := work / resolved.name).mkdir(parents=True, exist_ok=True)
         return cls(resolved.name, resolved.spec, resolved.base, prepared(resolved), sets, folder)
 

@@ -8,20 +8,26 @@ a catalog name or `models:/NAME@alias`, and `overrides` are the command's `-S ke
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from octavo.commands.evaluate import Evaluated
     from octavo.jobs.export import Exported
     from octavo.measure.result import Estimate, Result, Verdict
     from octavo.measure.timing import Timing, Untimed
     from octavo.tasks.prediction import Prediction
     from octavo.tracking.pull import Pulled
+
+    Model = str | Path | ModelProto | Callable[..., Any]  # the last is a torch.nn.Module
+    Data = str | Path | Iterable[Any]
+    Metric = Callable[[Any, Any], Any]
 
 # ONNX Runtime reports its use to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -64,44 +70,58 @@ def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ())
     from octavo.jobs.export import export
     from octavo.models.resolve import resolve
 
-    resolved = resolve(model, overrides, images=False)
+    resolved = resolve(model, overrides, images=False, own_data=True)
     check_destination(Path(out), "-o", [model, *own_files(resolved)])
     return export(resolved, Path(out))
 
 
 def quantize(
-    model: str | Path,
-    data: str | Path | None,
+    model: Model,
+    data: Data | None,
     out: str | Path,
     *,
-    eval_data: str | Path | None = None,
+    eval_data: Data | None = None,
     report: str | Path | None = None,
     register: str | None = None,
     overrides: Sequence[str] = (),
+    metric: Metric | None = None,
 ) -> Result:
     """Calibrates on `data` (None means the spec's own), writes the quantized file, and scores, times and judges it.
+
+    `model` may also be a `torch.nn.Module` or an `onnx.ModelProto`. `data` may also be an array, a list of paths, or an
+    iterable of batches, such as a `DataLoader`: each an array or tensor, a dict of them by input name, or a pair of
+    that and labels.
+
+    `metric(outputs, target)` gives one sample's score, where more is better. The target is the sample's labels, or
+    without any, the float model's outputs. The gate then holds the drop in its mean to `gate.max_metric_drop`.
 
     A file that fails the gate is written all the same: look at the result's `verdict`.
     """
     from octavo.commands.quantize import quantize_once
 
-    return quantize_once(model, data, Path(out), eval_data, overrides, Path(report) if report else None, register)
+    page = Path(report) if report else None
+    return quantize_once(model, data, Path(out), eval_data, overrides, page, register, metric)
 
 
 def evaluate(
-    model: str | Path,
-    data: str | Path | None,
+    model: Model,
+    data: Data | None,
     *,
-    reference: str | Path | None = None,
+    reference: Model | None = None,
     runtime: str = "onnxruntime",
     limit: int | None = None,
     predictions: str | Path | None = None,
     overrides: Sequence[str] = (),
+    metric: Metric | None = None,
 ) -> Evaluated:
-    """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample."""
+    """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample.
+
+    The models, `data` and `metric` may be Python objects, as for `quantize`.
+    """
     from octavo.commands.evaluate import evaluate
 
-    return evaluate(model, data, reference, runtime, limit, Path(predictions) if predictions else None, overrides)
+    table = Path(predictions) if predictions else None
+    return evaluate(model, data, reference, runtime, limit, table, overrides, metric)
 
 
 def bench(

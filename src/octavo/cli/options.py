@@ -13,7 +13,9 @@ FAILED_GATE = 3
 INTERRUPTED = 130
 
 MODEL_HELP = "A spec file, an ONNX path, a URL, hf://owner/repo[/file], a catalog name, or models:/NAME@alias."
-DATA_HELP = "a folder, a label list, a COCO or YOLO file, an archive or a URL. By default, the spec's own."
+DATA_HELP = (
+    "a folder, a label list, a COCO or YOLO file, an .npz file, an archive or a URL. By default, the spec's own."
+)
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Overrides = Annotated[

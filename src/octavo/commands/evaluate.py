@@ -6,20 +6,22 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from octavo import runtimes
 from octavo.commands.destination import check_destination, own_files
-from octavo.commands.opening import data_source, open_predictor
+from octavo.commands.opening import open_predictor, opener
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.tables import inert
-from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import scoring_part
-from octavo.measure.evaluation import Prepared, prepare, scores, tally, truth
+from octavo.measure.evaluation import Prepared, prepare, tally, truth
 from octavo.measure.predictor import Answered, Predictor
 from octavo.models.resolve import Resolved, resolve
+from octavo.tasks import own_metric
 
 log = logging.getLogger(__name__)
 
@@ -39,27 +41,34 @@ class Evaluated(Frozen):
 
 
 def evaluate(
-    model: str | Path,
-    data: str | Path | None,
-    reference: str | Path | None = None,
+    model: Any,
+    data: Any,
+    reference: Any = None,
     runtime: str = runtimes.DEFAULT,
     limit: int | None = None,
     predictions: Path | None = None,
     overrides: Sequence[str] = (),
+    metric: own_metric.Function | None = None,
 ) -> Evaluated:
     """`runtime` runs the model. The reference runs on the default one, so that two runtimes can be compared."""
     runtimes.check(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
-    resolved, second = _resolve_pair(model, reference, overrides) if reference else (resolve(model, overrides), None)
-    if predictions:
-        named = [*own_files(resolved), *(own_files(second) if second else ())]
-        check_destination(predictions, "--predictions", [model, data, reference, *named])
     with ExitStack() as stack:
-        other = stack.enter_context(open_predictor(second)) if second else None
-        predictor = stack.enter_context(open_predictor(resolved, runtime))
-        whole = prepare(scoring_part(open_dataset(data_source(data, resolved), Path())), predictor, not reference)
-        if not whole.labelled and not reference:
+        given = stack.enter_context(opener(data, overrides))
+        open_model = partial(given.model, most=limit)
+        if reference is None:
+            resolved, second = open_model(given.as_source(model), overrides), None
+        else:
+            resolved, second = _resolve_pair(given.as_source(model), given.as_source(reference), overrides, open_model)
+        if predictions:
+            named = [*own_files(resolved), *(own_files(second) if second else ())]
+            check_destination(predictions, "--predictions", [model, data, reference, *named])
+        dataset = scoring_part(given.data(resolved))
+        other = stack.enter_context(open_predictor(second, data=dataset)) if second else None
+        predictor = stack.enter_context(open_predictor(resolved, runtime, dataset))
+        whole = prepare(dataset, predictor, need_labels=not second)
+        if not whole.labelled and not second and not metric:
             takes_labels = bool(predictor.task.with_labels)
             lack = f"{whole.dataset.source} has no labels for" if takes_labels else "there are no labels for"
             raise OctavoError(
@@ -69,10 +78,10 @@ def evaluate(
         images = whole.dataset.shuffled().first(limit) if limit else whole.dataset
         chosen = Prepared(images, whole.labelled, whole.classes)
         each = stack.enter_context(_table(predictions, chosen, predictor)) if predictions else None
-        tallies = tally(chosen, predictor, other, each=each)
-    found = scores(tallies.model, chosen.classes)
+        tallies = tally(chosen, predictor, other, each=each, metric=metric)
+    found = tallies.scores(chosen.classes)
     metrics = dict(found.metrics)
-    if (substitutes := predictor.task.substitutes) and not chosen.labelled:
+    if (substitutes := predictor.task.substitutes) and second and not chosen.labelled:
         log.info("There are no labels, so %s are against the reference's answers.", " and ".join(substitutes))
         metrics = {name: metrics[source] for name, source in substitutes.items()} | metrics
     if offset := tallies.model.class_offset():
@@ -87,15 +96,17 @@ def evaluate(
     )
 
 
-def _resolve_pair(model: str | Path, reference: str | Path, overrides: Sequence[str]) -> tuple[Resolved, Resolved]:
+def _resolve_pair(
+    model: str, reference: str, overrides: Sequence[str], open_model: Callable[[str, Sequence[str]], Resolved]
+) -> tuple[Resolved, Resolved]:
     """A bare ONNX file, which says nothing of itself, is taken to be read and fed as the other model is."""
     shared = [text for text in overrides if re.split("[.=]", text.strip().lstrip("+"))[0] in SHARED_KEYS]
     if _is_bare(model) and not _is_bare(reference):
-        second = resolve(reference, shared)
-        first = resolve(model, [*_described_by(second), *overrides])
+        second = open_model(reference, shared)
+        first = open_model(model, [*_described_by(second), *overrides])
     else:
-        first = resolve(model, overrides)
-        second = resolve(reference, _described_by(first) if _is_bare(reference) else shared)
+        first = open_model(model, overrides)
+        second = open_model(reference, _described_by(first) if _is_bare(reference) else shared)
     if first.spec.task != second.spec.task:
         raise OctavoError(
             f"--reference: expected a model with the task {first.spec.task}, received one with {second.spec.task}."

@@ -1,22 +1,135 @@
-"""What the commands that take a MODEL and images share."""
+"""Opens what a command was given: a model and its data, each as a path or as a Python object."""
 
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import onnx
 
 from octavo import runtimes
+from octavo.commands import batches
+from octavo.config.overrides import apply
+from octavo.core import limits
 from octavo.core.errors import OctavoError
+from octavo.core.scratch import scratch_folder
+from octavo.datasets.arrays import LABELS
 from octavo.datasets.builtin import SCHEME
+from octavo.datasets.dataset import Dataset
+from octavo.datasets.layouts import open_dataset
 from octavo.measure.predictor import Predictor
-from octavo.models.resolve import Resolved
+from octavo.models.example import arrays_in, module_example
+from octavo.models.resolve import Resolved, resolve
+from octavo.models.schema import parse_spec
+from octavo.pytorch.shape import image_shape
 
 
-def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT) -> Predictor:
-    return Predictor(model.path, model.spec, model.base, runtime, model.metadata.recipe if model.metadata else None)
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
 
 
-def data_source(typed: str | Path | None, model: Resolved) -> str:
-    """What was typed, or else the spec's own `data`, which starts at the spec's file."""
-    if typed is not None:
-        return str(typed)
-    if not (own := model.spec.data):
-        raise OctavoError("--data: missing. Give a folder of images, a label list, an archive or a URL.")
-    return own if "://" in own or own.startswith(SCHEME) else str(model.base / Path(own).expanduser())
+def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT, data: Dataset | None = None) -> Predictor:
+    recipe = model.metadata.recipe if model.metadata else None
+    return Predictor(model.path, model.spec, model.base, runtime, recipe, data)
+
+
+@contextmanager
+def opener(data: Any, overrides: Sequence[str]) -> Iterator["Opener"]:
+    with scratch_folder() as folder:
+        yield Opener(folder, data, overrides)
+
+
+class Opener:
+    """For one command. Objects become files in `folder`. `data` is read only once, since it may be a generator."""
+
+    def __init__(self, folder: Path, data: Any, overrides: Sequence[str]) -> None:
+        self._folder, self._overrides, self._data = folder, overrides, data
+        self._batches = None if data is None or is_path(data) else _Batches.of(data)
+        self._opened = arrays_in(os.fspath(data), Path()) if is_path(data) else None
+        self._names: dict[Path, str] = {}  # of the objects that were written as models
+        if self._batches and batches.are_files(self._batches.first):
+            self._opened, self._batches = self.other_data(self._batches), None
+
+    def as_source(self, model: Any) -> str:
+        """A module or a ModelProto is written to a file first."""
+        if is_path(model):
+            return str(model)
+        path = self._new_folder() / f"{type(model).__name__.removesuffix('Proto').lower()}.onnx"
+        if isinstance(model, onnx.ModelProto):
+            if model.ByteSize() > limits.MAX_MODEL_BYTES:
+                raise OctavoError("the model is over the limit of 2 GB. Use a smaller one.")
+            path.write_bytes(model.SerializeToString())
+        elif any(parent.__module__ == "torch.nn.modules.module" for parent in type(model).__mro__):
+            self._export(model, path)
+        else:
+            raise OctavoError(
+                f"model: expected a path, a torch.nn.Module or an onnx.ModelProto, received {type(model).__name__}."
+            )
+        self._names[path] = type(model).__name__
+        return str(path)
+
+    def model(self, source: str, overrides: Sequence[str], most: int | None = None) -> Resolved:
+        """Of data that comes in batches, only the first `most` samples are kept."""
+        if self._batches:
+            self._opened = self.other_data(self._batches, resolve(source, overrides, images=False), most)
+            self._batches = None
+        arrays = self._opened if self._opened and self._opened.holds_arrays else None
+        found = resolve(source, overrides, arrays=arrays, own_data=self._data is None)
+        name = self._names.get(Path(source))
+        return replace(found, spec=found.spec.model_copy(update={"source": name})) if name else found
+
+    def data(self, model: Resolved) -> Dataset:
+        """What was given, or else the spec's own `data`, which starts at the spec's file."""
+        if self._opened or self._data is not None:
+            return self._opened or open_dataset(os.fspath(self._data), Path())
+        if not (own := model.spec.data):
+            raise OctavoError(
+                "--data: missing. Give a folder of images, a label list, an .npz file, an archive or a URL."
+            )
+        return open_dataset(
+            own if "://" in own or own.startswith(SCHEME) else str(model.base / Path(own).expanduser()), Path()
+        )
+
+    def other_data(self, data: Any, model: Resolved | None = None, most: int | None = None) -> Dataset:
+        if is_path(data):
+            return open_dataset(os.fspath(data), Path())
+        found = data if isinstance(data, _Batches) else _Batches.of(data)
+        if batches.are_files(found.first):
+            return batches.of_files(found.name, found.all, self._new_folder())
+        assert model
+        with runtimes.load(model.path, threads=1) as runner:
+            return batches.of_batches(found.name, found.all, runner.inputs, self._new_folder(), most)
+
+    def _export(self, module: Any, path: Path) -> None:
+        from octavo.pytorch import exporter
+
+        if self._batches:
+            names = exporter.input_names(module)
+            example = batches.by_name(self._batches.first, names)
+            example.pop(LABELS, None)
+            # A whole data set in one array would be too large an example.
+            lengths = {len(x) for x in example.values() if x.ndim}
+            few = {key: x[:2] if x.ndim and len(lengths) == 1 else x for key, x in example.items()}
+            exporter.export_module(module, few, path)
+        elif self._opened and self._opened.holds_arrays:
+            exporter.export_module(module, module_example(self._opened), path)
+        else:
+            spec = parse_spec(apply({"source": type(module).__name__}, self._overrides), "overrides")
+            exporter.export(module, image_shape(spec), path)
+
+    def _new_folder(self) -> Path:
+        (folder := self._folder / str(len(list(self._folder.iterdir())))).mkdir()
+        return folder
+
+
+@dataclass(frozen=True)
+class _Batches:
+    name: str
+    first: Any
+    all: Iterable[Any]
+
+    @classmethod
+    def of(cls, data: Any) -> "_Batches":
+        return cls(type(data).__name__, *batches.peek(data))

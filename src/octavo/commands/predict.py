@@ -2,16 +2,21 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from octavo.commands.opening import open_predictor
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.datasets import images
-from octavo.datasets.dataset import Record
+from octavo.datasets.arrays import is_array_file
+from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.files import images_under, printable
-from octavo.measure.evaluation import shown_classes
-from octavo.models.resolve import resolve
+from octavo.measure.evaluation import prepare, shown_classes
+from octavo.measure.predictor import stream
+from octavo.models.example import arrays_in
+from octavo.models.resolve import Resolved, resolve
+from octavo.tasks.drawing import Canvas
 from octavo.tasks.prediction import Prediction
 
 log = logging.getLogger(__name__)
@@ -23,6 +28,10 @@ def predict(
     model: str | Path, paths: Sequence[str | Path], draw: Path | None = None, overrides: Sequence[str] = ()
 ) -> list[Prediction]:
     """A folder stands for all its images. A corrupt one is skipped, unless it was the only one."""
+    if len(paths) == 1 and (arrays := arrays_in(str(paths[0]), Path())):
+        return _for_arrays(resolve(model, overrides, arrays=arrays), arrays, draw)
+    if paths and all(is_array_file(str(path)) for path in paths):
+        return [prediction for path in paths for prediction in predict(model, [path], draw, overrides)]
     with open_predictor(resolve(model, overrides)) as predictor:
         files = _files(paths)
         if draw and draw.exists() and not draw.is_dir():
@@ -49,12 +58,24 @@ def predict(
             predictions.append(predictor.task.explain(found.answer, sample, classes))
             if draw:
                 longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
+                predictor.task.draw(
+                    canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
+                )
                 with atomic(_free_name(draw, file, taken)) as draft:
-                    predictor.task.draw(found.answer, predictions[-1], picture, longest).save(draft)
+                    canvas.image.save(draft)
     skipped.report()
     if draw:
         log.info("Drew the answers in %s.", draw)
     return predictions
+
+
+def _for_arrays(model: Resolved, arrays: Dataset, draw: Path | None) -> list[Prediction]:
+    if draw:
+        raise OctavoError("--draw: arrays have no picture to draw on. Give images, or leave it out.")
+    with open_predictor(model, data=arrays) as predictor:
+        data = prepare(arrays.holding(replace(record, label=None) for record in arrays.samples), predictor)
+        answers = (found for (found,) in stream(data.dataset, [predictor]))
+        return [predictor.task.explain(found.answer, found.sample, data.classes) for found in answers]
 
 
 def _files(paths: Sequence[str | Path]) -> list[Path]:

@@ -3,37 +3,41 @@
 import logging
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from octavo.commands.destination import check_destination, own_files
-from octavo.commands.opening import data_source
+from octavo.commands.opening import opener
+from octavo.config.overrides import apply
 from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
 from octavo.jobs.benchmark import benchmark
 from octavo.jobs.calibrate import calibrate
-from octavo.jobs.data import split_once
+from octavo.jobs.data import LEFT_OVER, RESERVED, split_once
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.quantize import quantize
 from octavo.jobs.verdict import judge
-from octavo.measure.evaluation import prepare
+from octavo.measure.evaluation import prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
-from octavo.models.resolve import resolve
-from octavo.quantizer.engines import engine_of
-from octavo.targets import target_of
+from octavo.models.schema import parse_spec
+from octavo.quantizer.engines import check_recipe
+from octavo.tasks import own_metric
 
 log = logging.getLogger(__name__)
 
 
 def quantize_once(
-    model: str | Path,
-    data: str | Path | None,
+    model: Any,
+    data: Any,
     out: Path,
-    eval_data: str | Path | None = None,
+    eval_data: Any = None,
     overrides: Sequence[str] = (),
     report: Path | None = None,
     register: str | None = None,
+    metric: own_metric.Function | None = None,
 ) -> Result:
     """Whatever can be refused is refused before calibration starts. `out` appears only once it has been judged."""
     if register is not None:
@@ -41,27 +45,35 @@ def quantize_once(
 
         check_name(register)
         check_store()
-    resolved = resolve(model, overrides)
-    spec, base = resolved.spec, resolved.base
-    given = [model, *own_files(resolved), data, eval_data]
-    check_destination(out, "-o", given)
-    if report:
-        check_destination(report, "--report", [*given, out])
-    engine_of(spec.quant).check(spec.quant)
-    reference = prepared(resolved)
-    check_exclusions(reference, spec.quant)
-    with Predictor(reference, spec, base) as predictor:
-        sets = split_once(
-            data_source(data, resolved), str(eval_data) if eval_data else None, Path(), spec.quant.samples
-        )
-        scoring = prepare(sets.evaluation, predictor).dataset
+    with opener(data, overrides) as given, scratch_folder() as scratch:
+        resolved = given.model(given.as_source(model), overrides, _samples_needed(overrides))
+        spec, base = resolved.spec, resolved.base
+        inputs = [model, *own_files(resolved), data, eval_data]
+        check_destination(out, "-o", inputs)
+        if report:
+            check_destination(report, "--report", [*inputs, out])
+        check_recipe(spec, arrays=resolved.example is not None)
+        reference = prepared(resolved)
+        check_exclusions(reference, spec.quant)
+        whole = given.data(resolved)
+        with Predictor(reference, spec, base, data=whole) as predictor:
+            separate = None if eval_data is None else given.other_data(eval_data, resolved)
+            sets = split_once(whole, separate, spec.quant.samples)
+            scoring = prepare(sets.evaluation, predictor)
+            if metric:
+                tally(
+                    replace(scoring, dataset=scoring.dataset.first(1)),
+                    predictor,
+                    predictor,
+                    description=None,
+                    metric=metric,
+                )
 
-    with scratch_folder() as scratch:
         statistics, quantized = scratch / "statistics.npz", scratch / f"{out.stem}.onnx"
         calibrate(reference, spec, sets.calibration, statistics)
         found = quantize(reference, spec, sets.calibration, statistics, quantized, base)
-        scored = evaluate(reference, quantized, spec, scoring, base)
-        timed = benchmark(reference, quantized, target_of(spec.quant).runtime, size=spec.preprocess.size)
+        scored = evaluate(reference, quantized, spec, scoring.dataset, base, metric=metric)
+        timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example)
         name = register or resolved.name
         notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
         notes += found.notes
@@ -73,6 +85,12 @@ def quantize_once(
         log.info("Wrote %s.", out)
         _hand_over(result, out, report, register, scratch)
     return result
+
+
+def _samples_needed(overrides: Sequence[str]) -> int | None:
+    """Of an iterable, which may have no end: twice those that calibrate and score, so that the choice is mixed."""
+    samples = parse_spec(apply({"source": "model"}, overrides), "overrides").quant.samples
+    return None if samples == "all" else 2 * (max(samples, RESERVED) + LEFT_OVER)
 
 
 def _hand_over(result: Result, model: Path, report: Path | None, register: str | None, scratch: Path) -> None:

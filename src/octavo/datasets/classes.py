@@ -14,6 +14,15 @@ from octavo.datasets.dataset import Dataset, Record
 log = logging.getLogger(__name__)
 
 IMAGENET = 1000
+# The classes that Pascal VOC and Darknet spell otherwise than COCO.
+COCO_SPELLINGS = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 
 
 class UnrelatedLabels(OctavoError):
@@ -23,7 +32,8 @@ class UnrelatedLabels(OctavoError):
 def customary_names(count: int, boxes: bool) -> tuple[str, ...]:
     """ImageNet's or COCO's names, for a model that has as many classes. TensorFlow's put the background first."""
     if boxes:
-        return tuple(names.coco().values()) if count == len(names.coco()) else ()
+        by_id = tuple(names.coco().get(number, "N/A") for number in range(max(names.coco()) + 1))  # as DETR counts them
+        return {len(names.coco()): tuple(names.coco().values()), len(by_id): by_id}.get(count, ())
     return {IMAGENET: names.imagenet(), IMAGENET + 1: ("background", *names.imagenet())}.get(count, ())
 
 
@@ -36,7 +46,7 @@ def readable(classes: Sequence[str]) -> tuple[str, ...]:
 
 def align(dataset: Dataset, classes: tuple[str, ...], count: int | None) -> Dataset:
     """The labelled samples, renumbered for a model with `count` classes, whose names are `classes` if it has any."""
-    samples = [sample for sample in dataset.samples if sample.labelled]
+    samples = [sample for sample in dataset.samples if sample.label is not None or sample.boxes is not None]
     boxes = samples[0].boxes is not None
     used = {box.label for sample in samples for box in sample.boxes or ()}
     used |= {sample.label for sample in samples if sample.label is not None}
@@ -93,7 +103,7 @@ def _match(written: dict[int, str], classes: Sequence[str]) -> dict[int, int]:
 def _keys(name: str) -> tuple[set[str], set[str], set[str]]:
     synset = names.SYNSET.match(name)
     words = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name[synset.end() if synset else 0 :]).casefold())
-    synonyms = {word.strip() for word in words.split(",")} - {""}
+    synonyms = {COCO_SPELLINGS.get(word.strip(), word.strip()) for word in words.split(",")} - {""}
     return {synset[0].lower()} if synset else set(), {words.strip()} - {""}, synonyms
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -43,14 +43,18 @@ def entries(folder: Path) -> list[Path]:
         return []
 
 
-def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The names of all images below a folder, sorted. Follows links, but not in circles."""
+def images_under(folder: Path) -> Iterator[str]:
+    return files_under(folder, is_image)
+
+
+def files_under(folder: Path, wanted: Callable[[str], bool], above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The names of the wanted files below a folder, sorted. Follows links, but not in circles."""
     if (real := folder.resolve()) in above:
         return
     for entry in _scan(folder):
         if entry.is_dir():
-            yield from (f"{entry.name}/{name}" for name in images_under(folder / entry.name, (*above, real)))
-        elif is_image(entry.name):
+            yield from (f"{entry.name}/{name}" for name in files_under(folder / entry.name, wanted, (*above, real)))
+        elif wanted(entry.name):
             yield entry.name
 
 

@@ -1,4 +1,4 @@
-"""Any image file as upright 8-bit RGB, and the count of those that can't be read."""
+"""Any image file as upright 8-bit RGB, with its own values where it has deeper ones. And the count of bad files."""
 
 import logging
 import warnings
@@ -9,10 +9,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from octavo.core import limits
 from octavo.core.errors import OctavoError
+from octavo.datasets import deep
 
 log = logging.getLogger(__name__)
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "AVIF")  # Pillow's others include one that runs code
+_DEEP = "octavo.deep"
 NAMED = 10  # corrupt images that get a line of their own
 
 # `read` applies Octavo's own limit.
@@ -26,12 +28,14 @@ class CorruptImage(OctavoError):
 def read(path: Path) -> Image.Image:
     """Goes by content, not by name. Alpha is dropped, as the loaders that models are trained with drop it."""
     try:
+        if found := deep.read_colour(path):
+            return _picture_of(found)
         with Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > limits.MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _as_rgb(image)
+            return as_rgb(image)
     except Image.DecompressionBombError:
         raise CorruptImage(f"{path}: larger than the limit of {limits.MAX_PIXELS:,} pixels. Scale it down.") from None
     except UnidentifiedImageError:
@@ -41,12 +45,24 @@ def read(path: Path) -> Image.Image:
         raise CorruptImage(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip at 255 instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "P":
+def as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        return _picture_of(deep.DeepPixels.of(np.asarray(image)))
+    if image.mode == "P":
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def deep_pixels(image: Image.Image) -> deep.DeepPixels | None:
+    """The values of a 16-bit or float image, which are what a model gets. Its picture is then only to look at."""
+    found: deep.DeepPixels | None = image.info.get(_DEEP)
+    return found
+
+
+def _picture_of(pixels: deep.DeepPixels) -> Image.Image:
+    image = Image.fromarray(pixels.in_8_bits())
+    image.info[_DEEP] = pixels
+    return image
 
 
 class Skipped:

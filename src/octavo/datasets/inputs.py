@@ -12,11 +12,15 @@ from PIL import Image
 from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
-from octavo.datasets.dataset import Dataset, Record
-from octavo.datasets.preprocess import arrange, normalize, resize
+from octavo.datasets import images
+from octavo.datasets.array_feeds import as_feed, listed
+from octavo.datasets.arrays import LABELS
+from octavo.datasets.dataset import Content, Dataset, Record
+from octavo.datasets.preprocess import Framing, arrange, normalize, resize
 from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed, Port
 from octavo.runtimes.base import is_channels_last
+from octavo.runtimes.feeds import ARRAYS_REMEDY
 
 PIXELS_A_JOB = 1 << 16  # tiny images go to a worker several at a time, since handing one over costs more than it does
 
@@ -24,15 +28,16 @@ PIXELS_A_JOB = 1 << 16  # tiny images go to a worker several at a time, since ha
 class Feeder(ABC):
     """Makes one model's samples from what a data set holds. Two that are equal make the same samples."""
 
+    ports: tuple[Port, ...]
     batch: int  # the samples that the model takes in one run
 
     @abstractmethod
-    def sample(self, record: Record, content: Any) -> Sample:
+    def sample(self, record: Record, content: Content) -> Sample:
         """`content` is what `Dataset.read` gave."""
 
     @abstractmethod
-    def blank(self) -> Feed:
-        """A sample's feed with nothing in it, to try the model on."""
+    def blank(self) -> Feed | None:
+        """A sample's feed with nothing in it, to try the model on. None where only the data can give one."""
 
     def samples_a_job(self) -> int:
         """How many samples a worker thread should take at once."""
@@ -47,11 +52,28 @@ class Feeder(ABC):
 
 
 @dataclass(frozen=True)
+class ArrayInputs(Feeder):
+    """Any inputs, fed from arrays. `size` is the input's height and width, where the model takes an image."""
+
+    ports: tuple[Port, ...]
+    size: tuple[int, int] | None = None
+    batch: int = 1
+
+    def sample(self, record: Record, content: Content) -> Sample:
+        assert isinstance(content, dict), "a feeder is chosen for its data"
+        framing = Framing(self.size[::-1], (1, 1), (0, 0)) if self.size else None
+        feed = as_feed(record.name, content, self.ports)
+        return Sample(record, feed, framing=framing, labels=None if LABELS in feed else content.get(LABELS))
+
+    def blank(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
 class ImageInput(Feeder):
     """A model's image input. `batch` is its fixed size, or 1. `raw` means that the graph does its own normalising."""
 
-    name: str
-    dtype: np.dtype[Any]
+    ports: tuple[Port, ...]
     batch: int
     channels: int
     channels_last: bool
@@ -61,10 +83,7 @@ class ImageInput(Feeder):
     @classmethod
     def of(cls, ports: Sequence[Port], settings: Preprocess, raw: bool = False) -> Self:
         """Reads NCHW or NHWC from the shape."""
-        if len(ports) != 1 or len(ports[0].shape) != 4:
-            found = ", ".join(f"{port.name} {list(port.shape)}" for port in ports)
-            raise OctavoError(f'expected one image input with four axes, received {found}. "octavo bench" takes any.')
-        port = ports[0]
+        (port,) = ports
         batch, first, *_, last = port.shape
         channels_last = is_channels_last(port.shape)
         count = last if channels_last else first
@@ -73,34 +92,39 @@ class ImageInput(Feeder):
             if np.size(settings.mean) > 1 or np.size(settings.std) > 1:
                 raise OctavoError("preprocess: the model takes one channel. Give one number for mean, and one for std.")
             settings = settings.model_copy(update={"channels": "gray"})
-        return cls(
-            port.name, port.dtype, batch if isinstance(batch, int) else 1, channels, channels_last, raw, settings
-        )
+        return cls((port,), batch if isinstance(batch, int) else 1, channels, channels_last, raw, settings)
 
-    def sample(self, record: Record, content: Image.Image) -> Sample:
+    def sample(self, record: Record, content: Content) -> Sample:
+        assert isinstance(content, Image.Image), "a feeder is chosen for its data"
         resized, framing = resize(content, self.settings)
-        return Sample(record, {self.name: self.tensor([resized])}, content, framing)
+        return Sample(record, {self.ports[0].name: self.tensor([resized])}, content, framing)
 
     def blank(self) -> Feed:
         assert self.settings.size, "a resolved spec has its size"
-        return {self.name: self.tensor([np.full((*self.settings.size, 3), self.settings.pad, np.uint8)])}
+        return {self.ports[0].name: self.tensor([np.full((*self.settings.size, 3), self.settings.pad, np.uint8)])}
 
     def samples_a_job(self) -> int:
         assert self.settings.size, "a resolved spec has its size"
         return max(self.batch, min(16, PIXELS_A_JOB // (self.settings.size[0] * self.settings.size[1])))
 
-    def tensor(self, pixels: Sequence[NDArray[np.uint8]]) -> NDArray[Any]:
+    def tensor(self, pixels: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """Resized RGB images as the model's input."""
-        batch = np.stack(pixels)
-        values: NDArray[Any] = batch
-        if not self.raw:
-            values = arrange(batch, self.settings) if self.dtype == np.uint8 else normalize(batch, self.settings)
+        values, dtype = np.stack(pixels), self.ports[0].dtype
+        if dtype != np.uint8:
+            values = normalize(values, self.settings)
+        else:
+            values = values if values.dtype == np.uint8 else values.round().clip(0, 255).astype(np.uint8)
+            values = values if self.raw else arrange(values, self.settings)
         values = np.broadcast_to(values, (*values.shape[:-1], self.channels))
-        return np.array(values if self.channels_last else values.transpose(0, 3, 1, 2), self.dtype, order="C")
+        return np.array(values if self.channels_last else values.transpose(0, 3, 1, 2), dtype, order="C")
 
 
-def feeder_for(ports: Sequence[Port], settings: Preprocess, raw: bool = False) -> Feeder:
-    """The one place that chooses how a model with these inputs is fed."""
+def feeder_for(ports: Sequence[Port], settings: Preprocess, raw: bool = False, arrays: bool = False) -> Feeder:
+    """The one place that chooses how a model with these inputs is fed: from `arrays`, or else from images."""
+    if arrays:
+        return ArrayInputs(tuple(ports), settings.size)
+    if len(ports) != 1 or len(ports[0].shape) != 4 or settings.size is None:
+        raise OctavoError(f"the model takes {listed(ports)}, which images can't feed. {ARRAYS_REMEDY}")
     return ImageInput.of(ports, settings, raw)
 
 
@@ -129,7 +153,9 @@ class Inputs(Sequence[Feed]):
         return [sample.name for sample in self.dataset.samples]
 
 
-def pixels(dataset: Dataset, settings: Preprocess) -> NDArray[np.uint8]:
+def pixels(dataset: Dataset, settings: Preprocess) -> NDArray[Any]:
     """Every image, resized, as RGB [count, height, width, 3]. It is all in memory, so it suits small images."""
+    if dataset.holds_arrays:
+        raise OctavoError("train: Octavo trains on images, and this data holds arrays. Give `weights` instead.")
     samples = track(dataset.samples, "Reading images")
-    return np.stack([resize(dataset.read(sample), settings)[0] for sample in samples])
+    return np.stack([resize(images.read(dataset.path(sample)), settings)[0] for sample in samples])

@@ -3,22 +3,22 @@
 from pathlib import Path
 
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.datasets import builtin, cifar
+from octavo.datasets import arrays, builtin, cifar, parquet
 from octavo.datasets.files import is_image
 from octavo.sources.archives import unpack
 from octavo.sources.fetch import fetch
 
-INDEX_SUFFIXES = {".txt", ".csv", ".tsv", ".lst", ".json", ".yaml", ".yml"}
+INDEX_SUFFIXES = {".txt", ".csv", ".tsv", ".lst", ".json", ".yaml", ".yml", *arrays.SUFFIXES}
 
 
 def locate(source: str, base: Path, sha256: str | None = None) -> Path:
-    """A folder, an image, or a file that lists images. Downloads, archives and CIFAR's batches go through the cache."""
+    """A folder, an image, or a file that lists images. Downloads, archives, batches and tables go through the cache."""
     if source.startswith(builtin.SCHEME):
         return builtin.folder(source)
     path = fetch(source, base, sha256) if "://" in source else _local(source, base, sha256)
-    if path.is_file() and not is_image(path.name) and path.suffix.lower() not in INDEX_SUFFIXES:
+    if path.is_file() and not is_image(path.name) and path.suffix.lower() not in (*INDEX_SUFFIXES, parquet.SUFFIX):
         path = unpack(path)
-    return cifar.as_images(path) or path
+    return cifar.as_images(path) or parquet.as_images(path) or path
 
 
 def root_of(located: Path) -> Path:
@@ -32,6 +32,6 @@ def _local(source: str, base: Path, sha256: str | None) -> Path:
         near = did_you_mean(path.name, (p.name for p in path.parent.iterdir()) if path.parent.is_dir() else ())
         raise OctavoError(
             f'data: no folder or file "{source}" (looked for {path.absolute()}){near} '
-            "Give a folder of images, a label list, an archive or a URL."
+            "Give a folder of images, a label list, an .npz file, an archive or a URL."
         )
     return (fetch(source, base, sha256) if sha256 and path.is_file() else path).absolute()

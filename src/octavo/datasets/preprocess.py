@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.config.spec import Preprocess
+from octavo.datasets.images import deep_pixels
 
 FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -30,26 +31,38 @@ class Framing:
     scale: tuple[float, float]
     offset: tuple[float, float]
 
+    def apply(self, points: NDArray[Any]) -> NDArray[np.float64]:
+        """Points of the image, as pairs on the last axis, in the input's pixels."""
+        return np.asarray(points * np.array(self.scale) + np.array(self.offset))
+
     def undo(self, points: NDArray[Any]) -> NDArray[np.float64]:
         """Points of the input, as pairs on the last axis, in the image's own pixels."""
         return np.asarray((points - np.array(self.offset)) / np.array(self.scale))
 
 
-def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[np.uint8], Framing]:
-    """RGB pixels of the input's size, channels last."""
+def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[Any], Framing]:
+    """RGB pixels of the input's size, channels last. They are uint8, or float32 where the image has deeper values."""
     assert settings.size, "a resolved spec has its size"
     height, width = settings.size
     method = FILTERS[settings.interpolation]
     scaled, scale = _scaled(image.size, (width, height), settings)
     left, top = _offset(scaled[0], width, settings), _offset(scaled[1], height, settings)
-    if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height and settings.resize == "center_crop":
-        x, y = image.width / scaled[0], image.height / scaled[1]
-        box = -left * x, -top * y, min((width - left) * x, image.width), min((height - top) * y, image.height)
-        canvas = image.resize((width, height), method, box)
-    else:
-        canvas = Image.new("RGB", (width, height), _border_colour(settings))
-        canvas.paste(image.resize(scaled, method), (left, top))
-    return np.asarray(canvas), Framing(image.size, scale, (left, top))
+
+    def place(source: Image.Image, border: float | tuple[int, ...]) -> NDArray[Any]:
+        if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height and settings.resize == "center_crop":
+            x, y = image.width / scaled[0], image.height / scaled[1]
+            box = -left * x, -top * y, min((width - left) * x, image.width), min((height - top) * y, image.height)
+            return np.asarray(source.resize((width, height), method, box))
+        canvas = Image.new(source.mode, (width, height), border)
+        canvas.paste(source.resize(scaled, method), (left, top))
+        return np.asarray(canvas)
+
+    framing, border = Framing(image.size, scale, (left, top)), _border_colour(settings)
+    if (deep := deep_pixels(image)) is None:
+        return place(image, border), framing
+    values = deep.for_divisor(settings.divide)  # Pillow resizes floats one channel at a time
+    planes = [place(Image.fromarray(values[..., min(at, values.shape[2] - 1)]), border[at]) for at in range(3)]
+    return np.stack(planes, axis=-1), framing
 
 
 def _scaled(image: Size, size: Size, settings: Preprocess) -> tuple[Size, tuple[float, float]]:
@@ -84,15 +97,15 @@ def _border_colour(settings: Preprocess) -> tuple[int, ...]:
     return tuple(round(level) for level in np.clip(mean * settings.divide, 0, 255))
 
 
-def arrange(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.uint8]:
+def arrange(pixels: NDArray[Any], settings: Preprocess) -> NDArray[Any]:
     """RGB pixels on the last axis, in the model's channels. Grey is rounded as Pillow does it (ITU-R 601)."""
     if settings.channels == "gray":
-        luma = (pixels @ np.array([19595, 38470, 7471], np.int32) + 0x8000) >> 16
-        return np.asarray(luma[..., None], np.uint8)
+        luma = pixels @ np.array([[19595], [38470], [7471]], np.int32)
+        return np.asarray((luma + 0x8000) >> 16 if pixels.dtype == np.uint8 else luma / 0x10000, pixels.dtype)
     return pixels[..., ::-1] if settings.channels == "bgr" else pixels
 
 
-def normalize(pixels: NDArray[np.uint8], settings: Preprocess) -> NDArray[np.float32]:
+def normalize(pixels: NDArray[Any], settings: Preprocess) -> NDArray[np.float32]:
     """`(pixel / divide - mean) / std`, channels last, for one RGB image or a batch."""
     values = arrange(pixels, settings).astype(np.float32) / np.float32(settings.divide)
     values -= np.asarray(settings.mean, np.float32)

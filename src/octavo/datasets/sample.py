@@ -1,7 +1,10 @@
 """One sample, as a model takes it."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.datasets.dataset import Record
@@ -14,13 +17,15 @@ class Sample:
     """One whole feed, by input name, with the `record` that holds its labels.
 
     Where it is an image, `picture` is that image upright and at its own size, and `framing` says where it lies in the
-    input.
+    input. `labels` is what an array file holds under that name, and `mask` is the file of the record's mask.
     """
 
     record: Record
     feed: Feed
     picture: Image.Image | None = None
     framing: Framing | None = None
+    labels: NDArray[Any] | None = None
+    mask: Path | None = None
 
     @property
     def name(self) -> str:

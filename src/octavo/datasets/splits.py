@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from octavo.core import files
 from octavo.core.progress import track
-from octavo.datasets import images
-from octavo.datasets.dataset import Dataset, Record
+from octavo.datasets import arrays, images
+from octavo.datasets.dataset import Content, Dataset, Record
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +52,25 @@ def pick(dataset: Dataset, count: int | None, purpose: str, besides: Collection[
         if len(kept) == wanted:
             break
         try:
-            image = images.read(dataset.path(sample))
+            read = dataset.read(sample)
         except images.CorruptImage as error:
             skipped.add(error)
             continue
-        content = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+        content = _fingerprint(read)
         if content in besides:
             shared += 1
             continue
         contents.add(content)
-        kept.append(replace(sample, sha256=files.sha256(dataset.path(sample))))
+        digest = content.hex() if sample.is_array else files.sha256(dataset.path(sample))
+        mask = sample.mask and replace(sample.mask, sha256=files.sha256(dataset.path(sample.mask)))
+        kept.append(replace(sample, sha256=digest, mask=mask))
     skipped.report()
     return Picked(dataset.holding(kept), frozenset(contents), shared)
+
+
+def _fingerprint(content: Content) -> bytes:
+    if isinstance(content, dict):
+        parts = [(key, x) for key, x in sorted(content.items()) if key != arrays.LABELS]
+        return hashlib.sha256(b"".join(repr((key, x.shape)).encode() + x.tobytes() for key, x in parts)).digest()
+    deep = images.deep_pixels(content)
+    return hashlib.sha256(repr(content.size).encode() + (deep.values if deep else content).tobytes()).digest()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo.config.spec import Frozen, Spec
@@ -11,21 +12,26 @@ from octavo.graph.passes import run_checked
 from octavo.graph.variants import with_variants
 from octavo.runtimes.ort_errors import reason
 
+MODEL, TRIAL = "model.onnx", "trial.npz"
+
 
 class Facts(Frozen):
-    """What one run showed. `fault` says why the model cannot be run on images, and then there are no `outputs`."""
+    """What one run showed. `fault` says why the model cannot be run on images."""
 
+    takes_image: bool = False
     channels: int | None = None
     pixels: bool = False  # the input is uint8, so the graph does its own normalising
     sides: tuple[int | None, int | None] = (None, None)
-    outputs: tuple[tuple[int, ...], ...] = ()
+    batch: int = 1
+    operators: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # their names; the values are in the file TRIAL
     anchors: tuple[tuple[float, ...], ...] | None = None
     fault: str | None = None
     broken: bool = False  # it is an image model, and failed on an image
 
 
-def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Facts:
-    """Writes `out` only where the file will not do as it is. `size` is for an input whose sides are free."""
+def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) -> Facts:
+    """Writes MODEL into the folder only where the file will not do as it is. `size` is for sides that are free."""
     proto = load.parse(path)
     inlined, quantized = bool(external.locations(proto, path)), load.is_quantized(proto)
     del proto
@@ -42,8 +48,16 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, out: Path) -> Fa
         model = shapes.refreshed(model) or model
         model = batch.thaw(model, size) or model
     if inlined or outdated or reshaped or model is not original:
-        out.write_bytes(ir.serde.serialize_model(model).SerializeToString())
-    return _facts(model, size).model_copy(update={"anchors": found})
+        (folder / MODEL).write_bytes(ir.serde.serialize_model(model).SerializeToString())
+    operators = tuple(sorted({node.op_type for node in model.graph}))
+    return _facts(model, size, folder).model_copy(update={"anchors": found, "operators": operators})
+
+
+def trial_outputs(facts: Facts, folder: Path) -> probe.Arrays:
+    if not facts.outputs:
+        return {}
+    with np.load(folder / TRIAL) as saved:
+        return dict(zip(facts.outputs, saved.values(), strict=True))
 
 
 def _anchors(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple[tuple[float, ...], ...] | None:
@@ -75,12 +89,13 @@ def _reshape(model: ir.Model, spec: Spec, size: tuple[int, int] | None) -> tuple
     return model, bool(spec.outputs or spec.shapes or unrunnable or walk.opset(model) != current)
 
 
-def _facts(model: ir.Model, size: tuple[int, int] | None) -> Facts:
+def _facts(model: ir.Model, size: tuple[int, int] | None, folder: Path) -> Facts:
     try:
         image = image_input.find(model)
     except OctavoError as error:
         return Facts(fault=str(error))
-    facts = Facts(channels=image.channels, pixels=image.dtype == ir.DataType.UINT8, sides=(image.height, image.width))
+    pixels, sides = image.dtype == ir.DataType.UINT8, (image.height, image.width)
+    facts = Facts(takes_image=True, channels=image.channels, pixels=pixels, sides=sides)
     if size is None and None in facts.sides:
         fault = 'the model\'s input has a free height or width. Choose them, as in -S "preprocess.size=[224,224]".'
         return facts.model_copy(update={"fault": fault})
@@ -92,4 +107,5 @@ def _facts(model: ir.Model, size: tuple[int, int] | None) -> Facts:
             'with "outputs:", or export the model again.'
         )
         return facts.model_copy(update={"fault": fault, "broken": True})
-    return facts.model_copy(update={"outputs": tuple(result.shape for result in results.values())})
+    np.savez(folder / TRIAL, *(x.astype(str) if x.dtype.hasobject else x for x in results.values()))
+    return facts.model_copy(update={"outputs": tuple(results), "batch": image.batch or 1})

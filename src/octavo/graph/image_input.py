@@ -8,6 +8,7 @@ import onnx_ir as ir
 from octavo.core.errors import OctavoError
 from octavo.graph.walk import inputs
 from octavo.runtimes.base import is_channels_last
+from octavo.runtimes.feeds import ARRAYS_REMEDY
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ def find(model: ir.Model) -> ImageInput:
     if len(values) == 1 and (image := describe(values[0])):
         return image
     listed = ", ".join(f'"{value.name}" {value.type} {value.shape or "of unknown shape"}' for value in values)
-    remedy = (
-        '"outputs:" can cut off the part that needs the other inputs'
-        if len(values) > 1
-        else '"shapes:" can give a shape that the file leaves out'
-    )
+    remedy = ARRAYS_REMEDY
+    if len(values) > 1:
+        remedy += ' Or "outputs:" can cut off the part that needs the other inputs.'
+    elif values and values[0].shape is None:
+        remedy += ' Or "shapes:" can give the shape that the file leaves out.'
     raise OctavoError(
-        f"expected a model with one input, a batch of images with 1 or 3 channels; this one has {len(values)} "
-        f'input{"s" * (len(values) != 1)}: {listed}. {remedy}, and "octavo bench" times any model.'
+        f"images need a model with one input, a batch with 1 or 3 channels; this one has {len(values)} "
+        f"input{'s' * (len(values) != 1)}: {listed}. {remedy}"
     )

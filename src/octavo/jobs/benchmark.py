@@ -1,6 +1,7 @@
 """The benchmark stage: a float file and its quantized one, timed together on one runtime."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from octavo.measure.benchmark import Benchmark
 from octavo.measure.int8_gain import int8_gain
 from octavo.measure.profile import profile
 from octavo.measure.timing import Timing, interleave
-from octavo.runtimes import CannotRun, Feed, Runner
+from octavo.runtimes import CannotRun, Feed, Port, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.made_for import made_for
@@ -30,8 +31,9 @@ def benchmark(
     batch: int = 1,
     runs: int | None = None,
     size: tuple[int, int] | None = None,
+    example: Feed | None = None,
 ) -> Benchmark:
-    """`batch` and the image `size` apply where a model leaves them free.
+    """`batch` and the image `size` apply where a model leaves them free. A model of arrays is timed on its `example`.
 
     The gate judges the runtime of the quantized file's target, which is the default here, and must run both files.
     Another runtime that can't run one is a finding, and is recorded.
@@ -46,8 +48,7 @@ def benchmark(
         for role, path in (("reference", reference), ("quantized", quantized)):
             try:
                 runner = stack.enter_context(runtimes.load(path, runtime, threads=threads, for_timing=True))
-                free = not all(isinstance(first, int) for port in runner.inputs for first in port.shape[:1])
-                feed = random_feed(runner.inputs, batch if free else None, image_shapes(runner.inputs, batch, size))
+                feed = _feed(runner.inputs, batch, size, example)
                 runner.compile(feed)
                 ready[role] = runner, feed
             except CannotRun as error:
@@ -76,3 +77,12 @@ def benchmark(
     if out:
         result.save(out)
     return result
+
+
+def _feed(inputs: Sequence[Port], batch: int, size: tuple[int, int] | None, example: Feed | None) -> Feed:
+    free = [not isinstance(first, int) for port in inputs for first in port.shape[:1]]
+    if example is None:
+        return random_feed(inputs, batch if any(free) else None, image_shapes(inputs, batch, size))
+    if not all(free):
+        return example
+    return {name: x[:1].repeat(batch, axis=0) if x.ndim else x for name, x in example.items()}

@@ -13,7 +13,7 @@ from octavo.quantizer.engines import engine_of
 def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:
     """The images as the float file takes them, each decoded when it is asked for."""
     with runtimes.load(model, threads=1) as runner:
-        return Inputs(images, feeder_for(runner.inputs, spec.preprocess))
+        return Inputs(images, feeder_for(runner.inputs, spec.preprocess, arrays=images.holds_arrays))
 
 
 def calibrate(model: Path, spec: Spec, images: Dataset, out: Path) -> None:

@@ -48,6 +48,7 @@ def data(
     """
     whole = open_dataset(source, base, sha256).shuffled()
     separate = open_dataset(calibration, base).shuffled() if calibration else None
+    _check_alike(whole, separate)
     learning, scoring = training_part(whole), scoring_part(whole)
     if learning is None and (train or not separate):
         reserved = min(len(scoring) // 2, len(scoring) if samples == "all" else max(samples, RESERVED))
@@ -64,10 +65,10 @@ def data(
     return Splits(training.dataset, calibrating.dataset, _evaluation(scoring, limit, seen))
 
 
-def split_once(source: str, eval_data: str | None, base: Path, samples: Samples) -> Splits:
+def split_once(source: Dataset, eval_data: Dataset | None, samples: Samples) -> Splits:
     """The sets of `octavo quantize`: calibration comes first, and a sample of what it leaves is scored."""
-    whole = open_dataset(source, base).shuffled()
-    separate = scoring_part(open_dataset(eval_data, base).shuffled()) if eval_data else None
+    whole, separate = source.shuffled(), scoring_part(eval_data.shuffled()) if eval_data else None
+    _check_alike(whole, separate)
     calibrating = _calibration(training_part(whole) or whole, samples)
     if separate:
         return Splits(None, calibrating.dataset, _evaluation(separate, None, calibrating))
@@ -78,6 +79,12 @@ def split_once(source: str, eval_data: str | None, base: Path, samples: Samples)
         after = next(index for index, sample in enumerate(whole.samples, 1) if sample.name == last)
         rest = whole.holding(whole.samples[after:] if len(calibrating.dataset) == samples else ())
     return Splits(None, calibrating.dataset, _evaluation(rest, LEFT_OVER, calibrating))
+
+
+def _check_alike(one: Dataset, other: Dataset | None) -> None:
+    if other and one.holds_arrays != other.holds_arrays:
+        arrays, images = (one, other) if one.holds_arrays else (other, one)
+        raise OctavoError(f"data: {arrays.source} holds arrays, and {images.source} images. Give both in one form.")
 
 
 def _calibration(pool: Dataset, samples: Samples) -> Picked:

@@ -10,7 +10,7 @@ from octavo.measure.predictor import Predictor
 from octavo.measure.result import Evaluation
 from octavo.runtimes import CannotRun, runtime_named
 from octavo.targets import target_of
-from octavo.tasks import metric_named
+from octavo.tasks import metric_named, own_metric
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,7 @@ def evaluate(
     base: Path,
     runtime: str | None = None,
     limit: int | None = None,
+    metric: own_metric.Function | None = None,
 ) -> Evaluation:
     """`runtime` defaults to the one that the gate judges. On any other, a file that can't run is only a finding."""
     judged_runtime = target_of(spec.quant).runtime
@@ -35,13 +36,13 @@ def evaluate(
         log.info("%s is scored on a sample: %d of the %d images.", runtime, len(sample), len(images))
     try:
         with (
-            Predictor(reference, spec, base, runtime) as before,
-            Predictor(quantized, spec, base, runtime, spec.quant) as after,
+            Predictor(reference, spec, base, runtime, data=sample) as before,
+            Predictor(quantized, spec, base, runtime, spec.quant, sample) as after,
         ):
             data = prepare(sample, before)
-            evaluation = compare(data, after, before, runtime)
+            evaluation = compare(data, after, before, runtime, metric)
             if not judged:
-                with Predictor(quantized, spec, base, judged_runtime, spec.quant) as usual:
+                with Predictor(quantized, spec, base, judged_runtime, spec.quant, sample) as usual:
                     between = tally(data.unlabelled(), after, usual, description=None).model.statistics()
                 values = {name: statistic.value for name, statistic in between.items()}
                 evaluation = _with_agreement(evaluation, values, judged_runtime)

@@ -50,14 +50,15 @@ def prepared(resolved: Resolved) -> Path:
 
         model = load.load(resolved.path)
         size = stamped.preprocess.size
-        feed = probe.working_feed(model, size, batch=2) or probe.working_feed(model, size)
+        feed = resolved.example or probe.working_feed(model, size, batch=2) or probe.working_feed(model, size)
         proto = prepare(model, feed)
         if feed is None:
             logger.warning('%s ran on no made-up input, so its outputs went unchecked. Give "shapes:".', resolved.name)
         metadata.stamp(proto, stamped)
         (draft / "model.onnx").write_bytes(proto.SerializeToString())
 
-    key = (files.sha256(resolved.path), stamped.model_dump(), graph_code())
+    checked_on = {name: x.shape for name, x in (resolved.example or {}).items()}
+    key = (files.sha256(resolved.path), stamped.model_dump(), checked_on, graph_code())
     return cache.ensure(cache.entry("prepared", *key), fill) / "model.onnx"
 
 

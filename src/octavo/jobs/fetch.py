@@ -4,11 +4,12 @@ import shutil
 from pathlib import Path
 
 from octavo.config.spec import Spec
+from octavo.datasets.dataset import Dataset
 from octavo.models.resolve import Resolved, resolve_spec
 
 
-def fetch(spec: Spec, base: Path, name: str, out: Path) -> Resolved:
+def fetch(spec: Spec, base: Path, name: str, out: Path, arrays: Dataset | None = None) -> Resolved:
     """Downloads the model or has PyTorch export it, and copies it to `out`. The spec's paths start at `base`."""
-    resolved = resolve_spec(spec, base, name)
+    resolved = resolve_spec(spec, base, name, arrays=arrays)
     shutil.copyfile(resolved.path, out)
     return resolved

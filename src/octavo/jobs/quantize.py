@@ -43,7 +43,10 @@ def _keeps_budget(
 ) -> bool:
     """Whether a candidate stays within `quant.max_error` of the float model on some calibration images."""
     chosen = Prepared(images.holding(images.samples[index] for index in indices), labelled=False, classes=())
-    with Predictor(model, spec, base) as reference, Predictor(candidate, spec, base, recipe=spec.quant) as tried:
+    with (
+        Predictor(model, spec, base, data=images) as reference,
+        Predictor(candidate, spec, base, recipe=spec.quant, data=images) as tried,
+    ):
         error = tried.task.budget_error(tally(chosen, tried, reference, description=None).model.statistics())
     budget = spec.quant.max_error or 0
     return error >= budget if tried.task.budget_is_floor else error <= budget

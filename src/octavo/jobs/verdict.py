@@ -12,6 +12,8 @@ from octavo.measure.layers import Layer
 from octavo.measure.result import Evaluation, Images, ModelFile, Result
 from octavo.quantizer.engines import engine_of
 from octavo.targets import target_of
+from octavo.tasks import task_type
+from octavo.tasks.own_metric import OWN
 
 
 def judge(
@@ -35,13 +37,14 @@ def judge(
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
     speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain)
     advice = engine_of(spec.quant).accuracy_advice(spec.quant)
+    scored_on = evaluation.holding(map(task_type(spec.task).own_labels, evaluation.samples))
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": gate.with_default_limits(spec.gate)}),
         reference=before,
         quantized=after,
         calibration_data=_describe(calibration, labelled=False),
-        evaluation_data=_describe(evaluation, labelled=bool(scored.drops)),
+        evaluation_data=_describe(scored_on, labelled=bool(scored.drops.keys() - {OWN.name})),
         evaluations=tuple(evaluations),
         benchmarks=tuple(benchmarks),
         layers=tuple(layers),

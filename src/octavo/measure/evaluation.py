@@ -4,17 +4,25 @@ import base64
 import heapq
 import io
 import logging
+from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
 from octavo.datasets.classes import UnrelatedLabels, align, readable
 from octavo.datasets.dataset import Dataset, Record
-from octavo.measure.predictor import Answered, Predictor, stream
+from octavo.datasets.layouts import feeds
+from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, Example, NotFinite, Scores
+from octavo.tasks import own_metric
 from octavo.tasks.base import Tally, class_name
+from octavo.tasks.drawing import Canvas
+from octavo.tasks.own_metric import OWN, Average
+from octavo.tasks.statistics import Statistic
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +44,26 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Tallies:
-    """`changed` holds the images whose answers moved most, worst first."""
+    """`changed` holds the images whose answers moved most, worst first. `own` is the user's metric for both models."""
 
     samples: int
     model: Tally[Any]
     reference: Tally[Any]
     changed: list[tuple[float, Record]]
     not_finite: NotFinite | None
+    own: tuple[Average, ...] = ()
+
+    def scores(self, classes: tuple[str, ...], of_reference: bool = False) -> Scores:
+        tally = self.reference if of_reference else self.model
+        return Scores(
+            metrics={name: statistic.estimate() for name, statistic in self.statistics(of_reference).items()},
+            per_class={class_name(classes, label): score for label, score in tally.per_class().items()},
+            per_output=tally.per_output(),
+        )
+
+    def statistics(self, of_reference: bool = False) -> dict[str, Statistic]:
+        own = {OWN.name: self.own[of_reference]} if self.own else {}
+        return (self.reference if of_reference else self.model).statistics() | own
 
 
 def shown_classes(model: Predictor) -> tuple[str, ...]:
@@ -52,12 +73,22 @@ def shown_classes(model: Predictor) -> tuple[str, ...]:
 
 def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Prepared:
     """Fits a data set's labels to a model. Unless they are needed, folders that are no classes are just folders."""
+    if dataset.holds_arrays and not model.task.reads_any_output:
+        dataset = feeds.part_batches(dataset, model.feeder.ports)
+    dataset = dataset.holding(map(model.task.own_labels, dataset.samples))
     unlabelled = Prepared(dataset, False, shown_classes(model))
-    labels = {sample.label for sample in dataset.samples if model.task.has_label(sample)}
+    labelled = [sample for sample in dataset.samples if model.task.has_label(sample)]
+    labels = {sample.label for sample in labelled}
     if model.task.with_labels and dataset.listing.fault and len(labels) < 2:
         raise OctavoError(dataset.listing.fault)
     if not labels:
         return unlabelled
+    if not model.task.labels_are_classes:
+        if labels != {None} and len(labels) < 2:  # where all images have one label, any neighbour has it too
+            return unlabelled
+        if left_out := len(dataset) - len(labelled):
+            log.warning("%d images of %s have no label, and are left out.", left_out, dataset.source)
+        return Prepared(dataset.holding(labelled), True, unlabelled.classes or readable(dataset.classes))
     try:
         aligned = align(dataset, model.classes, model.class_count)
     except UnrelatedLabels as error:
@@ -75,12 +106,14 @@ def tally(
     *,
     description: str | None = "Scoring",
     each: Callable[[Answered], None] | None = None,
+    metric: own_metric.Function | None = None,
 ) -> Tallies:
     """One pass over the samples. `each` sees every answer of the model."""
     predictors = [model, reference] if reference else [model]
     tallies = model.task.tally(), model.task.tally()
     changed: list[tuple[float, int, Record]] = []
     samples, not_finite = 0, None
+    own_scores = [array("d") for _ in predictors] if metric else []
     answered: Iterable[list[Answered]] = stream(data.dataset, predictors)
     for answers in track(answered, description, len(data.dataset)) if description else answered:
         samples += 1
@@ -98,6 +131,10 @@ def tally(
         if data.labelled:
             for own, each_model in zip(tallies, answers, strict=False):
                 own.against_label(each_model.answer, each_model.sample)
+        for values, each_model in zip(own_scores, answers, strict=False):
+            assert metric
+            target = expected.outputs if reference else None
+            values.append(own_metric.score(metric, finite(each_model.outputs), each_model.sample, target))
         if each:
             each(found)
     if not_finite:
@@ -108,27 +145,21 @@ def tally(
             samples,
         )
     worst = [(change, record) for change, _, record in sorted(changed, reverse=True)]
-    return Tallies(samples, *tallies, worst, not_finite)
+    return Tallies(samples, *tallies, worst, not_finite, tuple(Average(np.array(values)) for values in own_scores))
 
 
-def scores(own: Tally[Any], classes: tuple[str, ...]) -> Scores:
-    return Scores(
-        metrics={name: statistic.estimate() for name, statistic in own.statistics().items()},
-        per_class={class_name(classes, label): score for label, score in own.per_class().items()},
-        per_output=own.per_output(),
-    )
-
-
-def compare(data: Prepared, quantized: Predictor, reference: Predictor, runtime: str) -> Evaluation:
+def compare(
+    data: Prepared, quantized: Predictor, reference: Predictor, runtime: str, metric: own_metric.Function | None = None
+) -> Evaluation:
     """Both models on the same images, with paired intervals and the images that changed most."""
-    tallies = tally(data, quantized, reference, description=f"Scoring on {runtime}")
-    before, after = tallies.reference.statistics(), tallies.model.statistics()
+    tallies = tally(data, quantized, reference, description=f"Scoring on {runtime}", metric=metric)
+    before, after = tallies.statistics(of_reference=True), tallies.statistics()
     return Evaluation(
         runtime=runtime,
         samples=tallies.samples,
         classes=reference.class_count,
-        reference=scores(tallies.reference, data.classes),
-        quantized=scores(tallies.model, data.classes),
+        reference=tallies.scores(data.classes, of_reference=True),
+        quantized=tallies.scores(data.classes),
         drops={name: before[name].drop_to(after[name]) for name in before},
         examples=tuple(_example(data, record, change, reference, quantized) for change, record in tallies.changed),
         class_offset=tallies.reference.class_offset(),
@@ -146,12 +177,13 @@ def _example(data: Prepared, record: Record, change: float, *models: Predictor) 
     content = data.dataset.read(record)
     words, drawings = [], []
     for model in models:
-        sample = model.feeder.sample(record, content)
+        sample = model.sample(data.dataset, record, content)
         (found,) = model.answer([sample])
         prediction = model.task.explain(found.answer, sample, data.classes)
         buffer = io.BytesIO()
         if sample.picture:
-            model.task.draw(found.answer, prediction, sample.picture, THUMBNAIL).save(buffer, "JPEG", quality=80)
+            model.task.draw(canvas := Canvas(sample.picture, THUMBNAIL), found.answer, prediction, sample.image_framing)
+            canvas.image.save(buffer, "JPEG", quality=80)
         words.append(prediction.brief())
         drawings.append(base64.b64encode(buffer.getvalue()).decode())
     return Example(

@@ -16,7 +16,7 @@ from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores, in_parallel, workers
 from octavo.datasets import images
 from octavo.datasets.classes import IMAGENET
-from octavo.datasets.dataset import Dataset, Record
+from octavo.datasets.dataset import Content, Dataset, Record
 from octavo.datasets.inputs import Feeder, feeder_for
 from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed
@@ -29,10 +29,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Answered:
-    """A model's answer for a sample. `not_finite` holds its outputs with NaN or infinity, as they came."""
+    """A model's answer for a sample. `not_finite` holds those of its `outputs` that have NaN or infinity."""
 
     sample: Sample
     answer: Any
+    outputs: Outputs
     not_finite: Outputs
     broken: str | None  # the first of those that the task can make no sense of
 
@@ -50,11 +51,18 @@ class Answered:
 class Predictor:
     """A loaded model with its preprocessing and decoder. Its outputs are checked before any sample is read.
 
-    `recipe` is what Octavo quantized the file by, if it did. Several threads may call `answer` at once.
+    `recipe` is what Octavo quantized the file by, if it did. `data` must be given where it holds arrays. Several
+    threads may call `answer` at once.
     """
 
     def __init__(
-        self, path: Path, spec: Spec, base: Path, runtime: str = runtimes.DEFAULT, recipe: Quant | None = None
+        self,
+        path: Path,
+        spec: Spec,
+        base: Path,
+        runtime: str = runtimes.DEFAULT,
+        recipe: Quant | None = None,
+        data: Dataset | None = None,
     ) -> None:
         self.name = path.name
         self.task = task_for(spec, base)
@@ -65,13 +73,21 @@ class Predictor:
         self._runner = runtimes.load(path, runtime, threads=threads, target=target_of(recipe) if recipe else None)
         try:
             raw = recipe is not None and recipe.input == "uint8" and self._runner.inputs[0].dtype == np.uint8
-            self.feeder = feeder_for(self._runner.inputs, spec.preprocess, raw)
-            (blank,) = self.outputs([self.feeder.blank()])
-            self.class_count = self.task.class_count(self.task.decode(self._readable(blank)))
+            self.feeder = feeder_for(self._runner.inputs, spec.preprocess, raw, bool(data and data.holds_arrays))
+            (blank,) = self.outputs([self.feeder.blank() or self._first_feed(data)])
+            self.class_count = self.task.class_count(self.task.decode(finite(blank)))
             self.classes = _classes(spec, self.class_count)
         except BaseException:
             self._runner.close()
             raise
+
+    def _first_feed(self, data: Dataset | None) -> Feed:
+        assert data
+        return self.sample(data, data.samples[0]).feed
+
+    def sample(self, data: Dataset, record: Record, content: Content | None = None) -> Sample:
+        sample = self.feeder.sample(record, data.read(record) if content is None else content)
+        return replace(sample, mask=data.path(record.mask)) if record.mask else sample
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +107,10 @@ class Predictor:
             arrays = {name: value for name, value in ran.items() if isinstance(value, np.ndarray)}
             if self.task.reads_any_output:
                 arrays |= {name: _as_array(value) for name, value in ran.items() if name not in arrays}
+            elif size == 1:  # a feed of arrays fills a fixed batch with copies of its one sample
+                arrays = {
+                    name: x[:1] if x.ndim > 1 and len(x) == _length(batch[0]) else x for name, x in arrays.items()
+                }
             results += self._apart(arrays, len(batch)) if size > 1 else [arrays]
         return results
 
@@ -99,8 +119,8 @@ class Predictor:
         for sample, outputs in zip(samples, self.outputs([sample.feed for sample in samples]), strict=True):
             not_finite = {name: x for name, x in outputs.items() if x.dtype.kind == "f" and not np.isfinite(x).all()}
             broken = next((name for name, values in not_finite.items() if self._is_broken(values)), None)
-            answer = self.task.decode(self._readable(outputs) if broken else outputs)
-            answers.append(Answered(sample, answer, not_finite, broken))
+            answer = self.task.decode(finite(outputs) if broken else outputs)
+            answers.append(Answered(sample, answer, outputs, not_finite, broken))
         return answers
 
     def _apart(self, arrays: Outputs, count: int) -> list[Outputs]:
@@ -117,9 +137,10 @@ class Predictor:
         """Minus infinity is a sound log-probability for any task."""
         return bool(np.isnan(values).any() or (not self.task.reads_any_output and np.isposinf(values).any()))
 
-    def _readable(self, outputs: Outputs) -> Outputs:
-        """With zeros in place of what a decoder would trip over."""
-        return {n: np.nan_to_num(v, posinf=0) if v.dtype.kind == "f" else v for n, v in outputs.items()}
+
+def finite(outputs: Outputs) -> Outputs:
+    """With zeros in place of what a decoder would trip over."""
+    return {name: np.nan_to_num(x, posinf=0) if x.dtype.kind == "f" else x for name, x in outputs.items()}
 
 
 def stream(dataset: Dataset, predictors: Sequence[Predictor]) -> Iterator[list[Answered]]:
@@ -137,7 +158,8 @@ def stream(dataset: Dataset, predictors: Sequence[Predictor]) -> Iterator[list[A
 def _work(
     dataset: Dataset, records: Sequence[Record], predictors: Sequence[Predictor]
 ) -> tuple[list[list[Answered]], list[images.CorruptImage]]:
-    samples: dict[Feeder, list[Sample]] = {predictor.feeder: [] for predictor in predictors}
+    makers = {predictor.feeder: predictor for predictor in predictors}
+    samples: dict[Feeder, list[Sample]] = {feeder: [] for feeder in makers}
     errors = []
     for record in records:
         try:
@@ -146,9 +168,14 @@ def _work(
             errors.append(error)
             continue
         for feeder, batch in samples.items():
-            batch.append(replace(feeder.sample(record, content), picture=None))  # photographs would fill the memory
+            sample = makers[feeder].sample(dataset, record, content)
+            batch.append(replace(sample, picture=None))  # photographs would fill the memory
     answers = [predictor.answer(samples[predictor.feeder]) for predictor in predictors]
     return [list(row) for row in zip(*answers, strict=True)], errors
+
+
+def _length(feed: Feed) -> int:
+    return next((len(x) for x in feed.values() if x.ndim), 1)
 
 
 def _as_array(output: Any) -> Array:

@@ -1,6 +1,7 @@
 """Fills in what a spec leaves out: from the file's metadata, then its publisher, then the graph."""
 
 import ast
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from octavo.graph.adapt import Facts
 from octavo.graph.metadata import Metadata
 from octavo.sources.fetch import fetch
 from octavo.tasks import TASKS, task_type
-from octavo.tasks.base import Clues
+from octavo.tasks.base import Clues, Outputs
+
+log = logging.getLogger(__name__)
 
 _RESIZING = {"resize", "crop_fraction", "interpolation", "rounding"}
 _SCALING = ("channels", "divide", "mean", "std")
@@ -28,7 +31,7 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
     size = _literal(properties.get("imgsz"))
     if isinstance(size, list) and len(size) == 2 and all(isinstance(side, int) and side > 0 for side in size):
         stated.setdefault("size", size)
-    same_task = known and spec.task in (None, known.task) and _task_of(spec.decode, known.task) in (None, known.task)
+    same_task = known and spec.task in (None, known.task) and _may_read(known.task, spec.decode)
     inherited = {key: getattr(known, key) for key in ("task", "decode", "classes", "anchors")} if same_task else {}
     inherited["classes"] = inherited.get("classes") or (known and known.classes) or _names(properties)
     update = {key: value for key, value in inherited.items() if getattr(spec, key) is None}
@@ -36,41 +39,52 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
 
 
 def complete(
-    spec: Spec, typed: Spec, facts: Facts, properties: Mapping[str, str], base: Path
+    spec: Spec, typed: Spec, facts: Facts, trial: Outputs, properties: Mapping[str, str], base: Path
 ) -> tuple[Spec, tuple[str, ...]]:
-    """The whole spec of a model that runs on images, and a line for each thing that had to be assumed."""
-    notes = []
-    size = _size(spec, typed, facts)
+    """The whole spec of a model that gave the outputs `trial`, and a line for each thing that had to be assumed."""
+    size = _size(spec, typed, facts) if facts.takes_image else None
+    classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
     anchors = typed.anchors or facts.anchors or spec.anchors
-    clues = Clues(size, facts.outputs, anchors, properties)
-    task, decode = spec.task or _task_of(spec.decode), spec.decode
-    if task is None and decode:
-        *others, last = TASKS
-        raise OctavoError(f'task: "decode: {decode}" needs one. Add "task:" with {", ".join(others)} or {last}.')
-    if task is None:
-        task = _recognise(clues)
-        notes.append(f"task={task}")
+    clues = Clues(size, trial, anchors, properties, facts.operators, len(classes or ()) or None, facts.batch)
+    task, decode = spec.task or _choose_task(spec.decode, clues), spec.decode
+    notes = [] if spec.task or spec.decode else [f"task={task}"]
     owner = task_type(task)
+    if owner.needs_image and size is None:
+        raise OctavoError(f'task: {task} finds places in an image, and this model takes none. Set "task: generic".')
+    if ":" not in (decode or "") and (objection := owner.objection(clues)):
+        raise OctavoError(f"task: {task} would misread this model. {objection}")
     if decode is None and (decode := owner.default_decoder(clues)):
         notes.append(f"decode={decode}")
-    if not owner.uses_anchors:
-        anchors = spec.anchors
-    preprocess, guessed = _preprocess(spec.preprocess, owner.default_preprocessing(decode), size, facts)
-    classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
+    preprocess = Preprocess()
+    if size:
+        preprocess, guessed = _preprocess(spec.preprocess, owner.default_preprocessing(decode, clues), size, facts)
+        notes += guessed
+    anchors = anchors if owner.uses_anchors else spec.anchors
     update = {"task": task, "decode": decode, "preprocess": preprocess, "classes": classes, "anchors": anchors}
-    return spec.model_copy(update=update), (*notes, *guessed)
+    return spec.model_copy(update=update), tuple(notes)
 
 
-def _task_of(decoder: str | None, preferred: str | None = None) -> str | None:
-    """The task that a built-in decoder belongs to."""
-    owners = [name for name, task in TASKS.items() if decoder in task.decoders]
-    return preferred if preferred in owners else next(iter(owners), None)
+def _owners(decoder: str | None) -> list[str]:
+    """The tasks that have this built-in decoder."""
+    return [name for name, task in TASKS.items() if decoder in task.decoders]
 
 
-def _recognise(clues: Clues) -> str:
-    """The last task that knows the model, or else the one for a model of no known task."""
-    known = [name for name, task in TASKS.items() if task.recognises(clues)]
-    return known[-1] if known else next(name for name, task in TASKS.items() if task is task_type(None))
+def _may_read(task: str | None, decoder: str | None) -> bool:
+    return task in _owners(decoder) or not _owners(decoder)
+
+
+def _choose_task(decoder: str | None, clues: Clues) -> str:
+    """What the file says, or else the last task that knows the model, or else the one for a model of no known task."""
+    *others, last = TASKS
+    if not (candidates := _owners(decoder) if decoder else list(TASKS)):
+        raise OctavoError(f'task: "decode: {decoder}" needs one. Add "task:" with {", ".join(others)} or {last}.')
+    if known := [name for name in candidates if TASKS[name].recognises(clues)]:
+        return clues.stated_task if clues.stated_task in known else known[-1]
+    if decoder:
+        return candidates[0]
+    for doubt in filter(None, (task.doubt(clues) for task in TASKS.values())):
+        log.warning("Octavo can't tell this model's task. %s", doubt)
+    return next(name for name, task in TASKS.items() if task is task_type(None))
 
 
 def _size(spec: Spec, typed: Spec, facts: Facts) -> tuple[int, int]:
@@ -88,6 +102,12 @@ def _preprocess(
     stated: Preprocess, usual: dict[str, Any], size: tuple[int, int], facts: Facts
 ) -> tuple[Preprocess, list[str]]:
     given = stated.model_dump(exclude_unset=True)
+    # A family's own preprocessing is taken whole or not at all, for the resizing and for the scaling.
+    dropped = {
+        *(_SCALING if given.keys() & _SCALING else ()),
+        *(("align", "crop_fraction") if "resize" in given else ()),
+    }
+    usual = {key: value for key, value in usual.items() if key not in dropped}
     resize = "center_crop" if "crop_fraction" in given else usual["resize"]
     channels_taken = "gray" if facts.channels == 1 else usual.get("channels", "rgb")
     fitting = usual | {"resize": resize, "channels": channels_taken}
@@ -104,7 +124,11 @@ def _preprocess(
                 f"preprocess.{key}: expected one number, or one a channel ({channels}), received {list(value)}."
             )
     # Whoever gives any of the scaling has thought about the rest of it.
-    unsaid = [] if "resize" in given else ["resize", *(["crop_fraction"] if resize == "center_crop" else [])]
+    unsaid = (
+        []
+        if "resize" in given
+        else ["resize", *(["crop_fraction"] if resize == "center_crop" else usual.keys() & {"align"})]
+    )
     unsaid += [] if given.keys() & _SCALING or facts.pixels else _SCALING
     return settings, [f"preprocess.{key}={getattr(settings, key)}" for key in unsaid if key not in given]
 

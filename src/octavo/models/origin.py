@@ -11,7 +11,9 @@ from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
+from octavo.datasets.dataset import Dataset
 from octavo.graph import external, load
+from octavo.models.example import module_example
 from octavo.pytorch import worker
 from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
@@ -33,14 +35,17 @@ class Origin:
     defaults: Spec | None = None
 
 
-def obtain(spec: Spec, base: Path) -> Origin:
-    """Downloads, exports or pulls the model, as its source requires. A relative path starts at `base`."""
+def obtain(spec: Spec, base: Path, arrays: Dataset | None = None) -> Origin:
+    """Downloads, exports or pulls the model, as its source requires. A relative path starts at `base`.
+
+    A factory's module is exported for the first of its `arrays`, where its data is such.
+    """
     match kind(spec.source, base):
         case "factory":
             with needing_pytorch(spec.source), _temporary_folder() as folder:
                 from octavo.pytorch.sources import from_factory
 
-                defaults = from_factory(spec, base, folder / "model.onnx")
+                defaults = from_factory(spec, base, folder / "model.onnx", arrays and module_example(arrays))
                 return Origin(_move_to_cache(folder / "model.onnx"), defaults)
         case "torchvision":
             with needing_pytorch(spec.source):

@@ -7,20 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from octavo.config.overrides import apply
 from octavo.config.reading import read_json, read_yaml
 from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.core.errors import OctavoError
+from octavo.datasets.dataset import Dataset
 from octavo.graph import load, metadata
-from octavo.graph.adapt import Facts, adapt
+from octavo.graph.adapt import MODEL, Facts, adapt, trial_outputs
 from octavo.graph.metadata import Metadata
 from octavo.models.complete import complete, inherit
+from octavo.models.example import arrays_in, first_run
 from octavo.models.origin import obtain
 from octavo.models.schema import parse_spec
+from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
 from octavo.sources.kinds import kind
 from octavo.sources.urls import file_name, redact
+from octavo.tasks.base import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -41,10 +47,21 @@ class Resolved:
     quantized: bool = False
     assumed: tuple[str, ...] = ()
     fault: str | None = None  # why an image model does not run; it can still be inspected
+    example: Feed | None = None  # its first sample, where its data is arrays
 
 
-def resolve(model: str | Path, overrides: Sequence[str] = (), *, images: bool = True) -> Resolved:
-    """With `images`, the model must take one image, and has been run once. Without, any ONNX file will do."""
+def resolve(
+    model: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    images: bool = True,
+    arrays: Dataset | None = None,
+    own_data: bool = False,
+) -> Resolved:
+    """With `images`, the model has been run once, on an image or on the first of `arrays`. Without, any file will do.
+
+    With `own_data`, the arrays are those that its spec names, if it does.
+    """
     source, here = str(model), Path.cwd()
     if kind(source, here) == "file" and Path(source).suffix.lower() in (".yaml", ".yml"):
         path = Path(source).expanduser()
@@ -54,11 +71,14 @@ def resolve(model: str | Path, overrides: Sequence[str] = (), *, images: bool = 
     merged = apply(mapping, overrides)
     if base != here:
         merged |= {key: _from_here(key, value) for key, value in apply({}, overrides).items() if isinstance(value, str)}
-    return resolve_spec(parse_spec(merged, redact(source)), base, _name(source), images=images)
+    spec = parse_spec(merged, redact(source))
+    return resolve_spec(
+        spec, base, _name(source), images=images, arrays=arrays_in(spec.data, base) if own_data else arrays
+    )
 
 
-def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> Resolved:
-    origin = obtain(spec, base)
+def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arrays: Dataset | None = None) -> Resolved:
+    origin = obtain(spec, base, arrays)
     try:
         proto = load.parse(origin.path)
     except OctavoError:
@@ -81,14 +101,20 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True) -> R
     else:
         filled = inherit(spec, stamped, origin.defaults, properties)
     hashes = [files.sha256(part) for part in parts]
-    path, facts = _adapted(origin.path, hashes, spec, filled.preprocess.size)
-    if facts.fault and images:
+    path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size)
+    example, assumed = None, tuple[str, ...]()
+    if arrays:
+        example, trial = first_run(path, arrays)
+        filled, assumed = complete(filled, spec, _for_arrays(facts, example), trial, properties, base)
+        assumed = tuple(note for note in assumed if not note.startswith("preprocess."))
+    elif not facts.fault:
+        filled, assumed = complete(filled, spec, facts, trial, properties, base)
+    elif images:
         raise OctavoError(f"{name}: {facts.fault}")
-    filled, assumed = (filled, ()) if facts.fault else complete(filled, spec, facts, properties, base)
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
-    fault = facts.fault if facts.broken else None
+    fault = facts.fault if facts.broken and not arrays else None
     resolved = Resolved(
-        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed, fault
+        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed, fault, example
     )
     if images:
         announce(resolved)
@@ -100,14 +126,24 @@ def announce(resolved: Resolved) -> None:
         logger.info("Assumed for %s: %s. Change any with -S key=value.", resolved.name, ", ".join(resolved.assumed))
 
 
-def _adapted(path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | None) -> tuple[Path, Facts]:
+def _adapted(path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | None) -> tuple[Path, Facts, Outputs]:
     def fill(draft: Path) -> None:
-        (draft / "facts.json").write_text(adapt(path, spec, size, draft / "model.onnx").model_dump_json(), "utf-8")
+        (draft / "facts.json").write_text(adapt(path, spec, size, draft).model_dump_json(), "utf-8")
 
     asked = spec.model_dump(include={"outputs", "shapes", "opset", "task", "anchors"})
     folder = cache.ensure(cache.entry("adapted", hashes, asked, size, graph_code()), fill)
-    changed = folder / "model.onnx"
-    return changed if changed.exists() else path, read_json(Facts, folder / "facts.json")
+    changed, facts = folder / MODEL, read_json(Facts, folder / "facts.json")
+    return changed if changed.exists() else path, facts, trial_outputs(facts, folder)
+
+
+def _for_arrays(facts: Facts, example: Feed) -> Facts:
+    """A model that could take images has the example's size, and any model has the example's batch."""
+    first = next(iter(example.values()))
+    facts = facts.model_copy(update={"batch": len(first) if first.ndim else 1})
+    if not facts.takes_image:
+        return facts
+    height, width, channels = np.roll(first.shape[1:], 0 if is_channels_last(first.shape) else -1).tolist()
+    return facts.model_copy(update={"sides": (height, width), "channels": channels, "takes_image": channels in (1, 3)})
 
 
 def graph_code() -> list[str | None]:

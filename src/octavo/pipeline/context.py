@@ -12,6 +12,7 @@ from octavo.sources.urls import redact
 
 if TYPE_CHECKING:
     from octavo.datasets.dataset import Dataset
+    from octavo.runtimes import Feed
 
 SPEC = "spec.json"
 WEIGHTS = "weights.npz"
@@ -51,6 +52,18 @@ class StageContext:
         sources = (data.source, data.calibration) if purpose == "calibration" else (data.calibration, data.source)
         typed = {redact(source): source for source in sources if source}
         return Dataset.load(manifest, self.workspace.root, typed[read_json(Manifest, manifest).source])
+
+    def arrays(self) -> "Dataset | None":
+        """For the stages that need no data unless it is arrays, whose first sample is then their trial input."""
+        from octavo.datasets.layouts import open_dataset
+
+        data = self.config.data
+        return open_dataset(data.source, self.workspace.root, data.sha256) if data else None
+
+    def example(self, model: Path) -> "Feed | None":
+        from octavo.models.example import first_run
+
+        return first_run(model, arrays)[0] if (arrays := self.arrays()) else None
 
     def base(self, reference: str | None) -> Path:
         """Where the user's own `file.py:function` or `module:function` is looked for."""

@@ -39,5 +39,5 @@ def of_images(source: str, base: Path, sha256: str | None = None) -> str:
     if (path := base / Path(source).expanduser()).is_file() and is_archive(path):
         return of_files([path])
     dataset = open_dataset(source, base, sha256)
-    images = of_files([dataset.path(sample) for sample in dataset.samples])
+    images = of_files(list(dict.fromkeys(map(dataset.path, dataset.files))))
     return hashlib.sha256((images + repr(dataset.listing)).encode()).hexdigest()

@@ -11,6 +11,7 @@ from octavo.config.reading import parse_yaml, read_text, read_yaml
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import open_dataset
+from octavo.models.example import arrays_in
 from octavo.models.resolve import resolve_spec
 from octavo.models.schema import parse_params, parse_spec
 from octavo.project.editing import with_entry
@@ -95,7 +96,10 @@ def _images(typed: str, root: Path, params: Params) -> str:
 def _check(root: Path, name: str, params: Params) -> None:
     """What needs a download or PyTorch is left to `dvc repro`."""
     spec, data = params.spec(name), params.data_of(name)
-    if kind(spec.source, root) == "file" and resolve_spec(spec, root, name).quantized:
+    if (
+        kind(spec.source, root) == "file"
+        and resolve_spec(spec, root, name, arrays=arrays_in(data.source, root)).quantized
+    ):
         raise OctavoError(f"{spec.source} is quantized already. Add the float model that it was made from.")
     for source in filter(None, (data.source, data.calibration)):
         if kind(source, root) == "file":

@@ -41,10 +41,7 @@ def export_module(
     a dict of them by name. The first axis is left free where the module allows, and all others are fixed as they are
     in the example. The module stays in its mode, on its device and in its precision.
     """
-    while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        module = module.module
-    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
-    _check(module)
+    _check(module := _unwrapped(module))
     feed = _feed(module, example)
     with _for_inference(module) as ready:
         caller = _Caller(ready, tuple(feed) if isinstance(example, Mapping) else None)
@@ -57,6 +54,19 @@ def export_module(
     tidy.settle_ir_version(model)
     out.write_bytes(ir.serde.serialize_model(model).SerializeToString())
     return tuple(feed)
+
+
+def input_names(module: torch.nn.Module) -> list[str]:
+    """The arguments that `forward` must be given, or else its first."""
+    arguments = inspect.signature(_unwrapped(module).forward).parameters.values()
+    named = [argument for argument in arguments if argument.kind is argument.POSITIONAL_OR_KEYWORD]
+    return [each.name for each in named if each.default is each.empty] or [named[0].name if named else INPUT]
+
+
+def _unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        module = module.module
+    return getattr(module, "_orig_mod", module)  # what torch.compile wrapped
 
 
 class _Caller(torch.nn.Module):
@@ -121,7 +131,7 @@ def _check(module: torch.nn.Module) -> None:
             'made from, or the file from torch.onnx.export(module, (example_input,), "model.onnx", dynamo=False).'
         )
     tensors = (*module.parameters(), *module.buffers())
-    if any(isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin) for tensor in tensors):
+    if any(map(torch.nn.parameter.is_lazy, tensors)):
         raise OctavoError("the module has lazy layers with no weights yet. Load its weights, or run it once.")
     size = sum(4 * tensor.numel() if tensor.is_floating_point() else tensor.nbytes for tensor in tensors)
     if size > limits.MAX_MODEL_BYTES:

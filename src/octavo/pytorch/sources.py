@@ -4,6 +4,7 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from octavo.config.spec import Spec
 from octavo.core import files
@@ -16,14 +17,17 @@ from octavo.sources.fetch import fetch
 logger = logging.getLogger(__name__)
 
 
-def from_factory(spec: Spec, base: Path, out: Path) -> Spec:
-    """Never cached, since a factory may read anything. Returns what the weights say of the model."""
+def from_factory(spec: Spec, base: Path, out: Path, example: Any = None) -> Spec:
+    """Never cached, since a factory may read anything. Returns what the weights say of the model.
+
+    Without an `example` of its input, the module takes images.
+    """
     if spec.train and not spec.weights:
         raise OctavoError(
             f'{spec.source} has "train:" and no "weights:". Training is a stage of the pipeline: run "dvc repro", '
             "or give a checkpoint with -S weights=FILE."
         )
-    shape = image_shape(spec)
+    shape = image_shape(spec) if example is None else None
     weights = checkpoint.read(fetch(spec.weights, base, spec.sha256)) if spec.weights else None
     classes = weights.classes if weights else None
     module = factory.build(spec, base, len(classes) if classes else None)
@@ -31,7 +35,10 @@ def from_factory(spec: Spec, base: Path, out: Path) -> Spec:
         weights.load_into(module)
     else:
         logger.info('%s has no "weights:", so it keeps those that its factory gave it.', spec.source)
-    exporter.export(module, shape, out)
+    if shape:
+        exporter.export(module, shape, out)
+    else:
+        exporter.export_module(module, example, out)
     return Spec(source=spec.source, classes=classes)
 
 

@@ -144,3 +144,10 @@ ENGINES: dict[str, Engine] = {"octavo": OctavoEngine(), "onnxruntime": StockEngi
 
 def engine_of(quant: Quant) -> Engine:
     return ENGINES[quant.engine]
+
+
+def check_recipe(spec: Spec, arrays: bool) -> None:
+    """Refuses a recipe that can't be carried out on this kind of data, before any work is spent on it."""
+    engine_of(spec.quant).check(spec.quant)
+    if arrays and spec.quant.input == "uint8":
+        raise OctavoError("quant.input: uint8 is for images, and arrays are fed as they are. Leave it at float.")

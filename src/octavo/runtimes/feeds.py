@@ -11,6 +11,8 @@ from octavo.runtimes.base import Feed, Port, is_channels_last
 
 Shapes = Mapping[str, Sequence[int]]
 
+ARRAYS_REMEDY = "Give its data as arrays: an .npz file with one for each input, or a folder of .npy or .npz files."
+
 
 def describe(shape: Sequence[int | str | None]) -> str:
     return "×".join("?" if size is None else str(size) for size in shape) or "a scalar"

@@ -21,13 +21,16 @@ class _Head(NamedTuple):
     has_classes: bool = True
 
 
+# These score their classes under one softmax. The later DETRs give each class a sigmoid.
+_SOFTMAX_DETECTORS = ("DetrForObjectDetection", "YolosForObjectDetection", "TableTransformerForObjectDetection")
 # The one place where a publisher's model gets its task. transformers ends an architecture's name with its head, as in
 # "DetrForObjectDetection", and a backbone alone ends with "Model". A timm model counts as one of those two kinds.
 _HEADS = {
     "ForImageClassification": _Head("classify"),
-    "ForObjectDetection": _Head(None),
-    "ForSemanticSegmentation": _Head(None),
-    "Model": _Head(None, has_classes=False),
+    **dict.fromkeys(_SOFTMAX_DETECTORS, _Head("detect", "detr")),
+    "ForObjectDetection": _Head("detect", "rtdetr"),
+    "ForSemanticSegmentation": _Head("semantic"),
+    "Model": _Head("embed", has_classes=False),
 }
 _OTHER_HEAD = _Head(None, has_classes=False)
 
@@ -64,7 +67,8 @@ def _head(config: Mapping[str, Any]) -> _Head:
     name = str((config.get("architectures") or [""])[0])
     if "ForImageClassification" in name:  # some go on, as in "DeiTForImageClassificationWithTeacher"
         return _HEADS["ForImageClassification"]
-    return next((head for ending, head in _HEADS.items() if name.endswith(ending)), _OTHER_HEAD)
+    endings = (head for ending, head in _HEADS.items() if name.endswith(ending) and ending not in _SOFTMAX_DETECTORS)
+    return _HEADS.get(name) or next(endings, _OTHER_HEAD)
 
 
 def _preprocessing(repository: Repository, config: Mapping[str, Any]) -> processors.Reading:

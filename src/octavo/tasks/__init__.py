@@ -8,9 +8,14 @@ from octavo.core.errors import OctavoError, did_you_mean
 from octavo.tasks.base import Task
 from octavo.tasks.classify import Classify
 from octavo.tasks.detect import Detect
+from octavo.tasks.embed import Embed
 from octavo.tasks.generic import Generic
 from octavo.tasks.landmarks import Landmarks
 from octavo.tasks.metric import Metric
+from octavo.tasks.own_metric import OWN
+from octavo.tasks.pose import Pose
+from octavo.tasks.segment import Segment
+from octavo.tasks.semantic import Semantic
 
 __all__ = ["TASKS", "Metric", "Task", "headline_metrics", "metric_named", "metrics", "task_for", "task_type"]
 
@@ -18,6 +23,10 @@ __all__ = ["TASKS", "Metric", "Task", "headline_metrics", "metric_named", "metri
 TASKS: dict[str, type[Task[Any]]] = {
     "classify": Classify,
     "detect": Detect,
+    "segment": Segment,
+    "pose": Pose,
+    "semantic": Semantic,
+    "embed": Embed,
     "landmarks": Landmarks,
     "generic": Generic,
 }
@@ -38,8 +47,8 @@ def task_for(spec: Spec, base: Path) -> Task[Any]:
 
 
 def metrics() -> dict[str, Metric]:
-    """Every task's metrics, by name."""
-    return {metric.name: metric for task in TASKS.values() for metric in task.metrics()}
+    """Every task's metrics and the user's own, by name."""
+    return {metric.name: metric for task in TASKS.values() for metric in task.metrics()} | {OWN.name: OWN}
 
 
 def headline_metrics() -> list[Metric]:

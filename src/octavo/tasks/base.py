@@ -1,19 +1,20 @@
 """What every task offers. A new one overrides only what differs from the defaults here."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.imports import load_function
 from octavo.datasets.dataset import Record
+from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Metric
@@ -27,12 +28,28 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class Clues:
-    """What a model shows of its task: its input's size, its outputs' shapes, and its file's metadata."""
+    """What a model shows of its task. `values` are its outputs for one trial run, and `properties` its metadata.
 
-    size: tuple[int, int]
-    outputs: tuple[tuple[int, ...], ...]
-    anchors: tuple[tuple[float, ...], ...] | None
-    properties: Mapping[str, str]
+    `size` is None where the model takes no image. `classes` counts the names that it has for them.
+    """
+
+    size: tuple[int, int] | None
+    values: Outputs
+    anchors: tuple[tuple[float, ...], ...] | None = None
+    properties: Mapping[str, str] = field(default_factory=dict)
+    operators: Collection[str] = ()
+    classes: int | None = None
+    batch: int = 1
+
+    @property
+    def outputs(self) -> tuple[tuple[int, ...], ...]:
+        """Their shapes."""
+        return tuple(values.shape for values in self.values.values())
+
+    @property
+    def stated_task(self) -> str | None:
+        """In the words of Ultralytics' exporter, which are ours but for "obb"."""
+        return self.properties.get("task")
 
 
 class Tally(ABC, Generic[Answer]):
@@ -69,6 +86,7 @@ class Task(ABC, Generic[Answer]):
     with_labels: ClassVar[tuple[Metric, ...]] = ()
     against_float: ClassVar[tuple[Metric, ...]]
     reported: ClassVar[tuple[Metric, ...]] = ()
+    always_against_float: ClassVar[bool] = False  # whether the gate judges those even where there are labels
     # Without labels, `octavo evaluate` also gives these metrics, each with the value of one against the reference.
     substitutes: ClassVar[Mapping[str, str]] = {}
 
@@ -78,6 +96,10 @@ class Task(ABC, Generic[Answer]):
     trainable: ClassVar[bool] = False
     # Whether it also makes sense of outputs that hold infinity, or that lack the batch axis.
     reads_any_output: ClassVar[bool] = False
+    # Whether its answers are places in an image, so that the model must take one.
+    needs_image: ClassVar[bool] = False
+    # Whether a label is one of the model's classes, to be matched by its name or number.
+    labels_are_classes: ClassVar[bool] = True
 
     # The error of a placement is worth this much of its time: at 3, a root-mean-square error of 1% is worth 3%.
     error_trade: ClassVar[float] = 3.0
@@ -107,11 +129,21 @@ class Task(ABC, Generic[Answer]):
         return False
 
     @classmethod
+    def doubt(cls, clues: Clues) -> str | None:
+        """For a model that may have this task, but doesn't show it: what was seen, and the key that settles it."""
+        return None
+
+    @classmethod
+    def objection(cls, clues: Clues) -> str | None:
+        """Why this task's built-in decoders would misread the model, and what to do."""
+        return None
+
+    @classmethod
     def default_decoder(cls, clues: Clues) -> str | None:
         return None
 
     @classmethod
-    def default_preprocessing(cls, decoder: str | None) -> dict[str, Any]:
+    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
         """Keys of `preprocess`, for where neither the user nor the publisher gives them."""
         return {"resize": "stretch"}
 
@@ -133,6 +165,12 @@ class Task(ABC, Generic[Answer]):
 
     @abstractmethod
     def tally(self) -> Tally[Answer]: ...
+
+    @classmethod
+    def own_labels(cls, record: Record) -> Record:
+        """The record without the outlines, keypoints or mask that this task doesn't score."""
+        has_more = record.outlines is not None or record.keypoints is not None or record.mask
+        return replace(record, outlines=None, keypoints=None, mask=None) if has_more else record
 
     def has_label(self, record: Record) -> bool:
         return False
@@ -175,9 +213,9 @@ class Task(ABC, Generic[Answer]):
         """The answer as rows of a table, under `columns`."""
         return [[output.name, output.min, output.mean, output.max] for output in prediction.outputs or ()]
 
-    def draw(self, answer: Answer, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
-        """A copy of the picture with the answer on it, scaled so that its longer side is `longest`."""
-        return Canvas(picture, longest).image
+    def draw(self, canvas: Canvas, answer: Answer, prediction: Prediction, framing: Framing) -> None:
+        """Puts the answer on its picture."""
+        canvas.caption(prediction.brief())
 
     # The user's own decoder
 
@@ -206,6 +244,25 @@ class Task(ABC, Generic[Answer]):
 
 def shapes(arrays: Sequence[Array]) -> str:
     return ", ".join(str(list(array.shape)) for array in arrays)
+
+
+def is_row(shape: tuple[int, ...]) -> bool:
+    """Whether it is one list of several numbers, whatever axes of length 1 it has."""
+    return math.prod(shape) > 1 and math.prod(shape) in shape
+
+
+def within_unit(values: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """Whether they all lie from 0 to 1, as probabilities do. Rounding in 8 bits may overshoot a little."""
+    return np.asarray(((values >= -0.01) & (values <= 1.01)).all(axis))
+
+
+def sigmoid(values: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(values / 2))
+
+
+def softmax(values: Array, axis: int = -1) -> Array:
+    powers = np.exp(values - values.max(axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
 
 
 def class_name(classes: Sequence[str], index: int) -> str:

@@ -15,19 +15,48 @@ MAX_DETECTIONS = 100
 
 @dataclass(frozen=True)
 class Boxes:
-    """Best first. `classes` is how many the model knows, where its outputs tell."""
+    """Best first. `classes` is how many the model knows, where its outputs tell.
 
-    rows: Array
+    A row of `table` is a box's six numbers, and then whatever else the model says of it, such as its keypoints.
+    """
+
+    table: Array
     classes: int | None = None
 
+    @property
+    def rows(self) -> Array:
+        return self.table[:, :6]
 
-def from_scores(centres: Array, scores: Array) -> Boxes:
+    @property
+    def extras(self) -> Array:
+        return self.table[:, 6:]
+
+
+def from_scores(centres: Array, scores: Array, extras: Array | None = None) -> Boxes:
     """From rows of centre x, centre y, width and height, and a score for each class. A box takes its best class."""
     best = scores.max(axis=1, initial=0)
     order = np.flatnonzero(best > MIN_SCORE)
-    middle, half = centres[order, :2], centres[order, 2:4] / 2
-    rows = np.column_stack([middle - half, middle + half, best[order], scores[order].argmax(axis=1)])
+    more = [] if extras is None else [extras[order]]
+    rows = np.column_stack([as_corners(centres[order]), best[order], scores[order].argmax(axis=1), *more])
     return Boxes(suppress(rows), scores.shape[1])
+
+
+def as_corners(centres: Array) -> Array:
+    middle, half = centres[..., :2], centres[..., 2:4] / 2
+    return np.concatenate([middle - half, middle + half], axis=-1)
+
+
+def as_centres(boxes: Array) -> Array:
+    """A whole table's boxes, whether it holds centres or corners.
+
+    Corners end right of where they start. Read as corners, nearly all the centres and sizes of a table would not.
+    """
+    start, end = boxes[..., :2], boxes[..., 2:]
+    return np.concatenate([(start + end) / 2, end - start], axis=-1) if are_corners(boxes) else boxes
+
+
+def are_corners(boxes: Array) -> bool:
+    return bool(boxes.size and (boxes[..., 2:4] > boxes[..., :2]).mean() > 0.95)
 
 
 def best_first(rows: Array, count: int) -> Array:
@@ -63,19 +92,19 @@ def already_suppressed(outputs: Sequence[Array]) -> Boxes | None:
         return None
     others = [table.ravel() for table in tables if table is not boxes]
     count = others.pop(0) if len(others) == 3 and others[0].size == 1 else None
-    if boxes.shape[1] == 7 and not others and _whole(boxes[:, [0, 5]]):
+    if boxes.shape[1] == 7 and not others and are_whole(boxes[:, [0, 5]]):
         rows = boxes[:, [1, 2, 3, 4, 6, 5]]
     elif boxes.shape[1] + len(others) == 6 and all(len(column) == len(boxes) for column in others):
-        others.sort(key=lambda column: (column.dtype.kind != "f", _whole(column)))  # scores, then classes
+        others.sort(key=lambda column: (column.dtype.kind != "f", are_whole(column)))  # scores, then classes
         rows = np.column_stack([boxes, *others])
     else:
         return None
     return (
         Boxes(best_first(rows[: None if count is None else int(count[0])], MAX_DETECTIONS))
-        if _whole(rows[:, 5])
+        if are_whole(rows[:, 5])
         else None
     )
 
 
-def _whole(values: Array) -> bool:
+def are_whole(values: Array) -> bool:
     return bool((values == np.round(values)).all())

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.classes import customary_names
 from octavo.datasets.dataset import Record
 from octavo.datasets.sample import Sample
-from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, shapes
+from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, is_row, shapes, softmax
 from octavo.tasks.closeness import SQNR, Closeness, incomparable
-from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Label, Prediction
 from octavo.tasks.statistics import Share, Statistic
@@ -39,8 +37,7 @@ def probabilities(scores: Array) -> Array:
     """The scores themselves if the model ends in a softmax, and otherwise their softmax."""
     if scores.min() >= 0 and abs(scores.sum() - 1) < 0.05:
         return scores
-    powers = np.exp(scores.astype(np.float64) - scores.max())
-    return np.asarray(powers / powers.sum())
+    return softmax(scores.astype(np.float64))
 
 
 class Answers(Tally[Array]):
@@ -95,11 +92,12 @@ class Classify(Task[Array]):
 
     @classmethod
     def recognises(cls, clues: Clues) -> bool:
-        return len(clues.outputs) == 1 and _is_row(clues.outputs[0][1:])
+        # A text reader's steps of time come before its batch.
+        return len(clues.outputs) == 1 and clues.outputs[0][:1] == (clues.batch,) and is_row(clues.outputs[0][1:])
 
     @classmethod
-    def default_preprocessing(cls, decoder: str | None) -> dict[str, Any]:
-        return {"resize": "center_crop"}
+    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
+        return {"resize": "center_crop", **({"crop_fraction": 1} if clues.stated_task else {})}  # as Ultralytics crops
 
     def decode(self, outputs: Outputs) -> Array:
         scores = None
@@ -146,19 +144,10 @@ class Classify(Task[Array]):
     def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
         return [[label, best.label, best.index, round(best.score, 6)] for best in (prediction.labels or ())[:1]]
 
-    def draw(self, answer: Array, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
-        canvas = Canvas(picture, longest)
-        canvas.caption(prediction.brief())
-        return canvas.image
-
-
-def _is_row(shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) > 1 and math.prod(shape) in shape
-
 
 def _scores_among(forms: dict[str, tuple[int, ...]], spec: Spec) -> str | None:
     """The first output that is a row of scores, preferring one as long as the list of classes."""
-    rows = [name for name, shape in forms.items() if _is_row(shape)]
+    rows = [name for name, shape in forms.items() if is_row(shape)]
     return min(rows, key=lambda name: math.prod(forms[name]) != len(spec.classes or ()), default=None)
 
 

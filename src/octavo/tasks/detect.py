@@ -1,105 +1,43 @@
 """Boxes around objects, scored by COCO's mAP against labels or against the reference's own detections."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 
 from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 from octavo.datasets.classes import customary_names
 from octavo.datasets.dataset import Record
+from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.tasks import yolo
-from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, random_signs
-from octavo.tasks.boxes import Boxes, suppress
+from octavo.tasks import detr, yolo
+from octavo.tasks.base import Array, Clues, Outputs, Task, anywhere, class_name, shapes, within_unit
+from octavo.tasks.box_errors import Candidates
+from octavo.tasks.boxes import Boxes, already_suppressed, are_corners, suppress
 from octavo.tasks.drawing import Canvas, class_colour
-from octavo.tasks.metric import Limit, Metric
-from octavo.tasks.precision import Matcher
+from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
 from octavo.tasks.prediction import Detection, Prediction, count_objects
 from octavo.tasks.statistics import Statistic
 
-MAP = Metric("map", "mAP", floor=lambda classes: 5.0)
-MAP50 = Metric("map50", "mAP50")
-AGREEMENT = Metric(
-    "agreement",
-    "agreement (mAP50)",
-    limit=Limit("min_agreement", 80.0, "mAP50 against the float model's boxes is {}"),
-    tolerance=95,
-    when_unknown="The float model finds next to nothing in these images. Check the preprocessing and the decoder.",
-)
-AGREEMENT_MAP = Metric("agreement_map", "agreement (mAP)")
-
-CONFIDENT = 0.25  # a detection above this is shown, and in the reference it counts as an object
-FAINT = 0.1  # while quantizing, detections under this score hardly count
+# What the rows of Ultralytics' other tasks hold beside the box, and how to read them.
+_OTHER_ROWS = {
+    "segment": 'the coefficients of segmentation masks. Set "task: segment"',
+    "pose": 'keypoints. Set "task: pose"',
+    "obb": 'the angles of rotated boxes, which Octavo does not decode. Set "task: generic", and no decoder',
+}
 
 
-class Matches(Tally[Boxes]):
-    def __init__(self) -> None:
-        self._labelled, self._compared = Matcher(), Matcher()
+class ObjectTask(Task[Found]):
+    """What all tasks share whose answer is a list of boxes."""
 
-    def against_label(self, answer: Boxes, sample: Sample) -> None:
-        framing, boxes = sample.image_framing, sample.record.boxes or ()
-        objects = np.reshape([(b.x, b.y, b.x + b.width, b.y + b.height, b.crowd, b.label) for b in boxes], (-1, 6))
-        objects[:, :4] *= np.tile(framing.size, 2)
-        corners = framing.undo(answer.rows[:, :4].reshape(-1, 2, 2)).reshape(-1, 4)
-        self._labelled.add(np.column_stack([corners, answer.rows[:, 4:]]), objects)
-
-    def against_reference(self, answer: Boxes, reference: Boxes) -> float:
-        objects = reference.rows[reference.rows[:, 4] > CONFIDENT] * (1, 1, 1, 1, 0, 1)
-        found = self._compared.add(answer.rows, objects)
-        shown = found[found["score"] > CONFIDENT]
-        kept = int((shown["hit"] & 1).sum())
-        return float(len(objects) - kept + len(shown) - kept)
-
-    def statistics(self) -> dict[str, Statistic]:
-        statistics: dict[str, Statistic] = {}
-        if self._labelled.images:
-            statistics[MAP.name] = precision = self._labelled.statistic()
-            statistics[MAP50.name] = precision.at_half()
-        if self._compared.images:
-            precision = self._compared.statistic()
-            statistics |= {AGREEMENT.name: precision.at_half(), AGREEMENT_MAP.name: precision}
-        return statistics
-
-    def per_class(self) -> dict[int, float]:
-        precision = self._labelled.statistic()
-        scores = precision.by_class(np.ones((1, precision.images), np.float32))
-        return {label: float(score[0]) for label, score in scores.items()}
-
-
-class Detect(Task[Boxes]):
-    with_labels = (MAP,)
-    against_float = (AGREEMENT,)
-    reported = (MAP50, AGREEMENT_MAP)
-    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
-    decoders = yolo.DECODERS
     needs_decoder = True
-    uses_anchors = True
-    columns = ("prediction", "index", "score", "left", "top", "right", "bottom")
+    needs_image = True
+    columns: ClassVar[tuple[str, ...]] = ("prediction", "index", "score", "left", "top", "right", "bottom")
 
     @classmethod
-    def recognises(cls, clues: Clues) -> bool:
-        return cls.default_decoder(clues) is not None
-
-    @classmethod
-    def default_decoder(cls, clues: Clues) -> str | None:
-        if clues.anchors:
-            return "yolov5"
-        return yolo.by_row_count(clues.outputs[0], clues.size) if clues.outputs else None
-
-    @classmethod
-    def default_preprocessing(cls, decoder: str | None) -> dict[str, Any]:
+    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
         return {"resize": "letterbox"}
-
-    def decode(self, outputs: Outputs) -> Boxes:
-        if self.own:
-            return Boxes(suppress(self.own_array(outputs, 6, "rows of left, top, right, bottom, score and class")))
-        assert self.spec.decode
-        return yolo.decode(self.spec.decode, list(outputs.values()), self.size, self.spec.anchors)
-
-    def tally(self) -> Matches:
-        return Matches()
 
     def has_label(self, record: Record) -> bool:
         return record.boxes is not None
@@ -107,30 +45,25 @@ class Detect(Task[Boxes]):
     def label_in_words(self, record: Record, classes: Sequence[str]) -> str:
         return count_objects([class_name(classes, box.label) for box in record.boxes or ()])
 
-    def class_count(self, answer: Boxes) -> int | None:
+    def class_count(self, answer: Found) -> int | None:
         return answer.classes
 
     def customary_classes(self, count: int) -> tuple[str, ...]:
         return customary_names(count, boxes=True)
 
-    @classmethod
-    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
-        """Many exports give their raw heads beside the table that the graph decoded, and only the table is read."""
-        has_table = any(values.ndim == 3 for values in outputs.values())
-        return [name for name, values in outputs.items() if values.ndim <= 3 or not has_table]
-
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        if len(tensors) == 1 and _is_table_of_boxes(tensors[0]):
-            return [_on_detections(tensors[0], random)]
-        return [anywhere(tensor, random) for tensor in tensors]
+    def unreadable(self, outputs: Outputs) -> OctavoError:
+        return OctavoError(
+            f"decode: {self.spec.decode} can't read outputs of {shapes(list(outputs.values()))} for an input of "
+            f"{self.size[0]}×{self.size[1]}. Choose another of {', '.join(self.decoders)}, or give your own as "
+            "module:function."
+        )
 
     def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
-        return 100 - statistics[AGREEMENT_MAP.name].value
+        return 100 - min(statistics[name].value for name in self.substitutes.values())
 
-    def explain(self, answer: Boxes, sample: Sample, classes: Sequence[str]) -> Prediction:
-        rows, framing = answer.rows[answer.rows[:, 4] > CONFIDENT], sample.image_framing
-        corners = framing.undo(rows[:, :4].reshape(-1, 2, 2)).clip(0, framing.size).reshape(-1, 4).round(1)
+    def explain(self, answer: Found, sample: Sample, classes: Sequence[str]) -> Prediction:
+        rows = in_image(answer.rows[answer.rows[:, 4] > CONFIDENT], sample)
+        corners = rows[:, :4].clip(0, sample.image_framing.size * 2).round(1)
         boxes = (
             Detection(label=class_name(classes, int(index)), index=int(index), score=score, box=box)
             for (score, index), box in zip(rows[:, 4:].tolist(), corners.tolist(), strict=True)
@@ -140,36 +73,103 @@ class Detect(Task[Boxes]):
     def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
         return [[box.label, box.index, round(box.score, 6), *box.box] for box in prediction.boxes or ()]
 
-    def draw(self, answer: Boxes, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
-        canvas = Canvas(picture, longest)
+    def draw(self, canvas: Canvas, answer: Found, prediction: Prediction, framing: Framing) -> None:
         for detection in reversed(prediction.boxes or ()):  # the most confident on top
             colour = class_colour(detection.index)
             canvas.box(detection.box, colour)
             canvas.caption(f"{detection.label} {detection.score:.0%}", *detection.box[:2], colour)
-        return canvas.image
 
 
-def _is_table_of_boxes(x: Array) -> bool:
-    if x.ndim != 3 or min(x.shape[1:]) < 5:
+class Detect(ObjectTask[Boxes]):
+    with_labels = (MAP,)
+    against_float = (AGREEMENT,)
+    reported = (MAP50, AGREEMENT_MAP)
+    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+    decoders: ClassVar[Collection[str]] = (*yolo.DECODERS, *detr.DECODERS)
+    uses_anchors = True
+
+    @classmethod
+    def recognises(cls, clues: Clues) -> bool:
+        return cls.default_decoder(clues) is not None and cls.objection(clues) is None
+
+    @classmethod
+    def doubt(cls, clues: Clues) -> str | None:
+        if clues.stated_task == "obb":
+            return "It finds rotated boxes, which Octavo does not decode, so its outputs are compared in dB."
+        if cls.default_decoder(clues):
+            return cls.objection(clues)
+        if clues.size and yolo.has_raw_heads(list(clues.values.values()), clues.size):
+            return "Its outputs may be a YOLO's raw heads. If so, name its family, as in -S decode=yolov8."
+        return None
+
+    @classmethod
+    def objection(cls, clues: Clues) -> str | None:
+        if clues.stated_task in _OTHER_ROWS:
+            return f"Beside each box, this model gives {_OTHER_ROWS[clues.stated_task]}."
+        tables = [x for x in clues.values.values() if x.ndim == 3 and clues.size and yolo.per_cell(x, clues.size)]
+        if len(tables) != 1 or clues.size is None:
+            return None
+        rows = yolo.as_rows(tables[0], clues.size)
+        others = rows.shape[1] - 4 - (scores := yolo.score_columns(rows))
+        if scores and others:
+            return (
+                f"After the box and {scores} scores, each row of this model has {others} other numbers, which may be "
+                "keypoints, the coefficients of segmentation masks, or an angle. Settle it with -S task=pose or "
+                "task=segment, and name its classes with -S classes=A,B."
+            )
+        return None
+
+    @classmethod
+    def default_decoder(cls, clues: Clues) -> str | None:
+        outputs = list(clues.values.values())
+        if clues.anchors:
+            return "yolov5"
+        if "rtdetr" in f"{clues.properties.get('head')} {clues.properties.get('description')}".lower().replace("-", ""):
+            return "rtdetr"
+        if not outputs or clues.size is None:
+            return None
+        if family := yolo.family(outputs, clues.size, from_ultralytics=clues.stated_task is not None):
+            return family
+        if len(outputs) == 2 and (found := detr.boxes_and_logits(outputs)) and not within_unit(found[1]):
+            return "detr" if detr.has_empty_class(found[1]) else "rtdetr"
+        return "yolov8" if clues.stated_task == "detect" or _are_finished_rows(outputs) else None
+
+    @classmethod
+    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
+        if decoder == "yolox":
+            return {"resize": "letterbox", "align": "top_left", "channels": "bgr", "divide": 1}
+        return {"resize": "stretch" if decoder in detr.DECODERS else "letterbox"}
+
+    def decode(self, outputs: Outputs) -> Boxes:
+        if self.own:
+            return Boxes(suppress(self.own_array(outputs, 6, "rows of left, top, right, bottom, score and class")))
+        name, arrays = str(self.spec.decode), list(outputs.values())
+        known = yolo.Known(self.size, self.spec.anchors, len(self.spec.classes or ()) or None)
+        boxes = detr.DECODERS[name](arrays, known) if name in detr.DECODERS else yolo.decode(name, arrays, known)
+        if boxes is None or boxes.classes == 0:
+            raise self.unreadable(outputs)
+        return boxes
+
+    def tally(self) -> Matches[Boxes]:
+        return Matches()
+
+    @classmethod
+    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
+        """Many exports give their raw heads beside the table that the graph decoded, and only the table is read."""
+        has_table = any(values.ndim == 3 for values in outputs.values())
+        return [name for name, values in outputs.items() if values.ndim <= 3 or not has_table]
+
+    @classmethod
+    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        if candidates := Candidates.of(tensors):
+            return candidates.apart(candidates.direction(random), tensors)
+        return [anywhere(tensor, random) for tensor in tensors]
+
+
+def _are_finished_rows(outputs: Sequence[Array]) -> bool:
+    """As YOLOv10 and YOLO26 give them: a fixed number of corners, scores in falling order, and classes."""
+    if len(outputs) != 1 or outputs[0].ndim != 3 or outputs[0].shape[1] < 10 or outputs[0].shape[2] != 6:
         return False
-    scores = x[:, :, 4:] if x.shape[1] > x.shape[2] else x[:, 4:]
-    return bool(np.isfinite(x).all() and scores.min() >= 0 and scores.max() <= 1)
-
-
-def _on_detections(table: Array, random: np.random.Generator) -> Array:
-    """Boxes' shifts over their size, and their scores. Rows have an objectness unless they come last, as in YOLOv8."""
-    rows_last = table.shape[1] < table.shape[2]
-    rows = table.swapaxes(1, 2) if rows_last else table
-    first_class = 4 if rows_last or rows.shape[2] == 5 else 5
-    best = first_class + rows[..., first_class:].argmax(axis=2, keepdims=True)
-    confidence = np.take_along_axis(rows, best, axis=2) * (rows[..., 4:5] if first_class == 5 else 1)
-    weights = np.zeros_like(rows)
-    np.put_along_axis(weights, best, 1, axis=2)
-    weights[..., :first_class] = 1
-    if rows[..., :2].max() > 32:  # pixels, rather than offsets and logarithms on a grid
-        weights[..., :4] /= np.tile(np.maximum(rows[..., 2:4], 1), 2)
-    else:
-        weights[..., :2] /= np.exp(rows[..., 2:4].clip(0, 10))
-    share = confidence * (confidence >= min(FAINT, confidence.max()))
-    direction = weights * random_signs(rows.shape, random) * np.sqrt(share / max(share.sum(), 1e-12))
-    return np.asarray(direction.swapaxes(1, 2) if rows_last else direction)
+    rows = outputs[0][0]
+    in_order = within_unit(rows[:, 4]) and (np.diff(rows[:, 4]) <= 0).all()
+    return bool(in_order and already_suppressed(outputs) and (are_corners(rows[rows[:, 4] > 0]) or not rows.any()))

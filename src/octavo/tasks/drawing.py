@@ -1,10 +1,13 @@
 """A picture that a task draws its answer on."""
 
+from collections.abc import Sequence
 from colorsys import hsv_to_rgb
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 Colour = tuple[int, int, int]
@@ -15,10 +18,23 @@ class Canvas:
     """A copy of a picture, scaled so that its longer side is `longest`. Places are in the picture's own pixels."""
 
     def __init__(self, picture: Image.Image, longest: int | None = None) -> None:
-        self.image = ImageOps.contain(picture, (longest, longest)) if longest else picture.copy()
+        self._longest = longest
+        self.show(picture)
+
+    def show(self, picture: Image.Image) -> None:
+        """Starts again from another picture."""
+        self.image = ImageOps.contain(picture, (self._longest,) * 2) if self._longest else picture.copy()
         self._scale = self.image.width / picture.width
         self._stroke = max(1, round(max(self.image.size) / 320))
         self._pen = ImageDraw.Draw(self.image)
+
+    def tint(self, area: NDArray[np.bool_], colour: Colour) -> None:
+        """`area` covers the whole picture, at any resolution."""
+        opacity = Image.fromarray(area.astype(np.uint8) * 128).resize(self.image.size, Image.Resampling.NEAREST)
+        self.image.paste(colour, mask=opacity)
+
+    def line(self, start: Sequence[float], end: Sequence[float], colour: Colour) -> None:
+        self._pen.line([value * self._scale for value in (*start, *end)], fill=colour, width=self._stroke)
 
     def point(self, x: float, y: float) -> None:
         self._pen.circle((x * self._scale, y * self._scale), self._stroke + 0.5, fill=(0, 255, 120), outline="black")

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from octavo.core.errors import OctavoError
+from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Outputs, Task, noise_weights, random_signs, summaries
 from octavo.tasks.closeness import MATCHES, SQNR, Closeness
@@ -51,8 +52,9 @@ class Generic(Task[Outputs]):
     def explain(self, answer: Outputs, sample: Sample, classes: Sequence[str]) -> Prediction:
         return Prediction(image=sample.name, outputs=summaries(answer))
 
-    def draw(self, answer: Outputs, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
-        return Canvas(_as_picture(answer) or picture, longest).image
+    def draw(self, canvas: Canvas, answer: Outputs, prediction: Prediction, framing: Framing) -> None:
+        if picture := _as_picture(answer):
+            canvas.show(picture)
 
 
 def _weights_by_part(tensor: Array) -> Array:

@@ -4,10 +4,10 @@ from array import array
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import Image
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, shapes
 from octavo.tasks.drawing import Canvas
@@ -80,6 +80,7 @@ class Drift(Tally[Array]):
 class Landmarks(Task[Array]):
     against_float = (DRIFT,)
     decoders = DECODERS
+    needs_image = True
     error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
     columns = ("prediction", "x", "y")
 
@@ -113,11 +114,9 @@ class Landmarks(Task[Array]):
     def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
         return [[index, *point] for index, point in enumerate(prediction.points or ())]
 
-    def draw(self, answer: Array, prediction: Prediction, picture: Image.Image, longest: int | None) -> Image.Image:
-        canvas = Canvas(picture, longest)
+    def draw(self, canvas: Canvas, answer: Array, prediction: Prediction, framing: Framing) -> None:
         for x, y in prediction.points or ():
             canvas.point(x, y)
-        return canvas.image
 
 
 def _first_readable(spec: Spec, outputs: Outputs, size: tuple[int, int]) -> tuple[str, Array] | None:

@@ -14,9 +14,24 @@ class Label(Frozen):
 
 
 class Detection(Label):
-    """`box` is left, top, right and bottom, in the pixels of the upright image."""
+    """`box` is left, top, right and bottom, in the pixels of the upright image.
+
+    With a mask, `area` counts its pixels and `outline` is the polygon around its largest part. Each of `keypoints` is
+    x, y and the confidence that it is visible.
+    """
 
     box: tuple[float, float, float, float]
+    area: int | None = None
+    outline: tuple[tuple[float, float], ...] | None = None
+    keypoints: tuple[tuple[float, float, float], ...] | None = None
+
+
+class Region(Frozen):
+    """A class, and the share of the image's pixels that it covers, from 0 to 1."""
+
+    label: str
+    index: int
+    share: float
 
 
 class OutputSummary(Frozen):
@@ -28,13 +43,15 @@ class OutputSummary(Frozen):
 
 
 class Prediction(Frozen):
-    """One of the four lists is set, by the task. `points` are x, y in the pixels of the upright image."""
+    """One of the lists is set, by the task. `points` are x, y in the pixels of the upright image."""
 
     image: str
     labels: tuple[Label, ...] | None = None
     boxes: tuple[Detection, ...] | None = None
     points: tuple[tuple[float, float], ...] | None = None
     outputs: tuple[OutputSummary, ...] | None = None
+    regions: tuple[Region, ...] | None = None
+    vector: tuple[float, ...] | None = None
 
     def brief(self) -> str:
         """The answer in a few words."""
@@ -44,6 +61,10 @@ class Prediction(Frozen):
             return count_objects([box.label for box in self.boxes])
         if self.points is not None:
             return f"{len(self.points)} points"
+        if self.regions is not None:
+            return ", ".join(f"{region.label} ({region.share:.0%})" for region in self.regions[:3])
+        if self.vector is not None:
+            return f"a vector of {len(self.vector)}"
         return ", ".join(f"{output.name} {'×'.join(map(str, output.shape))}" for output in self.outputs or ())
 
     def lines(self) -> list[str]:
@@ -52,6 +73,8 @@ class Prediction(Frozen):
             *(f"{label.score:6.1%}  {label.label}" for label in self.labels or ()),
             *(f"{b.score:6.1%}  {b.label}  [{', '.join(f'{side:.0f}' for side in b.box)}]" for b in self.boxes or ()),
             *(f"{index:4}  {x:.1f}, {y:.1f}" for index, (x, y) in enumerate(self.points or ())),
+            *(f"{region.share:6.1%}  {region.label}" for region in self.regions or ()),
+            *([" ".join(f"{value:.4g}" for value in self.vector)] if self.vector else ()),
             *(f"{o.name}: min {o.min:.4g}, mean {o.mean:.4g}, max {o.max:.4g}" for o in self.outputs or ()),
         ]
 

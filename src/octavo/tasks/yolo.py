@@ -1,4 +1,4 @@
-"""The outputs of YOLOv5, v7, v8 and YOLOX: one table that the graph decoded, or the raw heads."""
+"""The outputs of the YOLO families: one table that the graph decoded, or the raw heads."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from octavo.core.errors import OctavoError
-from octavo.tasks.base import Array, shapes
-from octavo.tasks.boxes import MIN_SCORE, Boxes, already_suppressed, from_scores
+from octavo.tasks.base import Array, sigmoid, softmax, within_unit
+from octavo.tasks.boxes import (
+    MAX_DETECTIONS,
+    MIN_SCORE,
+    Boxes,
+    already_suppressed,
+    are_whole,
+    as_centres,
+    best_first,
+    from_scores,
+)
 
 Size = tuple[int, int]
 Anchors = Sequence[Sequence[float]] | None
 
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-BINS = 16  # YOLOv8 gives each side's distance as a distribution over this many
+# A raw head gives each side's distance as a distribution over 16 bins (YOLOv8) or 17 (YOLOv6, YOLO-NAS), or directly.
+BINS = (16, 17, 1)
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the spec tells a decoder: the input's size, the anchors, and how many classes have names."""
+
+    size: Size
+    anchors: Anchors = None
+    classes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -25,8 +44,9 @@ class Level:
     heads: list[Array]
 
 
-def yolov5(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | None:
+def yolov5(outputs: Sequence[Array], known: Known) -> Boxes | None:
     """Rows of centre, size, objectness and classes. YOLOv7's heads have the same form."""
+    size, anchors = known.size, known.anchors
     if (rows := _table(outputs, size, per_cell=3)) is not None:
         return _with_objectness(_in_pixels(rows, size))
     if not (levels := _levels(outputs, size)):
@@ -51,8 +71,9 @@ def yolov5(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | No
     return _with_objectness(np.concatenate(tables))
 
 
-def yolox(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | None:
+def yolox(outputs: Sequence[Array], known: Known) -> Boxes | None:
     """Rows of offset in the cell, log size, objectness and classes; the graph may have decoded the first four."""
+    size = known.size
     if levels := _levels(outputs, size):
         tables = []
         for level in levels:
@@ -61,7 +82,7 @@ def yolox(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | Non
         rows = np.concatenate(tables)
     elif (found := _table(outputs, size, per_cell=1)) is None:
         return None
-    elif found[:, :2].mean() > min(size) / 8:  # an offset is about 0.5, and a decoded centre about half the input
+    elif is_decoded(found, size):
         return _with_objectness(found)
     else:
         rows = found
@@ -74,47 +95,99 @@ def yolox(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | Non
     return _with_objectness(np.column_stack([(rows[:, :2] + cells) * strides, sides, rows[:, 4:]]))
 
 
-def yolov8(outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes | None:
-    """Rows of centre, size and classes; or raw heads of distances to the four sides, then classes."""
-    if (rows := _table(outputs, size, per_cell=1)) is not None:
-        rows = _in_pixels(rows, size)
-        return from_scores(rows[:, :4], rows[:, 4:])
+def yolov6(outputs: Sequence[Array], known: Known) -> Boxes | None:
+    """Its table is a decoded YOLOX's, with an objectness of 1, and its raw heads are like YOLOv8's."""
+    return (yolox if any(output.ndim == 3 for output in outputs) else yolov8)(outputs, known)
+
+
+def yolov8(outputs: Sequence[Array], known: Known) -> Boxes | None:
+    """Rows of box and classes, together or apart; or raw heads of distances to the four sides, then classes."""
+    if (rows := _table(outputs, known.size, per_cell=1)) is not None:
+        rows = _in_pixels(rows, known.size)
+        return from_scores(as_centres(rows[:, :4]), rows[:, 4:])
     centres, scores = [], []
-    for level in _levels(outputs, size):
-        table = np.column_stack(sorted(level.heads[:2], key=lambda head: head.shape[1] != 4 * BINS))
-        if table.shape[1] <= 4 * BINS:
+    for level in _levels(outputs, known.size):
+        if (parts := _distances_and_classes(level.heads, known.classes)) is None:
             return None
-        logits = table[:, : 4 * BINS].reshape(-1, 4, BINS)
-        weights = np.exp(logits - logits.max(axis=2, keepdims=True))
-        before, after = np.split(weights @ np.arange(BINS) / weights.sum(axis=2), 2, axis=1)
+        sides = parts[0].reshape(len(level.cells), 4, -1)
+        distances = softmax(sides) @ np.arange(sides.shape[2]) if sides.shape[2] > 1 else sides[..., 0]
+        before, after = np.split(distances, 2, axis=1)
         centres.append(np.column_stack([level.cells + 0.5 + (after - before) / 2, before + after]) * level.stride)
-        scores.append(_activation(table[:, 4 * BINS :])(table[:, 4 * BINS :]))
+        scores.append(_activation(parts[1])(parts[1]))
     return from_scores(np.concatenate(centres), np.concatenate(scores)) if centres else None
 
 
-DECODERS = {"yolov5": yolov5, "yolov7": yolov5, "yolov8": yolov8, "yolox": yolox}
+DECODERS = {"yolov5": yolov5, "yolov6": yolov6, "yolov7": yolov5, "yolov8": yolov8, "yolox": yolox}
 
 
-def decode(name: str, outputs: Sequence[Array], size: Size, anchors: Anchors) -> Boxes:
-    one_row_a_cell = any(o.ndim == 3 and _strides(n, size, k) for o in outputs for n in o.shape[1:] for k in (1, 3))
+def decode(name: str, outputs: Sequence[Array], known: Known) -> Boxes | None:
+    one_row_a_cell = any(output.ndim == 3 and per_cell(output, known.size) for output in outputs)
     finished = None if one_row_a_cell else already_suppressed(outputs)
-    boxes = finished or DECODERS[name]([output.astype(np.float32, copy=False) for output in outputs], size, anchors)
-    if boxes is None or boxes.classes == 0:
-        raise OctavoError(
-            f"decode: {name} can't read outputs of {shapes(outputs)} for an input of {size[0]}×{size[1]}. "
-            f"Choose another of {', '.join(DECODERS)}, or give your own as module:function."
-        )
-    return boxes
+    return finished or DECODERS[name]([output.astype(np.float32, copy=False) for output in outputs], known)
 
 
-def by_row_count(shape: tuple[int, ...], size: Size) -> str | None:
-    """The decoder for this shape of output: a YOLO has a row for each cell of its grids, or each anchor there."""
-    for strides in STRIDES[:2] if len(shape) == 3 else ():
-        cells = sum(np.prod(_grid(size, stride)) for stride in strides)
-        for name, axis, rows in (("yolov5", 1, 3 * cells), ("yolox", 1, cells), ("yolov8", 2, cells)):
-            if shape[axis] == rows:
-                return name
-    return None
+def family(outputs: Sequence[Array], size: Size, from_ultralytics: bool) -> str | None:
+    """The decoder for a table that has a row for each cell of a YOLO's grids, or for each anchor there."""
+    first = outputs[0]
+    if first.ndim != 3 or not (anchors := per_cell(first, size, STRIDES[:2])):
+        return None
+    if anchors > 1:
+        return "yolov5"
+    rows_last, rows = not _strides(first.shape[1], size, 1), as_rows(first, size)
+    if rows_last or from_ultralytics or sum(output.ndim == 3 for output in outputs) == 2:
+        return "yolov8"
+    return "yolov6" if rows.shape[1] > 5 and (rows[:, 4] == 1).all() else "yolox"
+
+
+def has_raw_heads(outputs: Sequence[Array], size: Size) -> bool:
+    return tuple(level.stride for level in _levels(outputs, size)) in STRIDES
+
+
+def with_extras(output: Array, size: Size, count: int) -> Boxes | None:
+    """One table, raw or finished, whose last `count` columns are neither box nor scores."""
+    rows, anchors = as_rows(output, size).astype(np.float32, copy=False), per_cell(output, size)
+    first_extra = rows.shape[1] - count
+    if not anchors:
+        finished = first_extra == 6 and are_whole(rows[:, 5])
+        return Boxes(best_first(rows, MAX_DETECTIONS)) if finished else None
+    first_class = 5 if anchors > 1 else 4
+    if first_extra <= first_class:
+        return None
+    scores = rows[:, first_class:first_extra] * (rows[:, 4:5] if anchors > 1 else 1)
+    return from_scores(as_centres(_in_pixels(rows[:, :4], size)), scores, rows[:, first_extra:])
+
+
+def per_cell(output: Array, size: Size, among: Sequence[tuple[int, ...]] = STRIDES) -> int:
+    """How many rows a table has for each cell of the usual grids: 1, 3 anchors, or 0 where it is no such table."""
+    return next((count for count in (1, 3) for rows in output.shape[1:] if _strides(rows, size, count) in among), 0)
+
+
+def as_rows(output: Array, size: Size) -> Array:
+    """The first image's table with a row for each candidate, whichever axis those lie along."""
+    table, count = np.asarray(output[0]), per_cell(output, size)
+    return table.T if count and not _strides(len(table), size, count) else table
+
+
+def is_decoded(rows: Array, size: Size) -> bool:
+    """An offset in a cell is about 0.5, and a decoded centre about half the input."""
+    return bool(rows[:, :2].mean() > min(size) / 8)
+
+
+def score_columns(rows: Array) -> int:
+    """How many columns after the box hold nothing but numbers from 0 to 1."""
+    return int(np.argmin([*within_unit(rows[:, 4:], axis=0), False]))
+
+
+def _distances_and_classes(heads: list[Array], classes: int | None) -> tuple[Array, Array] | None:
+    """Where one head holds both, the number of classes says where they part, and otherwise the usual widths do."""
+    if len(heads) > 1:
+        boxes = [head for head in heads[:2] if head.shape[1] / 4 in BINS]
+        boxes.sort(key=lambda head: (head.shape[1] == classes, BINS.index(head.shape[1] // 4)))
+        return (boxes[0], heads[1] if boxes[0] is heads[0] else heads[0]) if boxes else None
+    width = heads[0].shape[1]
+    usual = 4 * 17 if width == 4 * 17 + 80 else 4 * 16 if width > 4 * 16 else 4
+    first = width - classes if classes and (width - classes) / 4 in BINS else usual
+    return (heads[0][:, :first], heads[0][:, first:]) if width > first else None
 
 
 def _table(outputs: Sequence[Array], size: Size, per_cell: int) -> Array | None:
@@ -125,7 +198,8 @@ def _table(outputs: Sequence[Array], size: Size, per_cell: int) -> Array | None:
         for table in tables
     ]
     if len(tables) == 2 and len(tables[0]) == len(tables[1]) and 4 in (tables[0].shape[1], tables[1].shape[1]):
-        return np.column_stack(sorted(tables, key=lambda table: table.shape[1] != 4))
+        # With four classes, the boxes are the table that holds more than scores.
+        return np.column_stack(sorted(tables, key=lambda table: (table.shape[1] != 4, bool(within_unit(table)))))
     other_family = tables and _strides(len(tables[0]), size, 4 - per_cell)
     return tables[0] if tables and tables[0].shape[1] > 4 and not other_family else None
 
@@ -162,9 +236,7 @@ def _cells(height: int, width: int) -> Array:
 
 def _activation(head: Array) -> Callable[[Array], Array]:
     """Sigmoid, unless the graph was cut after its own: logits never all lie from 0 to 1."""
-    if head.size and head.min() >= -0.01 and head.max() <= 1.01:
-        return lambda values: values
-    return lambda values: 0.5 + 0.5 * np.tanh(values / 2)
+    return np.asarray if head.size and within_unit(head) else sigmoid
 
 
 def _in_pixels(rows: Array, size: Size) -> Array:

@@ -5,19 +5,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from octavo.core.errors import OctavoError
+from octavo.datasets import arrays, masks
 from octavo.datasets.dataset import Dataset, Listing
-from octavo.datasets.files import IMAGE_SUFFIXES, images_under, is_image, printable
-from octavo.datasets.layouts import coco, folders, lists, yolo
+from octavo.datasets.files import IMAGE_SUFFIXES, files_under, images_under, is_image, printable
+from octavo.datasets.layouts import coco, feeds, folders, lists, voc, yolo
 from octavo.datasets.locate import locate, root_of
-from octavo.sources.urls import redact
+from octavo.sources.urls import file_name, redact
 
 # Each takes a folder and the names of its images, and gives None where the layout is another. The first to answer wins.
-IN_FOLDER: tuple[Callable[[Path, list[str]], Listing | None], ...] = (coco.find, yolo.find, lists.find)
-BY_SUFFIX: dict[str, Callable[[Path], Listing]] = {".json": coco.read, ".yaml": yolo.read, ".yml": yolo.read}
+IN_FOLDER: tuple[Callable[[Path, list[str]], Listing | None], ...] = (
+    coco.find,
+    yolo.find_listed_splits,
+    yolo.find,
+    voc.find,
+    lists.find,
+)
+BY_SUFFIX: dict[str, Callable[[Path], Listing]] = {
+    ".json": coco.read,
+    ".yaml": yolo.read,
+    ".yml": yolo.read,
+    **dict.fromkeys(arrays.SUFFIXES, feeds.read),
+}
 
 
 def open_dataset(source: str, base: Path, sha256: str | None = None) -> Dataset:
-    """Lists the images and labels of any source. No image is read yet."""
+    """Lists the samples and labels of any source. No image is read yet."""
     path = locate(source, base, sha256)
     if path.is_dir():
         listing = _list_folder(path)
@@ -27,16 +39,33 @@ def open_dataset(source: str, base: Path, sha256: str | None = None) -> Dataset:
         listing = BY_SUFFIX.get(path.suffix.lower(), lists.read)(path)
     if not listing.samples:
         raise OctavoError(
-            f'data: no images in "{redact(source)}". Expected files that end in {", ".join(IMAGE_SUFFIXES)}.'
+            f'data: no images in "{redact(source)}". Expected files that end in {", ".join(IMAGE_SUFFIXES)}, or '
+            "arrays in .npy or .npz."
         )
+    return as_dataset(redact(source), root_of(path), listing)
+
+
+def as_dataset(source: str, root: Path, listing: Listing) -> Dataset:
+    listing = masks.attach(listing, root)
     named = (s if s.name.isascii() else replace(s, name=printable(s.name)) for s in listing.samples)
-    return Dataset(printable(redact(source)), root_of(path), listing).holding(named)
+    return Dataset(printable(source), root, listing).holding(named)
+
+
+def holds_arrays(source: str, base: Path) -> bool:
+    """Whether a source is an array file or a folder of them. It fetches nothing, and stops at the first image."""
+    if "://" in source:
+        return arrays.is_array_file(file_name(source))
+    if not (path := base / Path(source).expanduser()).is_dir():
+        return arrays.is_array_file(source)
+    return not any(images_under(path)) and any(files_under(path, arrays.is_array_file))
 
 
 def _list_folder(folder: Path) -> Listing:
-    names = list(images_under(folder))
+    names = masks.without_masks(list(images_under(folder)))
+    if not names:
+        return feeds.find(folder) or Listing(samples=())
     try:
-        found = next(filter(None, (find(folder, names) for find in IN_FOLDER)), None) if names else None
+        found = next(filter(None, (find(folder, names) for find in IN_FOLDER)), None)
     except OctavoError as error:
         # Only a task that needs these labels stops for it: class folders stand by themselves.
         return folders.read(folder, names).model_copy(update={"fault": str(error)})

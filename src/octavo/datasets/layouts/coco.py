@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel, FiniteFloat
 from octavo.config.reading import parse_json, validate
 from octavo.core.errors import OctavoError
 from octavo.datasets import images, names
-from octavo.datasets.dataset import Box, Listing, Record
+from octavo.datasets.dataset import AREA_OF_A_BOX, Box, Keypoints, Listing, Outline, Record
 from octavo.datasets.files import entries, find_listed, relative, split_named
 
 log = logging.getLogger(__name__)
@@ -30,11 +31,16 @@ class _Annotation(BaseModel):
     category_id: int
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     iscrowd: bool = False
+    id: int | str | None = None
+    area: float | None = None
+    segmentation: Any = None
+    keypoints: list[float] | None = None
 
 
 class _Category(BaseModel):
     id: int
     name: str | int
+    supercategory: Any = None
 
 
 class _File(BaseModel):
@@ -75,7 +81,14 @@ def read(path: Path) -> Listing:
 
 def _candidates(folders: list[Path]) -> list[Path]:
     files = (path for folder in folders for path in entries(folder) if path.suffix.lower() == ".json")
-    return [path for path in files if not re.match("captions|person_keypoints|image_info", path.name) and _fits(path)]
+    found = [path for path in files if not re.match("captions|image_info", path.name) and _fits(path)]
+    return [path for path in found if path not in map(_keypoints_beside, found)]
+
+
+def _keypoints_beside(path: Path) -> Path | None:
+    """COCO keeps the keypoints of its people in a second file."""
+    other = path.with_name(path.name.replace("instances", "person_keypoints"))
+    return other if other != path and other.is_file() else None
 
 
 def _fits(path: Path) -> bool:
@@ -93,25 +106,57 @@ def _read(path: Path, root: Path) -> Listing:
     annotations: dict[Any, list[_Annotation]] = defaultdict(list)
     for annotation in content.annotations:
         annotations[str(annotation.image_id)].append(annotation)
+    if other := _keypoints_beside(path):
+        people = validate(_File, parse_json(other), f"{other} (as COCO annotations)").annotations
+        points: dict[Any, list[float] | None] = {
+            person.id: person.keypoints for person in people if person.id is not None
+        }
+        for annotation in content.annotations:
+            annotation.keypoints = annotation.keypoints or points.get(annotation.id)
+    has_outlines = any(annotation.segmentation for annotation in content.annotations)
+    has_keypoints = any(annotation.keypoints for annotation in content.annotations)
     samples = []
     for image, place in zip(content.images, find_listed([i.file_name for i in content.images], path), strict=True):
         if place:
             width, height = (image.width, image.height) if image.width and image.height else images.read(place).size
+            own = annotations[str(image.id)]
             boxes = tuple(
                 Box(position[a.category_id], x / width, y / height, w / width, h / height, a.iscrowd)
-                for a in annotations[str(image.id)]
+                for a in own
                 for x, y, w, h in [a.bbox]
             )
-            samples.append(Record(relative(place, root), boxes=boxes))
+            outlines = tuple(_outline(a.segmentation, width, height) for a in own) if has_outlines else None
+            keypoints = tuple(_keypoints(a, width, height) for a in own) if has_keypoints else None
+            samples.append(Record(relative(place, root), boxes=boxes, outlines=outlines, keypoints=keypoints))
     if 0 < len(samples) < len(content.images):
         log.warning("%s lists %d images, of which %d are here.", path.name, len(content.images), len(samples))
     return Listing(samples=tuple(samples), classes=classes, numbered=True)
 
 
+def _outline(segmentation: Any, width: float, height: float) -> Outline | None:
+    if isinstance(segmentation, dict) and "counts" in segmentation:
+        rows, columns = segmentation.get("size") or (height, width)
+        return Outline((round(columns), round(rows)), runs=segmentation["counts"])
+    if not segmentation or not isinstance(segmentation, list):
+        return None
+    return Outline((round(width), round(height)), segmentation if isinstance(segmentation[0], list) else [segmentation])
+
+
+def _keypoints(annotation: _Annotation, width: float, height: float) -> Keypoints | None:
+    if not annotation.keypoints or len(annotation.keypoints) % 3:
+        return None
+    points = [value / side for value, side in zip(annotation.keypoints, cycle((width, height, 1)))]
+    area = annotation.area or AREA_OF_A_BOX * annotation.bbox[2] * annotation.bbox[3]
+    return Keypoints(points, area / (width * height))
+
+
 def _classes(content: _File) -> tuple[dict[int, int], tuple[str, ...]]:
     """Each category id's class number, and the names. COCO's own ids run to 90 for 80 classes, even in a subset."""
     listed = {annotation.category_id: "" for annotation in content.annotations}
-    listed |= {category.id: str(category.name).strip() for category in content.categories}
+    # Roboflow lists the project itself first, as the parent of the real categories. It has no objects, and is no class.
+    parents = {str(category.supercategory) for category in content.categories if category.id != 0}
+    categories = [each for each in content.categories if each.id or 0 in listed or str(each.name) not in parents]
+    listed |= {category.id: str(category.name).strip() for category in categories}
     standard = names.coco()
     if (
         set(listed) <= set(standard)

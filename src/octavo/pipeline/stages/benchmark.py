@@ -16,4 +16,5 @@ def run(context: StageContext) -> None:
         batch=asked.batch,
         runs=asked.runs,
         size=context.spec().preprocess.size,
+        example=context.example(reference),
     )

@@ -9,7 +9,14 @@ from octavo.pipeline.workspace import MODEL
 
 def run(context: StageContext) -> None:
     fetched, path = context.fetched("fetch"), context.workspace.model(context.model, "fetch")
-    resolved = Resolved(path, fetched.spec, context.model, sha256=fetched.sha256, quantized=is_quantized(path))
+    resolved = Resolved(
+        path,
+        fetched.spec,
+        context.model,
+        sha256=fetched.sha256,
+        quantized=is_quantized(path),
+        example=context.example(path),
+    )
     export(resolved, context.out / MODEL)
     check_exclusions(context.out / MODEL, context.quant())
     fetched.save(context.out / SPEC)

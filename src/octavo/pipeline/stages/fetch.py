@@ -17,7 +17,7 @@ def run(context: StageContext) -> None:
     if context.config.trains:
         places["weights"] = str(context.workspace.output(context.model, "train") / WEIGHTS)
     base = context.base(typed.source) if kind(typed.source, root) == "factory" else root
-    resolved = fetch(typed.model_copy(update=places), base, context.model, context.out / MODEL)
+    resolved = fetch(typed.model_copy(update=places), base, context.model, context.out / MODEL, context.arrays())
 
     spec = resolved.spec.model_copy(update={"weights": typed.weights and redact(typed.weights)})
     Fetched(spec=spec, sha256=resolved.sha256, assumed=resolved.assumed).save(context.out / SPEC)

@@ -8,13 +8,14 @@ from octavo import runtimes
 from octavo.config.params import FILE, Data, Params
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.datasets.layouts import holds_arrays
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
 from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig
 from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
-from octavo.quantizer.engines import engine_of
+from octavo.quantizer.engines import check_recipe, engine_of
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import target_of
 
@@ -79,6 +80,10 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     images = [hash_data(workspace.root, data.source, data.sha256), hash_data(workspace.root, data.calibration)]
     limit = None if params.evaluate.samples == "all" else params.evaluate.samples
     quant = spec.quant.model_dump(mode="json")
+    # Arrays are the only input that their model is sure to run on, so every stage that runs it depends on them.
+    trial: dict[str, Any] = {"data": data} if holds_arrays(data.source, workspace.root) else {}
+    arrays = {"arrays": images[0]} if trial else {}
+    check_recipe(spec, arrays=bool(trial))
 
     yield (
         "data",
@@ -92,10 +97,15 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     yield "train", training if trains else StageConfig(idle=True)
     yield (
         "fetch",
-        StageConfig(settings=keys(MODEL_KEYS), trains=trains, stamp=stamp("fetch", source=source, files=extras)),
+        StageConfig(
+            settings=keys(MODEL_KEYS),
+            trains=trains,
+            stamp=stamp("fetch", source=source, files=extras, **arrays),
+            **trial,
+        ),
     )
     # `export` checks these names, so that a wrong one wastes no calibration and a new one doesn't repeat it.
-    yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"))
+    yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"), **trial)
     statistical = {key: value for key, value in quant.items() if key in engine_of(spec.quant).calibration_keys}
     yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate"))
     yield "quantize", StageConfig(settings={"quant": quant}, data=data, stamp=stamp("quantize", decoder=decoder))
@@ -104,5 +114,5 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
         limit = None if runtime == target_of(spec.quant).runtime else params.evaluate.cross_check
         scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class)
         yield f"evaluate-{runtime}", StageConfig(settings={"quant": quant}, data=data, limit=limit, stamp=scoring)
-        timing = stamp("benchmark", *libraries, machine=machine.model_dump())
-        yield f"benchmark-{runtime}", StageConfig(benchmark=params.benchmark, stamp=timing)
+        timing = stamp("benchmark", *libraries, machine=machine.model_dump(), **arrays)
+        yield f"benchmark-{runtime}", StageConfig(benchmark=params.benchmark, stamp=timing, **trial)

@@ -16,7 +16,7 @@ from octavo.pipeline.planned import StageConfig
 from octavo.pipeline.workspace import Workspace
 from octavo.sweep.cluster import transfer
 from octavo.sweep.cluster.transfer import SharedFiles
-from octavo.sweep.cluster.worker import MANIFEST, Output, RemoteStep, run_step
+from octavo.sweep.cluster.worker import MANIFEST, Output, RemoteStep, run_step, sent_name
 
 ON_WORKERS = ("calibrate", "quantize", "evaluate")
 # Timings compare only within one quiet machine, so the driver takes them once the workers are done.
@@ -73,7 +73,7 @@ class Dispatcher:
         here = StageContext(workspace, model, "", config, manifest.parent)
         if (images := files.sha256(manifest)) not in self.sent:
             dataset = here.images(manifest.stem)
-            paths = {str(sample.sha256): dataset.path(sample) for sample in dataset.samples}
+            paths = {sent_name(each): dataset.path(each) for each in dataset.files}
             self.sent[images] = SharedFiles.send(images, {MANIFEST: manifest, **paths})
         # The config's data source may hold credentials, and a worker has no use for it.
         sendable = config.model_copy(update={"data": None})

@@ -1,5 +1,6 @@
 """One step on a worker: the pipeline's own stage, run on files that came through the object store."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import ray
 from octavo.config.reading import read_json
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
-from octavo.datasets.dataset import Dataset, Manifest, Record
+from octavo.datasets import arrays
+from octavo.datasets.dataset import Dataset, Manifest, Mask, Record
 from octavo.pipeline import code_hashes, dag
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import StageConfig
@@ -47,9 +49,15 @@ class Output:
     error: str | None = None
 
 
-class ByHash(Dataset):
-    def path(self, sample: Record) -> Path:
-        return self.root / str(sample.sha256)
+def sent_name(sample: Record | Mask) -> str:
+    """A plain name for the sample's file, whose own may lead out of the folder."""
+    file = arrays.file_and_row(sample.name)[0]
+    return hashlib.sha256(file.encode()).hexdigest() + Path(file).suffix
+
+
+class SentDataset(Dataset):
+    def path(self, sample: Record | Mask) -> Path:
+        return self.root / sent_name(sample)
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class WorkerContext(StageContext):
     def images(self, purpose: str) -> Dataset:
         folder = self.shared_images.open()
         manifest = read_json(Manifest, folder / MANIFEST)
-        return ByHash(manifest.source, folder, manifest.listing, manifest.note)
+        return SentDataset(manifest.source, folder, manifest.listing, manifest.note)
 
 
 @ray.remote(num_cpus=1, max_retries=RETRIES)

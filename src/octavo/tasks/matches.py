@@ -1,0 +1,128 @@
+"""Tallies of detections: matched to labelled objects, or to what the reference finds with confidence."""
+
+from abc import abstractmethod
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from octavo.datasets.sample import Sample
+from octavo.tasks.base import Array, Tally
+from octavo.tasks.boxes import Boxes
+from octavo.tasks.metric import Limit, Metric
+from octavo.tasks.precision import Matcher
+from octavo.tasks.statistics import Statistic
+
+NOTHING_FOUND = "The float model finds next to nothing in these images. Check the preprocessing and the decoder."
+LEAST_MAP = 5.0
+
+MAP = Metric("map", "mAP", floor=lambda classes: LEAST_MAP)
+MAP50 = Metric("map50", "mAP50")
+AGREEMENT = Metric(
+    "agreement",
+    "agreement (mAP50)",
+    limit=Limit("min_agreement", 80.0, "mAP50 against the float model's boxes is {}"),
+    tolerance=95,
+    when_unknown=NOTHING_FOUND,
+)
+AGREEMENT_MAP = Metric("agreement_map", "agreement (mAP)")
+
+CONFIDENT = 0.25  # a detection above this is shown, and in the reference it counts as an object
+
+Found = TypeVar("Found", bound=Boxes)
+
+
+class Matches(Tally[Found]):
+    def __init__(self) -> None:
+        self._labelled, self._compared = Matcher(), Matcher()
+
+    def against_label(self, answer: Found, sample: Sample) -> None:
+        self._labelled.add(in_image(answer.rows, sample), labelled_objects(sample))
+
+    def against_reference(self, answer: Found, reference: Found) -> float:
+        objects = confident_objects(reference)
+        return _changes(self._compared.add(answer.rows, objects), objects)
+
+    def statistics(self) -> dict[str, Statistic]:
+        statistics: dict[str, Statistic] = {}
+        if self._labelled.images:
+            statistics[MAP.name] = precision = self._labelled.statistic()
+            statistics[MAP50.name] = precision.at_half()
+        if self._compared.images:
+            precision = self._compared.statistic()
+            statistics |= {AGREEMENT.name: precision.at_half(), AGREEMENT_MAP.name: precision}
+        return statistics
+
+    def per_class(self) -> dict[int, float]:
+        return _per_class(self._labelled)
+
+
+class ShapeMatches(Matches[Found]):
+    """The boxes' scores, and the same again with a finer shape in place of the box, such as a mask."""
+
+    # The shape's mAP with labels, and its mAP50 and mAP against the reference.
+    shape_metrics: ClassVar[tuple[Metric, Metric, Metric]]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._labelled_shapes, self._compared_shapes = Matcher(), Matcher()
+
+    @abstractmethod
+    def label_overlaps(self, answer: Found, sample: Sample, objects: Array) -> Array | None:
+        """From 0 to 1, for each detection and object. None where the labels are only boxes. It may mark crowds."""
+
+    @abstractmethod
+    def reference_overlaps(self, answer: Found, reference: Found, objects: Array) -> Array:
+        """The same for the reference's first detections, which are the `objects`. It may mark crowds too."""
+
+    def against_label(self, answer: Found, sample: Sample) -> None:
+        super().against_label(answer, sample)
+        objects = labelled_objects(sample)
+        if (overlaps := self.label_overlaps(answer, sample, objects)) is not None:
+            self._labelled_shapes.add(answer.rows, objects, overlaps)
+
+    def against_reference(self, answer: Found, reference: Found) -> float:
+        objects = confident_objects(reference)
+        found = self._compared_shapes.add(answer.rows, objects, self.reference_overlaps(answer, reference, objects))
+        return max(super().against_reference(answer, reference), _changes(found, objects))
+
+    def statistics(self) -> dict[str, Statistic]:
+        (labelled, agreement, agreement_map), statistics = self.shape_metrics, super().statistics()
+        if self._labelled_shapes.images:
+            statistics[labelled.name] = self._labelled_shapes.statistic()
+        if self._compared_shapes.images:
+            precision = self._compared_shapes.statistic()
+            statistics |= {agreement.name: precision.at_half(), agreement_map.name: precision}
+        return statistics
+
+    def per_class(self) -> dict[int, float]:
+        return _per_class(self._labelled_shapes) if self._labelled_shapes.images else super().per_class()
+
+
+def in_image(rows: Array, sample: Sample) -> Array:
+    """Detections in the image's own pixels."""
+    corners = sample.image_framing.undo(rows[:, :4].reshape(-1, 2, 2)).reshape(-1, 4)
+    return np.column_stack([corners, rows[:, 4:]])
+
+
+def labelled_objects(sample: Sample) -> Array:
+    """Rows of corners in the image's pixels, whether it is a crowd, and its class."""
+    boxes = sample.record.boxes or ()
+    objects = np.array([(b.x, b.y, b.x + b.width, b.y + b.height, b.crowd, b.label) for b in boxes], float)
+    return np.asarray(objects.reshape(-1, 6) * (*sample.image_framing.size * 2, 1, 1))
+
+
+def confident_objects(reference: Boxes) -> Array:
+    return np.asarray(reference.rows[reference.rows[:, 4] > CONFIDENT] * (1, 1, 1, 1, 0, 1))
+
+
+def _changes(found: Array, objects: Array) -> float:
+    """The objects that are no longer shown, and the detections that are shown anew."""
+    shown = found[found["score"] > CONFIDENT]
+    kept = int((shown["hit"] & 1).sum())
+    return float(len(objects) - kept + len(shown) - kept)
+
+
+def _per_class(matcher: Matcher) -> dict[int, float]:
+    precision = matcher.statistic()
+    scores = precision.by_class(np.ones((1, precision.images), np.float32))
+    return {label: float(score[0]) for label, score in scores.items()}

@@ -1,0 +1,213 @@
+"""Boxes with masks, as Ultralytics' -seg models and YOLACT give them: each mask is a mix of a few prototypes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from octavo.core.errors import OctavoError
+from octavo.datasets.dataset import Outline, Record
+from octavo.datasets.preprocess import Framing
+from octavo.datasets.sample import Sample
+from octavo.tasks import yolo
+from octavo.tasks.base import Array, Clues, Outputs, anywhere, random_signs, sigmoid
+from octavo.tasks.box_errors import Candidates
+from octavo.tasks.boxes import Boxes, as_centres, as_corners
+from octavo.tasks.detect import Detect, ObjectTask
+from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
+from octavo.tasks.metric import Limit, Metric
+from octavo.tasks.prediction import Detection, Prediction
+
+MASK_MAP = Metric("mask_map", "mask mAP", floor=lambda classes: LEAST_MAP)
+MASK_AGREEMENT = Metric(
+    "mask_agreement",
+    "mask agreement (mAP50)",
+    limit=Limit("min_mask_agreement", 80.0, "mAP50 against the float model's masks is {}"),
+    tolerance=95,
+    when_unknown=NOTHING_FOUND,
+)
+MASK_AGREEMENT_MAP = Metric("mask_agreement_map", "mask agreement (mAP)")
+
+LONGEST = 1024  # masks are compared and drawn at the image's own size, up to this many pixels a side
+PROTOTYPE_STRIDE = 4  # in the input's pixels, as in all these models
+ROWS_WEIGHED = 16  # while quantizing, the masks of so many rows stand for all
+
+
+@dataclass(frozen=True, kw_only=True)
+class Masks(Boxes):
+    """The boxes' `extras` weigh the `prototypes`, which cover an input of `size`, height first."""
+
+    prototypes: Array
+    size: tuple[int, int]
+
+    def painted(self, index: int, frame: Framing) -> Array:
+        """One detection's pixels in the frame: where its logits are positive, within its box."""
+        area = np.zeros(frame.size[::-1], bool)
+        corners = frame.undo(self.rows[index, :4].reshape(2, 2)).round().clip(0, frame.size).astype(int)
+        (left, top), (right, bottom) = corners.tolist()
+        if right > left and bottom > top:
+            logits = np.tensordot(self.extras[index].astype(np.float32), self.prototypes, 1)
+            extent = frame.apply(corners) * logits.shape[::-1] / self.size[::-1]
+            inside = Image.fromarray(logits).transform(
+                (right - left, bottom - top), Image.Transform.EXTENT, extent.ravel().tolist(), Image.Resampling.BILINEAR
+            )
+            area[top:bottom, left:right] = np.asarray(inside) > 0
+        return area
+
+
+class MaskMatches(ShapeMatches[Masks]):
+    shape_metrics = (MASK_MAP, MASK_AGREEMENT, MASK_AGREEMENT_MAP)
+
+    def label_overlaps(self, answer: Masks, sample: Sample, objects: Array) -> Array | None:
+        if (outlines := sample.record.outlines) is None:
+            return None
+        frame = _at_most_longest(sample.image_framing)
+        corners = objects[:, :4] / (sample.image_framing.size * 2)
+        areas = (_painted(outline or _as_outline(*box), frame) for outline, box in zip(outlines, corners, strict=True))
+        return _overlaps(answer, frame, objects, areas)
+
+    def reference_overlaps(self, answer: Masks, reference: Masks, objects: Array) -> Array:
+        frame = Framing((answer.size[1] // 2, answer.size[0] // 2), (2, 2), (0, 0))
+        return _overlaps(answer, frame, objects, (reference.painted(index, frame) for index in range(len(objects))))
+
+
+class Segment(ObjectTask[Masks]):
+    with_labels = (MASK_MAP, MAP)
+    against_float = (MASK_AGREEMENT, AGREEMENT)
+    reported = (*Detect.reported, MASK_AGREEMENT_MAP)
+    substitutes = {MASK_MAP.name: MASK_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+    decoders = ("yolov8", "yolov5")
+    columns = (*ObjectTask.columns, "area")
+
+    @classmethod
+    def recognises(cls, clues: Clues) -> bool:
+        if clues.size is None or not (found := _table_and_prototypes(list(clues.values.values()))):
+            return False
+        is_table = yolo.per_cell(found[0], clues.size) or found[0].shape[2] == 6 + found[1].shape[1]
+        return bool(is_table and len(clues.values) == 2 and yolo.with_extras(found[0], clues.size, found[1].shape[1]))
+
+    @classmethod
+    def default_decoder(cls, clues: Clues) -> str:
+        has_anchors = clues.size and any(yolo.per_cell(x, clues.size) > 1 for x in clues.values.values() if x.ndim == 3)
+        return "yolov5" if has_anchors else "yolov8"
+
+    def decode(self, outputs: Outputs) -> Masks:
+        if self.own:
+            return self._from_own(outputs)
+        found = _table_and_prototypes(list(outputs.values()))
+        if not found or not (boxes := yolo.with_extras(found[0], self.size, found[1].shape[1])):
+            raise self.unreadable(outputs)
+        return Masks(boxes.table, boxes.classes, prototypes=found[1][0].astype(np.float32), size=self.size)
+
+    def _from_own(self, outputs: Outputs) -> Masks:
+        """Each of the user's masks is a prototype, which only its own box takes."""
+        try:
+            rows, logits = (np.asarray(part, np.float32) for part in self.call_own(outputs))
+            table = np.column_stack([rows.reshape(-1, 6), np.eye(len(logits))])
+            prototypes = logits.reshape(len(table), *logits.shape[-2:]) if len(table) else np.zeros((0, 1, 1), "f4")
+        except (TypeError, ValueError):
+            raise OctavoError(
+                f"decode: expected {self.spec.decode} to return two arrays: rows of left, top, right, bottom, score "
+                "and class, and for each row a map of the whole input that is positive on the object."
+            ) from None
+        return Masks(table[np.argsort(-table[:, 4], kind="stable")], prototypes=prototypes, size=self.size)
+
+    def tally(self) -> MaskMatches:
+        return MaskMatches()
+
+    @classmethod
+    def own_labels(cls, record: Record) -> Record:
+        return replace(record, keypoints=None, mask=None)
+
+    @classmethod
+    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        """Beside the boxes, the pixels near each mask's edge, which are those that can change sides."""
+        candidates, at = Candidates.of(tensors), next((i for i, x in enumerate(tensors) if x.ndim == 4), None)
+        if candidates is None or at is None or candidates.rows.shape[2] <= 4 + tensors[at].shape[1]:
+            return [anywhere(tensor, random) for tensor in tensors]
+        prototypes, count = tensors[at][0], tensors[at].shape[1]
+        direction, on_prototypes = candidates.direction(random), np.zeros_like(tensors[at])
+        shares, corners = candidates.shares()[0, :, 0], as_corners(as_centres(candidates.rows[0, :, :4]))
+        for row in random.choice(len(shares), ROWS_WEIGHED, p=shares.astype(float) / shares.sum(dtype=float)):
+            left, top, right, bottom = (corners[row] / PROTOTYPE_STRIDE).clip(0).astype(int)
+            window, mix = (..., slice(top, bottom + 1), slice(left, right + 1)), candidates.rows[0, row, -count:]
+            inside = sigmoid(np.tensordot(mix, prototypes[window], 1))
+            edge = random_signs(inside.shape, random) * np.sqrt(
+                inside * (1 - inside) / (inside.sum() + 1) / ROWS_WEIGHED
+            )
+            direction[0, row, -count:] += np.tensordot(prototypes[window], edge)
+            on_prototypes[0][window] += mix[:, None, None] * edge
+        directions = candidates.apart(direction, tensors)
+        directions[at] = on_prototypes
+        return directions
+
+    def explain(self, answer: Masks, sample: Sample, classes: Sequence[str]) -> Prediction:
+        prediction, frame = super().explain(answer, sample, classes), _at_most_longest(sample.image_framing)
+        zoom = sample.image_framing.size[0] / frame.size[0]
+        boxes = (_with_mask(box, answer.painted(i, frame), zoom) for i, box in enumerate(prediction.boxes or ()))
+        return prediction.model_copy(update={"boxes": tuple(boxes)})
+
+    def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
+        return [
+            [*row, box.area] for row, box in zip(super().rows(prediction, label), prediction.boxes or (), strict=True)
+        ]
+
+    def draw(self, canvas: Canvas, answer: Masks, prediction: Prediction, framing: Framing) -> None:
+        for index, detection in enumerate(prediction.boxes or ()):
+            canvas.tint(answer.painted(index, _at_most_longest(framing)), class_colour(detection.index))
+        super().draw(canvas, answer, prediction, framing)
+
+
+def _table_and_prototypes(outputs: Sequence[Array]) -> tuple[Array, Array] | None:
+    """The prototypes with their channels first, which are fewer than the pixels of a side unless the input is tiny."""
+    table, maps = (next((x for x in outputs if x.ndim == rank), None) for rank in (3, 4))
+    if table is None or maps is None:
+        return None
+    return table, maps.transpose(0, 3, 1, 2) if maps.shape[3] == 32 and maps.shape[1] != 32 else maps
+
+
+def _at_most_longest(framing: Framing) -> Framing:
+    size = np.maximum(np.round(np.array(framing.size) / max(max(framing.size) / LONGEST, 1)), 1)
+    return Framing(tuple(size.astype(int).tolist()), tuple(framing.scale * (framing.size / size)), framing.offset)
+
+
+def _as_outline(left: float, top: float, right: float, bottom: float) -> Outline:
+    return Outline((1, 1), [[left, top, right, top, right, bottom, left, bottom]])
+
+
+def _painted(outline: Outline, frame: Framing) -> Array:
+    """By COCO's own rules for which pixels lie inside."""
+    from faster_coco_eval import mask
+
+    width, height = frame.size
+    if outline.runs is None:
+        scale = np.divide(frame.size, outline.size)
+        polygons = [(np.reshape(p, (-1, 2)) * scale).ravel().tolist() for p in outline.polygons if len(p) >= 6]
+        runs = mask.merge(mask.frPyObjects(polygons, height, width)) if polygons else None
+        return np.asarray(mask.decode(runs) if runs else np.zeros((height, width)), bool)
+    runs = {"size": list(outline.size[::-1]), "counts": outline.runs}
+    area = mask.decode(runs if isinstance(outline.runs, str) else mask.frPyObjects(runs, *outline.size[::-1]))
+    return np.asarray(Image.fromarray(area).resize(frame.size, Image.Resampling.NEAREST), bool)
+
+
+def _overlaps(answer: Masks, frame: Framing, objects: Array, areas: Iterator[Array]) -> Array:
+    """Intersection over union, or for a crowd the share of the detection inside it. The pixels are packed as bits."""
+    overlaps = np.zeros((len(answer.rows), len(objects)))
+    theirs = np.array([np.packbits(area) for area in areas])
+    for index in np.flatnonzero(np.isin(answer.rows[:, 5], objects[:, 5])).tolist():
+        ours, rivals = np.packbits(answer.painted(index, frame)), objects[:, 5] == answer.rows[index, 5]
+        shared, joint = (np.bitwise_count(bits).sum(axis=1) for bits in (ours & theirs[rivals], ours | theirs[rivals]))
+        union = np.where(objects[rivals, 4] > 0, np.bitwise_count(ours).sum(), joint)
+        overlaps[index, rivals] = np.where(joint > 0, shared / np.maximum(union, 1), 1)  # two empty masks agree
+    return overlaps
+
+
+def _with_mask(detection: Detection, area: Array, zoom: float) -> Detection:
+    from skimage.measure import approximate_polygon, find_contours
+
+    longest = max(find_contours(np.pad(area, 1), 0.5), key=len, default=np.zeros((0, 2)))
+    points = (approximate_polygon(longest, 0.75)[:-1, ::-1] - 0.5) * zoom if len(longest) else longest
+    outline = tuple(map(tuple, points.round(1).tolist()))
+    return detection.model_copy(update={"area": round(int(area.sum()) * zoom**2), "outline": outline})
