@@ -29,7 +29,7 @@ setup: $(VENV)/.dev
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
 $(VENV)/.run: EXTRAS := torch
-$(VENV)/.dev: EXTRAS := torch,s3,postgres,ray,dev
+$(VENV)/.dev: EXTRAS := torch,openvino,s3,postgres,ray,dev
 $(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@touch $@ $(VENV)/.run

@@ -137,6 +137,7 @@ def bench(
     beam: int = 0,
     save_jit: str | Path | None = None,
     overrides: Sequence[str] = (),
+    host: str | None = None,
 ) -> list[Timing | Untimed]:
     """Times models on random inputs, interleaved. A runtime that can't run one gives an `Untimed` with the reason."""
     from octavo.commands.bench import bench
@@ -153,6 +154,7 @@ def bench(
         beam=beam,
         save_jit=save_jit,
         overrides=overrides,
+        host=host,
     )
 
 

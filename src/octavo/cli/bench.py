@@ -6,19 +6,19 @@ from typing import Annotated
 
 import typer
 
-from octavo.cli.options import MODEL_HELP, Json, Overrides, print_json, quiet_stdout
+from octavo.cli.options import MODEL_HELP, HostName, Json, Overrides, print_json, quiet_stdout
 from octavo.core.errors import OctavoError
 
 
 def bench(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=MODEL_HELP, show_default=False)],
     runtime: Annotated[
-        list[str] | None, typer.Option(metavar="R", help="onnxruntime (the default), tinygrad, or all.")
+        list[str] | None, typer.Option(metavar="R", help="onnxruntime (the default), tinygrad, openvino, or all.")
     ] = None,
     device: Annotated[
         str | None, typer.Option(metavar="D", help="An ONNX Runtime provider or a tinygrad device. CPU by default.")
     ] = None,
-    threads: Annotated[int, typer.Option(metavar="N", help="Threads for ONNX Runtime.")] = 1,
+    threads: Annotated[int, typer.Option(metavar="N", help="Threads for ONNX Runtime and OpenVINO.")] = 1,
     batch: Annotated[int | None, typer.Option(metavar="N", help="The batch size, where it is free.")] = None,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME=1,3,...", help="An input's shape. Free sizes are otherwise 1.")
@@ -31,6 +31,7 @@ def bench(
     ] = None,
     beam: Annotated[int, typer.Option(metavar="N", min=0, help="The width of tinygrad's kernel search.")] = 0,
     save_jit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write tinygrad's compiled JIT.")] = None,
+    host: HostName = None,
     overrides: Overrides = None,
     json: Json = False,
 ) -> None:
@@ -52,6 +53,7 @@ def bench(
             beam=beam,
             save_jit=save_jit,
             overrides=overrides or (),
+            host=host,
         )
     if json:
         print_json([row.model_dump(mode="json", exclude_none=True) for row in rows])

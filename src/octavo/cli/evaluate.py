@@ -20,7 +20,7 @@ def evaluate(
     reference: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Also score how close the answers stay to this model's.")
     ] = None,
-    runtime: Annotated[str, typer.Option(metavar="R", help="onnxruntime or tinygrad.")] = "onnxruntime",
+    runtime: Annotated[str, typer.Option(metavar="R", help="onnxruntime, tinygrad or openvino.")] = "onnxruntime",
     limit: Annotated[int | None, typer.Option(metavar="N", help="Score a seeded sample of N images.")] = None,
     predictions: Annotated[Path | None, typer.Option(metavar="CSV", help="Write every answer to a table.")] = None,
     overrides: Overrides = None,

@@ -13,8 +13,8 @@ from octavo.core.errors import OctavoError
 
 # Each name is a module of this package that holds a function of the same name.
 COMMANDS = (
-    *("export", "quantize", "evaluate", "bench", "predict", "inspect"),
-    *("init", "add", "sweep", "doctor", "stage"),
+    *("export", "quantize", "evaluate", "bench", "predict", "inspect", "machine"),
+    *("init", "add", "sweep", "check", "doctor", "stage"),
     *("compare", "pull", "promote", "ui"),
 )
 

@@ -22,6 +22,12 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("-S", "--set", metavar="KEY=VALUE", help="Set a key of the spec, such as preprocess.mean=0.5."),
 ]
+HostName = Annotated[
+    str | None,
+    typer.Option(
+        "--host", metavar="USER@HOST", help="Time on that machine, through ssh. It needs NumPy and the runtime."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 
 

@@ -16,6 +16,7 @@ from octavo.models.resolve import resolve
 from octavo.runtimes import CannotRun, Feed, Runner, Runtime
 from octavo.runtimes.base import RefusedInput
 from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
+from octavo.runtimes.host import Host
 from octavo.sources.urls import redact
 
 log = logging.getLogger(__name__)
@@ -34,21 +35,27 @@ def bench(
     beam: int = 0,
     save_jit: str | Path | None = None,
     overrides: Sequence[str] = (),
+    host: str | None = None,
 ) -> list[Timing | Untimed]:
     """One row for each model and runtime. A runtime that can't run a model gives an `Untimed` with the reason."""
-    chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit))
+    chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit), on_host=host is not None)
     _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
     found = [(redact(str(model)), resolve(model, overrides, images=False)) for model in models]
     rows: dict[int, Timing | Untimed] = {}
     ready: dict[int, tuple[Runner, Feed]] = {}
     cases = [(label, resolved, each) for label, resolved in found for each in chosen]
     with ExitStack() as stack:
+        hosts = {each.name: stack.enter_context(Host(host, each.name)) for each in chosen if host is not None}
         runners: dict[int, Runner] = {}
         for index, (label, resolved, each) in enumerate(cases):
             width = beam if each.has_jit else 0
             try:
                 runners[index] = stack.enter_context(
-                    runtimes.load(resolved.path, each.name, device=device, threads=threads, beam=width, for_timing=True)
+                    hosts[each.name].load(resolved.path, device, threads)
+                    if hosts
+                    else runtimes.load(
+                        resolved.path, each.name, device=device, threads=threads, beam=width, for_timing=True
+                    )
                 )
             except CannotRun as error:
                 rows[index] = Untimed(model=label, runtime=each.name, error=str(error))
@@ -77,10 +84,13 @@ def bench(
     return [rows[index] for index in sorted(rows)]
 
 
-def _choose_runtimes(runtime: str | Sequence[str] | None, needs_jit: bool) -> list[Runtime]:
+def _choose_runtimes(runtime: str | Sequence[str] | None, needs_jit: bool, on_host: bool) -> list[Runtime]:
     typed = [runtime] if isinstance(runtime, str) else runtime or []
     names = [name.strip().lower() for entry in typed for name in entry.split(",")]
-    chosen = [runtimes.runtime_named(name) for name in (runtimes.RUNTIMES if "all" in names else dict.fromkeys(names))]
+    chosen = [runtimes.installed(name) for name in dict.fromkeys(names) if name != "all"]
+    if "all" in names:
+        every = map(runtimes.runtime_named, runtimes.RUNTIMES)
+        chosen = [each for each in every if each.is_installed() and (each.runs_on_hosts or not on_host)]
     if needs_jit and not any(each.has_jit for each in chosen):
         jit = next(each for each in map(runtimes.runtime_named, runtimes.RUNTIMES) if each.has_jit)
         if chosen:
@@ -106,7 +116,7 @@ def _check(models: Sequence[str | Path], save_jit: str | Path | None, **numbers:
 def _prepare(runner: Runner, feed: Feed, save_jit: str | Path | None) -> None:
     program = runner.compile(feed)
     if program is None:
-        runner.run(feed)
+        runner.time(feed, 1)
     elif save_jit:
         with atomic(Path(save_jit)) as draft:
             shutil.copyfile(program.file, draft)

@@ -33,6 +33,7 @@ class BenchmarkSettings(Settings):
     threads: PositiveInt = 1
     batch: PositiveInt = 1
     runs: PositiveInt | None = None
+    host: str | None = None
 
 
 class Params(Settings):

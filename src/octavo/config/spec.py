@@ -64,7 +64,10 @@ class Quant(Settings):
     samples: PositiveInt | Literal["all"] = 256
     input: Literal["float", "uint8"] = "float"
     layout: Literal["nhwc", "nchw"] = "nhwc"
+    output: Literal["raw", "answers"] = "raw"
     target: Name = "portable"
+    machine: str | None = None
+    search: bool = False
     max_error: NonNegativeFloat | None = None
     exclude: Annotated[tuple[str, ...], spelling.NAMES] = ()
 

@@ -18,11 +18,11 @@ OLDEST = 13  # the first with per-channel QuantizeLinear
 
 
 @functools.cache
-def loads(version: int, ir_version: int = 7) -> bool:
+def loads(version: int, ir_version: int = 7, operator: str = "Relu") -> bool:
     """Whether the installed runtime takes this opset and IR version. The onnx package usually knows later ones."""
-    x = ir.val("x", ir.DataType.FLOAT, [1])
-    relu = ir.node("Relu", [x], outputs=[ir.val("y", ir.DataType.FLOAT, [1])])
-    graph = ir.Graph([x], relu.outputs, nodes=[relu], opset_imports={"": version}, name="probe")
+    x = ir.val("x", ir.DataType.FLOAT, [])
+    node = ir.node(operator, [x] * defs.get_schema(operator).min_input, outputs=[ir.val("y")])
+    graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": version}, name="probe")
     try:
         probe.run(ir.Model(graph, ir_version=ir_version), None)
     except probe.RunError:
@@ -32,6 +32,11 @@ def loads(version: int, ir_version: int = 7) -> bool:
 
 def newest() -> int:
     return next(version for version in range(defs.onnx_opset_version(), 0, -1) if loads(version))
+
+
+def quantizable(version: int) -> int:
+    """The nearest opset to quantize in. A runtime may load the newest one before it has that one's QuantizeLinear."""
+    return next((each for each in range(version, OLDEST, -1) if loads(each, operator="QuantizeLinear")), OLDEST)
 
 
 def convert(model: ir.Model, version: int) -> bool:

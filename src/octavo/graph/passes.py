@@ -20,6 +20,7 @@ class Pass:
     apply: Callable[[ir.Model], bool]
     optional: bool = False
     tolerance: float = TOLERANCE
+    pays: Callable[[ir.Graph, ir.Graph], bool] | None = None  # from the graph before and after, whether to keep it
 
 
 def run_checked(model: ir.Model, passes: Sequence[Pass], feeds: Sequence[probe.Arrays]) -> tuple[ir.Model, list[str]]:
@@ -33,6 +34,8 @@ def run_checked(model: ir.Model, passes: Sequence[Pass], feeds: Sequence[probe.A
         try:
             if not current.apply(candidate):
                 model = candidate
+                continue
+            if current.pays and not current.pays(model.graph, candidate.graph):
                 continue
             tidy.name_nodes(candidate)
             if expected is None:

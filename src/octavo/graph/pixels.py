@@ -5,18 +5,25 @@ from typing import Any, Literal
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
 from octavo.graph import image_input
 from octavo.graph.walk import add_constant, inputs
 
+PIXELS = "octavo/pixels"  # where a quantized graph holds the RGB pixels as uint8 already, with their channels last
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as image libraries turn colour to grey
 _TO_LAYOUT = {"nchw": [0, 3, 1, 2], "nhwc": [0, 2, 3, 1]}
 
 
-def take_pixels(model: ir.Model, preprocess: Preprocess, layout: Literal["nhwc", "nchw"]) -> None:
-    """The input keeps its name. Its 3 channels are RGB, whichever the model itself was trained on."""
+def take_pixels(
+    model: ir.Model, preprocess: Preprocess, layout: Literal["nhwc", "nchw"], cast_first: bool = False
+) -> None:
+    """The input keeps its name. Its 3 channels are RGB, whichever the model itself was trained on.
+
+    Bytes are cheaper to move than floats, but a vendor's compiler may take uint8 only into a Cast, as TensorRT does.
+    """
     image, graph, old = image_input.find(model), model.graph, inputs(model)[0]
     if image.dtype == ir.DataType.UINT8:
         raise OctavoError('quant.input: this model takes uint8 pixels already. Leave "quant.input" at float.')
@@ -26,6 +33,10 @@ def take_pixels(model: ir.Model, preprocess: Preprocess, layout: Literal["nhwc",
     if layout != image.layout:
         dims = [dims[i] for i in _TO_LAYOUT[layout]]
     pixels = ir.val(image.name, ir.DataType.UINT8, dims)
+    if found := find_pixels(model):
+        _start_at(graph, found, pixels, layout)
+        RemoveUnusedNodesPass()(model)
+        return
     nodes: list[ir.Node] = []
 
     def then(op: str, operand: NDArray[Any] | None = None, **attributes: Any) -> None:
@@ -38,11 +49,14 @@ def take_pixels(model: ir.Model, preprocess: Preprocess, layout: Literal["nhwc",
     def by_channel(values: Any) -> NDArray[np.float32]:
         return np.asarray(values, np.float32).reshape([-1 if i == axis else 1 for i in range(4)])
 
+    if cast_first:
+        then("Cast", to=ir.DataType.FLOAT)
     if layout != image.layout:
         then("Transpose", perm=_TO_LAYOUT[image.layout])
     if preprocess.channels == "bgr":
         then("Gather", np.array([2, 1, 0], np.int64), axis=axis)
-    then("Cast", to=ir.DataType.FLOAT)
+    if not cast_first:
+        then("Cast", to=ir.DataType.FLOAT)
     if preprocess.channels == "gray":
         then("Mul", by_channel(_LUMA))
         then("ReduceSum", np.array([axis], np.int64))
@@ -56,3 +70,31 @@ def take_pixels(model: ir.Model, preprocess: Preprocess, layout: Literal["nhwc",
     graph.insert_before(graph[0], nodes)
     old.replace_all_uses_with(normalised)
     graph.inputs[graph.inputs.index(old)] = pixels
+
+
+def find_pixels(model: ir.Model) -> ir.Value | None:
+    return next((node.outputs[0] for node in model.graph if node.outputs[0].name == PIXELS), None)
+
+
+def _start_at(graph: ir.Graph, found: ir.Value, pixels: ir.Value, layout: str) -> None:
+    """Makes `pixels` the input, in place of all that led up to `found`."""
+    old, views = graph.inputs[0], {layout: pixels}
+    other = "nchw" if layout == "nhwc" else "nhwc"
+    turned = ir.node("Transpose", [pixels], {"perm": _TO_LAYOUT[other]}, outputs=[ir.val(f"{PIXELS}/{other}")])
+    graph.insert_before(graph[0], turned)
+    views[other] = turned.outputs[0]
+    found.replace_all_uses_with(views["nhwc"])
+    image = image_input.describe(old)
+    assert image
+    for node in [user for user in old.consumers() if user.op_type == "Shape" and image.layout != layout]:
+        _reorder_shape(graph, node, pixels, _TO_LAYOUT[image.layout])
+    old.replace_all_uses_with(pixels)
+    graph.inputs[0] = pixels
+
+
+def _reorder_shape(graph: ir.Graph, node: ir.Node, pixels: ir.Value, order: list[int]) -> None:
+    axes = order[node.attributes.get_int("start", 0) : node.attributes.get_int("end", 4)]
+    name = f"{PIXELS}/{node.outputs[0].name}"
+    whole = ir.node("Shape", [pixels], outputs=[ir.val(f"{name}/shape")])
+    picked = ir.node("Gather", [whole.outputs[0], add_constant(graph, f"{name}/axes", np.array(axes))])
+    ir.convenience.replace_nodes_and_values(graph, node, [node], [whole, picked], node.outputs, picked.outputs)

@@ -12,6 +12,7 @@ from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.batch_norm import fold_batch_norm
 from octavo.graph.bias import flatten_biases
 from octavo.graph.fold import fold_constants
+from octavo.graph.gelu import order_gelus
 from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
 from octavo.graph.variants import with_variants
@@ -32,10 +33,11 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
     passes = [
         Pass("widening to float32", widen, tolerance=0.1),
         Pass("splitting fused operators", unfuse),
-        converting(max(walk.opset(model), opset.OLDEST)),
+        converting(opset.quantizable(walk.opset(model))),
         Pass("folding constants", fold_constants, optional=True),
         Pass("folding batch normalisation", fold_batch_norm, optional=True),
         Pass("flattening biases", flatten_biases, optional=True),
+        Pass("ordering GELU's products", order_gelus, optional=True),
     ]
     model, left_out = run_checked(model, passes, with_variants(model, feed))
     for sentence in left_out:

@@ -15,8 +15,8 @@ from octavo.measure.profile import profile
 from octavo.measure.timing import Timing, interleave
 from octavo.runtimes import CannotRun, Feed, Port, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
-from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.made_for import made_for
+from octavo.runtimes.site import open_site
 
 log = logging.getLogger(__name__)
 
@@ -32,22 +32,26 @@ def benchmark(
     runs: int | None = None,
     size: tuple[int, int] | None = None,
     example: Feed | None = None,
+    host: str | None = None,
 ) -> Benchmark:
     """`batch` and the image `size` apply where a model leaves them free. A model of arrays is timed on its `example`.
 
     The gate judges the runtime of the quantized file's target, which is the default here, and must run both files.
-    Another runtime that can't run one is a finding, and is recorded.
+    Another runtime that can't run one is a finding, and is recorded. Only the judged one is timed on the
+    `host`, and on the target's own device where the machine has that.
     """
     stamped = metadata.properties(onnx.load(quantized, format="protobuf", load_external_data=False))
-    judged_runtime = made_for(stamped).runtime
-    runtime = runtime or judged_runtime
-    judged = runtime == judged_runtime
+    target = made_for(stamped)
+    runtime = runtime or target.runtime
+    judged = runtime == target.runtime
     ready: dict[str, tuple[Runner, Feed]] = {}
     errors = []
     with ExitStack() as stack:
+        site = stack.enter_context(open_site(runtime, host if judged else None))
+        device = target.device if judged and target.device and target.device.lower() in site.devices else None
         for role, path in (("reference", reference), ("quantized", quantized)):
             try:
-                runner = stack.enter_context(runtimes.load(path, runtime, threads=threads, for_timing=True))
+                runner = stack.enter_context(site.load(path, device, threads))
                 feed = _feed(runner.inputs, batch, size, example)
                 runner.compile(feed)
                 ready[role] = runner, feed
@@ -57,12 +61,12 @@ def benchmark(
                 log.warning("%s", error)
                 errors.append(str(error))
         timed = interleave([runner for runner, _ in ready.values()], [feed for _, feed in ready.values()], runs)
-    gain = int8_gain(runtime) if judged else None
+        gain = int8_gain(site) if judged and not device else None
     timings: dict[str, Timing] = dict(zip(ready, timed, strict=True))
-    profiled = judged and runtimes.runtime_named(runtime).profile is not None
+    profiled = judged and not host and not device and runtimes.runtime_named(runtime).profile is not None
     result = Benchmark(
         runtime=runtime,
-        machine=fingerprint(),
+        machine=site.machine,
         reference=timings.get("reference"),
         quantized=timings.get("quantized"),
         reference_profile=profile(reference, ready["reference"][1], threads, runtime) if profiled else None,
@@ -71,9 +75,16 @@ def benchmark(
         error=" ".join(errors) or None,
     )
     if timed:
-        log.info("Timed on %s: %s.", timed[0].setting, " against ".join(f"{t.p50_ms:.3g} ms" for t in timed[::-1]))
+        log.info(
+            "Timed on %s%s: %s.",
+            timed[0].setting,
+            f" at {site.machine.host}" if site.machine.host else "",
+            " against ".join(f"{t.p50_ms:.3g} ms" for t in timed[::-1]),
+        )
     if gain is not None:
-        log.info("This CPU multiplies in int8 at %.2f× of its speed in float.", gain)
+        log.info(
+            "%s CPU multiplies in int8 at %.2f× of its speed in float.", "That" if site.machine.host else "This", gain
+        )
     if out:
         result.save(out)
     return result

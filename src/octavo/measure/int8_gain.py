@@ -11,9 +11,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from octavo import runtimes
 from octavo.measure.timing import ROUNDS, interleave
 from octavo.runtimes.feeds import random_feed
+from octavo.runtimes.site import Site
 
 # 3×3 convolutions that suit the float and the integer kernels alike: the channels fill their vectors, and the data
 # fits in the cache. There are several, so that changing the layout before the first and after the last counts little.
@@ -22,13 +22,13 @@ SHAPE = (1, CHANNELS, SIDE, SIDE)
 RUNS = 3 * ROUNDS  # a round's median then leaves out the run that refills the cache
 
 
-def int8_gain(runtime: str = runtimes.DEFAULT) -> float:
+def int8_gain(site: Site) -> float:
     """Float's time over int8's for the same convolutions on one thread, as the median of interleaved rounds."""
     with TemporaryDirectory(prefix="octavo-") as folder, ExitStack() as stack:
         runners = []
         for name, model in (("float", float_convolutions()), ("int8", integer_convolutions())):
             onnx.save(model, path := Path(folder, f"{name}.onnx"))
-            runners.append(stack.enter_context(runtimes.load(path, runtime, threads=1, for_timing=True)))
+            runners.append(stack.enter_context(site.load(path, None, 1)))
         in_float, in_int8 = interleave(runners, [random_feed(runner.inputs) for runner in runners], RUNS)
     return median(a / b for a, b in zip(in_float.rounds_ms, in_int8.rounds_ms, strict=True))
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from octavo.config.spec import Frozen
 from octavo.runtimes import Feed, Runner
 from octavo.runtimes.base import Lap, Program
+from octavo.runtimes.machine import Machine
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class Timing(Frozen):
     """One model on one runtime. Times are for a whole batch, and `throughput` is in images a second.
 
     `rounds_ms` holds each round's median. Models that were timed together have paired rounds.
-    The fields from `enqueue_ms` on are tinygrad's, but for `flops` and the two rates that follow from it.
+    The fields from `enqueue_ms` to `jit_cached` are tinygrad's.
     """
 
     model: str
@@ -49,11 +50,14 @@ class Timing(Frozen):
     flops: int | None = None
     gflops: float | None = None
     gflops_needed: float | None = None
+    precision: str | None = None  # of the float layers, where the runtime has a choice
+    host: Machine | None = None  # where it was timed, if not on the machine that ran Octavo
 
     @property
     def setting(self) -> str:
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        return f"{self.runtime} ({self.device}, {threads}, batch {self.batch})"
+        device = f"{self.device} in {self.precision}" if self.precision else self.device
+        return f"{self.runtime} ({device}, {threads}, batch {self.batch})"
 
 
 class Untimed(Frozen):
@@ -114,6 +118,8 @@ def _summarize(runner: Runner, feed: Feed, rounds: list[list[Lap]], program: Pro
         device=runner.device,
         threads=runner.threads,
         batch=batch,
+        precision=runner.precision,
+        host=runner.host,
         runs=len(laps),
         mean_ms=float(times.mean()),
         p50_ms=p50,

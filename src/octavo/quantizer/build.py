@@ -9,115 +9,102 @@ import onnx_ir as ir
 
 from octavo.config.spec import Spec
 from octavo.graph import probe
+from octavo.graph.ending import Head
 from octavo.graph.exact import retrace
-from octavo.graph.exact.channels import find_chains, pad_channels
+from octavo.graph.exact.channels import pad_channels
 from octavo.graph.exact.convolution import Conv
+from octavo.graph.exact.edit import operand
 from octavo.graph.exact.stem import is_stem, widen_stem
 from octavo.graph.exact.trace import is_float
 from octavo.graph.passes import TOLERANCE
+from octavo.graph.pixels import PIXELS
 from octavo.graph.walk import activations
 from octavo.measure.layers import Layer
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics
 from octavo.quantizer.emit.finish import finish_model
+from octavo.quantizer.emit.heads import find_heads
 from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.fitting.fit import fit
+from octavo.quantizer.fitting.fit import Corrections, fit
 from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network
-from octavo.quantizer.planning.placement import Placement, Placer
+from octavo.quantizer.network import Network, steps_for
+from octavo.quantizer.planning.costs import rewrite_pays
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.planning.plan import Plan, Wishes, plan
 from octavo.quantizer.planning.scales import ScalePlanner
-from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.quantizer.quantized import Quantized
-from octavo.quantizer.steps import Kind, Step, between_integers, find_steps
+from octavo.quantizer.steps import GATES, Kind, Step, channels_last
 from octavo.quantizer.verify import CheckFailed
+from octavo.targets.cpus import Cpu
 from octavo.tasks import task_type
 
-UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
 # These copy or rearrange values, and cost little in any type, so the user isn't told of them.
 _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Concat", "Split", "Slice", "Gather"}
 
 
 def build(
-    network: Network,
-    statistics: Statistics,
-    spec: Spec,
-    untouched: Collection[str],
-    kept_tensors: Collection[str] = (),
-    *,
-    only_layers: bool = False,
+    network: Network, statistics: Statistics, spec: Spec, wishes: Wishes, kept_tensors: Collection[str] = ()
 ) -> Quantized:
-    """Uses up the network. The nodes named in `untouched` stay as they are, and `kept_tensors` keep their names.
-
-    With `only_layers`, no layer is reshaped, and what lies between the layers runs in float.
-    """
-    form, steps = FileForm.of(spec.quant), network.steps
-    for step in steps:
-        # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
-        if any(value.name not in statistics.tensors for value in step.calibrated):
-            step.leave_in_float()
-    pinned = {step for step in steps if step.node.name in untouched or not step.origins.isdisjoint(untouched)}
-    candidates = frozenset(
-        step for step in steps if step.kind is not Kind.FLOAT and step not in pinned and (step.layer or not only_layers)
-    )
-    sensitivity = Sensitivity.of(ScalePlanner(steps, statistics.tensors, form), candidates)
-
-    if form.dynamic:
-        placement = Placement(frozenset(step for step in candidates if step.kind is Kind.LINEAR))
-    elif not form.static:
-        placement = Placement()
-    elif form.target.cpu is None:
-        placement = Placement(candidates)
-    else:
-        placer = Placer(steps, candidates, sensitivity, find_chains(network.model.graph), form.target.cpu)
-        placement = placer.choose(task_type(spec.task).error_trade).placement
-    unrounded = _worth_keeping([step for step in steps if step not in pinned], placement.integer, sensitivity)
-    placement = replace(placement, untouched=frozenset({*pinned, *unrounded}))
-
-    errors = sensitivity.by_layer(steps, placement.integer, placement.channelwise, placement.untouched)
-    notes = (*network.notes, *(_without_integer_form(network) if form.static else ()))
-    model = write(network, statistics, form, placement, untouched, kept_tensors, reshape=not only_layers)
-    return Quantized(model, _describe(errors, placement.integer), notes, sum(errors.values()))
+    """Uses up the network. The `kept_tensors` keep their names."""
+    form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, wishes)
+    layers = _describe(planned.errors, planned.placement.integer)
+    notes = (*network.notes, *(_without_integer_form(network, form) if form.static else ()))
+    corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
+    model, heads = write(network, statistics, form, planned, corrections, wishes, kept_tensors)
+    return Quantized(model, layers, notes, sum(planned.errors.values()), planned.nanoseconds, heads)
 
 
 def write(
     network: Network,
     statistics: Statistics,
     form: FileForm,
-    placement: Placement,
-    untouched: Collection[str] = (),
+    planned: Plan,
+    corrections: Corrections,
+    wishes: Wishes,
     kept_tensors: Collection[str] = (),
-    *,
-    reshape: bool = True,
-) -> onnx.ModelProto:
-    """The model for a given placement."""
-    steps, tensors = network.steps, dict(statistics.tensors)
-    if reshape and form.static and form.target.cpu:
-        steps, placement = _shape_for_kernels(network, placement, tensors, form.target.cpu.block)
-    qparams = ScalePlanner(steps, tensors, form).plan(placement.integer, placement.channelwise) if form.static else {}
-    writer = Writer(network.model, qparams, form, between_integers(steps, placement.integer))
-    fit(writer, steps, network.feeds, placement)
-    float_weights = {*untouched, *(str(node.name) for step in placement.untouched for node in step.nodes)}
-    return finish_model(writer, float_weights, kept_tensors, tidy_transposes=reshape)
+) -> tuple[onnx.ModelProto, tuple[Head, ...]]:
+    """The model for a given plan, and its last layers."""
+    steps, tensors, placement, stem = network.steps, dict(statistics.tensors), planned.placement, planned.stem
+    if not wishes.only_layers and form.static and form.cpu and form.cpu.reshapes:
+        steps, placement = _shape_for_kernels(network, planned, tensors, form, form.cpu)
+    qparams = ScalePlanner(steps, tensors, form).plan(placement) if form.static else {}
+    transposed = channels_last(steps, placement.integer)
+    if stem:
+        qparams[operand(stem.node)] = stem.params
+        transposed.add(operand(stem.node))
+    writer = Writer(network.model, qparams, form, transposed)
+    heads = find_heads(writer, steps, placement, fit(writer, steps, network.feeds, placement, corrections, stem))
+    float_weights = {*wishes.untouched, *(str(node.name) for step in placement.untouched for node in step.nodes)}
+    kept = {*kept_tensors, PIXELS, *(head.tensor for head in heads)}
+    return finish_model(writer, float_weights, kept, tidy=not wishes.only_layers), heads
 
 
 def _shape_for_kernels(
-    network: Network, placement: Placement, tensors: dict[str, TensorStatistics], block: int
+    network: Network, planned: Plan, tensors: dict[str, TensorStatistics], form: FileForm, cpu: Cpu
 ) -> tuple[list[Step], Placement]:
     """Pads channels and widens stems, as the kernels want them. Both are exact, and depend on the placement.
 
     The statistics in `tensors` are padded alike. The graph changes, so the steps and their placement are found anew.
     """
-    model = network.model
+    model, placement = network.model, planned.placement
     before = probe.smooth_results(model, network.probes)
-    convolutions = [step.node for step in network.steps if step in placement.integer and step.kind is Kind.CONV]
-    for value, layout in pad_channels(model.graph, lambda node: node in convolutions, block).items():
+    convolutions = {step.node: step for step in network.steps if step in placement.integer and step.kind is Kind.CONV}
+    stems = [
+        node
+        for node, step in convolutions.items()
+        if (conv := Conv.of(node)) and is_stem(conv) and cpu.may_be_direct(4, conv.window.taps)
+        if rewrite_pays(step, cpu) and not (planned.stem and planned.stem.node is node)
+    ]
+    layouts = pad_channels(model.graph, convolutions.__contains__, cpu) if planned.pads_channels else {}
+    for value, layout in layouts.items():
         if (name := str(value.name)) in tensors:
             tensors[name] = tensors[name].padded(layout)
-    added = [node for conv in map(Conv.of, convolutions) if conv and is_stem(conv) for node in widen_stem(conv)]
+    added = [node for conv in map(Conv.of, stems) if conv and is_stem(conv) for node in widen_stem(conv)]
     retrace(model, network.probes)
     if fault := probe.first_difference(before, probe.smooth_results(model, network.probes), TOLERANCE):
         raise CheckFailed(f"with its channels padded, {fault}")
-    steps, fitted = find_steps(model.graph), {step.node for step in network.steps if step.layer}
+
+    steps, fitted = steps_for(model.graph, form), {step.node for step in network.steps if step.layer}
     for step in steps:
         if step.layer and step.node not in fitted:
             step.leave_in_float()
@@ -126,18 +113,8 @@ def _shape_for_kernels(
         nodes = {*(step.node for step in chosen), *more}
         return frozenset(step for step in steps if step.node in nodes)
 
-    return steps, Placement(again(placement.integer, added), again(placement.channelwise), again(placement.untouched))
-
-
-def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:
-    """The float layers whose weights stay float32: those that save the most error for each byte."""
-    sizes = {step: step.layer.matrix.size for step in steps if step.layer}
-    room, kept = UNROUNDED_SHARE * sum(sizes.values()), set()
-    for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
-        if step not in integer and sizes[step] <= room:
-            room -= sizes[step]
-            kept.add(step)
-    return kept
+    integer, channelwise = again(placement.integer, added), again(placement.channelwise)
+    return steps, replace(placement, integer=integer, channelwise=channelwise, untouched=again(placement.untouched))
 
 
 def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
@@ -148,13 +125,14 @@ def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Lay
     )
 
 
-def _without_integer_form(network: Network) -> list[str]:
+def _without_integer_form(network: Network, form: FileForm) -> list[str]:
     """A sentence on the operators that had no choice. The tail behind the last layers is float by design."""
     live = activations(network.model)
     counts = Counter(
-        step.node.op_type
+        "Gelu" if step.gelu else step.node.op_type
         for step in network.steps
         if step.kind is Kind.FLOAT and step.node.op_type not in _MOVING
+        if not (form.target.fuses_activations and step.node.op_type in (*GATES, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
         if not step.last or weight_axes(step.node)
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -25,7 +24,9 @@ class Engine(ABC):
     """In each method, `model` is a prepared float file, and each of `feeds` is one whole input of it."""
 
     # The keys of `quant` that the statistics depend on. The pipeline calibrates again only when one of them changes.
-    calibration_keys: ClassVar[frozenset[str]] = frozenset({"engine", "mode", "calibration", "target", "max_error"})
+    calibration_keys: ClassVar[frozenset[str]] = frozenset(
+        {"engine", "mode", "calibration", "target", "max_error", "machine", "search"}
+    )
 
     @abstractmethod
     def check(self, quant: Quant) -> None:
@@ -43,17 +44,10 @@ class Engine(ABC):
         keeps_budget: KeepsBudget | None = None,
     ) -> Quantized:
         """`model`, `feeds` and `spec` must be those that the statistics came from."""
-        import onnx_ir as ir
-
-        from octavo.graph.pixels import take_pixels
+        from octavo.quantizer.ends import with_ends
 
         self.check(spec.quant)
-        result = self._quantize(model, feeds, statistics, spec, keeps_budget)
-        if spec.quant.input == "uint8":
-            edited = ir.from_proto(result.model)
-            take_pixels(edited, spec.preprocess, spec.quant.layout)
-            result = replace(result, model=ir.to_proto(edited))
-        return result
+        return with_ends(self._quantize(model, feeds, statistics, spec, keeps_budget), model, feeds, spec)
 
     @abstractmethod
     def _quantize(
@@ -71,7 +65,7 @@ class OctavoEngine(Engine):
         refusals = {
             "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
-            f"target={target.name} has no mode=dynamic": target.compiled and quant.mode == "dynamic",
+            f"target={target.name} has no mode=dynamic": target.qdq and quant.mode == "dynamic",
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }
         for reason, refused in refusals.items():

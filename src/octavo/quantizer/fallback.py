@@ -18,6 +18,7 @@ from octavo.quantizer.emit.weights import store_weights
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
+from octavo.quantizer.planning.plan import Wishes
 from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.verify import Verifier
 from octavo.runtimes.ort_errors import reason
@@ -41,11 +42,17 @@ def own_faults(faults: list[str]) -> Iterator[None]:
 
 
 def first_that_works(
-    path: Path, feeds: Feeds, statistics: Statistics, spec: Spec, in_float: Collection[str] = ()
+    path: Path,
+    feeds: Feeds,
+    statistics: Statistics,
+    spec: Spec,
+    in_float: Collection[str] = (),
+    rung: int | None = None,
 ) -> Quantized:
     """Tries the full form, then one with nothing but the layers in integers, then one with only 8-bit weights.
 
     The layers named in `in_float` keep their float weights, as do the nodes that `quant.exclude` matches.
+    `rung` is that of `Wishes`.
     """
     form, source = FileForm.of(spec.quant), ir.load(path, format="protobuf")
     untouched = {*in_float, *excluded(source, spec.quant.exclude)}
@@ -54,8 +61,8 @@ def first_that_works(
     # Without statistics, no tensor has a range to be quantized to.
     for only_layers in (False, True) if statistics.tensors else ():
         with own_faults(faults), threadpool_limits(1):  # a library's threads would make sums depend on their number
-            network = Network.load(path, feeds, form.target)
-            result = build(network, statistics, spec, untouched, verifier.tensors, only_layers=only_layers)
+            network = Network.load(path, feeds, form)
+            result = build(network, statistics, spec, Wishes(untouched, only_layers, rung), verifier.tensors)
             verifier.check(result)
             return _with_note(result, _because(ONLY_LAYERS, faults)) if faults else result
     store_weights(source, form, untouched)

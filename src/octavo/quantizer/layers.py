@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-from numpy.lib.stride_tricks import sliding_window_view
 
 from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import Array, array, attribute, constant, only_user, operand, variables
@@ -63,26 +62,30 @@ class WeightLayer:
         assert self.window is not None
         return matrix.reshape(self.bias.size, *self.window.kernel, -1).transpose(0, 3, 1, 2)
 
-    def inputs_at(self, x: Array, positions: Array, padding: int = 0) -> Array:
-        """What each of these output positions reads: (positions, groups, inputs)."""
-        if self.window is None:
-            return x.reshape(-1, 1, x.shape[-1])[positions]
-        window, groups = self.window, len(self.matrix)
-        x = x.transpose(0, 2, 3, 1)
-        if self.taps > 1 or any(window.pads):
-            top, left, bottom, right = window.pads
-            x = np.pad(np.ascontiguousarray(x), ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=padding)
-        spans = [(k - 1) * d + 1 for k, d in zip(window.kernel, window.dilations, strict=True)]
-        (down, across), (rows, columns) = window.strides, window.dilations
-        views = sliding_window_view(x, spans, axis=(1, 2))[:, ::down, ::across, :, ::rows, ::columns]
-        patches = views.transpose(0, 1, 2, 4, 5, 3)[np.unravel_index(positions, views.shape[:3])]
-        by_group = patches.reshape(len(positions), self.taps, groups, -1).transpose(0, 2, 1, 3)
-        return by_group.reshape(len(positions), groups, -1)
+    def inputs_at(self, x: Array, shape: tuple[int, ...], positions: Array, padding: Array) -> Array:
+        """What these positions of an output of that `shape` read: (groups, taps, channels of a group, positions).
+
+        `padding` is each channel's value beyond the edges.
+        """
+        window = self.window
+        if window is None:
+            return x.reshape(-1, x.shape[-1])[positions].T[None, None]
+        height, width = x.shape[2:]
+        image, row, column = np.unravel_index(positions, (shape[0], *shape[2:]))
+        down, across = np.indices(window.kernel).reshape(2, -1, 1)
+        row = row * window.strides[0] + down * window.dilations[0] - window.pads[0]
+        column = column * window.strides[1] + across * window.dilations[1] - window.pads[1]
+        found = by_channel(x, 1).take((image * height + row) * width + column, axis=1, mode="clip")
+        if any(window.pads):
+            found[:, (row < 0) | (row >= height) | (column < 0) | (column >= width)] = padding[:, None]
+        groups = len(self.matrix)
+        return np.asarray(found.reshape(groups, x.shape[1] // groups, self.taps, len(positions)).swapaxes(1, 2))
 
     def outputs_at(self, y: Array, positions: Array) -> Array:
-        """(positions, outputs)."""
-        y = y.transpose(0, 2, 3, 1) if self.window else y.reshape(-1, self.bias.size)
-        return y[np.unravel_index(positions, y.shape[:-1])]
+        """(outputs, positions)."""
+        if self.window is None:
+            return np.asarray(y.reshape(-1, self.bias.size)[positions].T)
+        return by_channel(y, 1).take(positions, axis=1)
 
 
 def weight_layer(node: ir.Node) -> WeightLayer | None:

@@ -1,6 +1,7 @@
 """The float model in the form that both calibrating and quantizing start from."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -10,8 +11,11 @@ from octavo.graph import exact
 from octavo.graph.exact.trace import Feed
 from octavo.graph.variants import with_variants
 from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.form import FileForm
+from octavo.quantizer.planning import costs
+from octavo.quantizer.planning.fusion import fuse_activations
 from octavo.quantizer.steps import Step, find_steps
-from octavo.targets import Target
+from octavo.targets.base import FOR_SPEED
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,23 @@ class Network:
     notes: list[str]  # a sentence for each rewrite that failed its check
 
     @classmethod
-    def load(cls, path: Path, feeds: Feeds, target: Target) -> Self:
+    def load(cls, path: Path, feeds: Feeds, form: FileForm) -> Self:
         model = ir.load(path, format="protobuf")
         probes = with_variants(model, feeds[0])
-        model, notes = exact.rewrite(model, probes, [exact.REWRITES[name] for name in target.rewrites])
-        return cls(model, feeds, find_steps(model.graph), probes, notes)
+        rewrites = [exact.REWRITES[name] for name in form.target.rewrites]
+        model, notes = exact.rewrite(model, probes, rewrites, partial(_pays, form))
+        return cls(model, feeds, steps_for(model.graph, form), probes, notes)
+
+
+def steps_for(graph: ir.Graph, form: FileForm) -> list[Step]:
+    steps = find_steps(graph)
+    if form.static and form.target.fuses_activations:
+        fuse_activations(steps)
+    return steps
+
+
+def _pays(form: FileForm, name: str, before: ir.Graph, after: ir.Graph) -> bool:
+    """On a measured machine, a rewrite that is made for speed must be predicted to give some."""
+    if name not in FOR_SPEED or form.cpu is None or not form.cpu.measured:
+        return True
+    return costs.at_best(find_steps(after), form.cpu) <= costs.at_best(find_steps(before), form.cpu)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from octavo.graph.ending import Head
 from octavo.measure.layers import Layer
 
 
@@ -15,3 +16,5 @@ class Quantized:
     layers: tuple[Layer, ...] = ()
     notes: tuple[str, ...] = ()
     predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it
+    predicted_ns: float = 0.0
+    heads: tuple[Head, ...] = ()  # the last layers, for a task that puts its decoding in the graph

@@ -15,6 +15,7 @@ from octavo.graph import walk
 from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, is_float, template
+from octavo.graph.gelu import ends_gelu, gelu_nodes
 from octavo.quantizer.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)
@@ -24,7 +25,7 @@ GATES = ("Sigmoid", "HardSigmoid")
 
 class Kind(Enum):
     CONV = auto()  # a layer that reads integers and writes integers
-    LINEAR = auto()  # a layer that reads integers and writes float: a matrix product, or a last 1×1 convolution
+    LINEAR = auto()  # a layer that reads integers and writes float: a matrix product, or some convolutions
     ADD = auto()
     MUL = auto()
     GATE = auto()  # a sigmoid or a hard sigmoid
@@ -44,6 +45,7 @@ class Step:
     layer: WeightLayer | None = None  # its weights, where they can be fitted
     bounds: tuple[float, float] = UNBOUNDED  # of the ReLU or Clip at its end
     last: bool = False  # no layer follows it
+    gelu: bool = False  # it runs in float, where the runtime has one kernel for all its nodes
 
     @property
     def node(self) -> ir.Node:
@@ -119,17 +121,21 @@ def _is_last_product(step: Step) -> bool:
     return step.layer is not None and step.layer.pointwise and not averaged
 
 
-def between_integers(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Value]:
-    """Tensors on a float path between integer steps with no layer on it. ONNX Runtime keeps these channels-last."""
+def channels_last(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Value]:
+    """The float tensors that ONNX Runtime keeps with their channels last.
+
+    They lie on a path with no layer on it, which has an integer step or a Transpose at each end.
+    """
     weightless = [step for step in steps if step not in integer and step.layer is None]
-    after_integers = {value for step in integer for value in step.outputs}
+    starts = [*integer, *(step for step in weightless if step.node.op_type == "Transpose")]
+    after_integers = {value for step in starts for value in step.outputs}
     for step in weightless:
         if not after_integers.isdisjoint(step.reads):
             after_integers.update(step.outputs)
     entering = {value for step in integer for value in step.operands}
     before_integers: set[ir.Value] = set()
     for step in reversed(weightless):
-        if any(value in entering or value in before_integers for value in step.outputs):
+        if step.node.op_type == "Transpose" or any(v in entering or v in before_integers for v in step.outputs):
             before_integers.update(step.reads, step.outputs)
     return after_integers & before_integers
 
@@ -148,10 +154,15 @@ def is_awkward_average(node: ir.Node) -> bool:
 
 
 def _step(node: ir.Node) -> Step:
-    if layer := weight_layer(node):
+    if nodes := gelu_nodes(node) or ([node] if node.op_type == "Gelu" else []):
+        return Step(Kind.FLOAT, nodes, gelu=True)
+    if (layer := weight_layer(node)) and not _is_expectation(layer):
         if layer.window is None and channel_axis(layer.source) != len(dims(layer.source)) - 1:
             return Step(Kind.FLOAT, list(layer.nodes), layer=layer)  # it mixes the columns of a convolution's planes
-        kind = Kind.CONV if layer.window else Kind.LINEAR
+        # After a GELU, a 1×1 convolution ends a transformer's block. Its sum holds outliers, so it is left in float.
+        maker = layer.source.producer()
+        ends_block = layer.pointwise and maker is not None and (maker.op_type == "Gelu" or ends_gelu(maker))
+        kind = Kind.CONV if layer.window and not ends_block else Kind.LINEAR
         return _with_activation(Step(kind, list(layer.nodes), [layer.source], layer))
     sources = [value for value in variables(node) if is_float(value)]
     if not sources or not all(map(_is_feature_map, sources)) or not all(map(is_float, node.outputs)):
@@ -170,6 +181,14 @@ def _step(node: ir.Node) -> Step:
     if op in ("GlobalAveragePool", "AveragePool") and not is_awkward_average(node):
         return Step(Kind.POOL, [node], sources)
     return Step(Kind.MOVE, [node], sources) if _moves(node, sources) else Step(Kind.FLOAT, [node])
+
+
+def _is_expectation(layer: WeightLayer) -> bool:
+    """One number from a softmax, as in YOLOv8's box decoder. That is part of the decoding, and no layer to quantize."""
+    node = layer.source.producer()
+    while node is not None and node.op_type in ("Transpose", "Reshape"):
+        node = operand(node).producer()
+    return layer.bias.size == 1 and node is not None and node.op_type == "Softmax"
 
 
 def _is_feature_map(value: ir.Value) -> bool:

@@ -46,7 +46,8 @@ def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = Non
         times = map(words.duration, (row.mean_ms, row.p50_ms, row.p90_ms, row.p99_ms))
         table.add_row(*map(Text, (row.model, row.runtime, *times, f"{row.throughput:,.1f}")))
         lines.append(f"{row.model} on {row.setting}: {'; '.join(_details(row, target_ms))}.")
-    _print(table, [*lines, f"Measured on {fingerprint()}."])
+    machine = next((row.host for row in rows if isinstance(row, Timing) and row.host), fingerprint())
+    _print(table, [*lines, f"Measured on {machine}."])
 
 
 def _details(row: Timing, target_ms: float | None) -> Iterable[str]:

@@ -13,6 +13,7 @@ __all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtim
 RUNTIMES = {
     "onnxruntime": "octavo.runtimes.ort",
     "tinygrad": "octavo.runtimes.tiny.runner",
+    "openvino": "octavo.runtimes.open_vino",
 }
 # What runs a file where neither the user nor a recipe names a runtime.
 DEFAULT = targets.DEFAULT.runtime
@@ -22,13 +23,20 @@ def check(runtime: str) -> None:
     """Refuses a runtime that Octavo doesn't have."""
     if runtime not in RUNTIMES:
         raise OctavoError(
-            f'runtime: expected {" or ".join(RUNTIMES)}, received "{runtime}"{did_you_mean(runtime, RUNTIMES)}'
+            f'runtime: expected {", ".join(RUNTIMES)}, received "{runtime}"{did_you_mean(runtime, RUNTIMES)}'
         )
 
 
 def runtime_named(name: str) -> Runtime:
     check(name)
     runtime: Runtime = import_module(RUNTIMES[name]).RUNTIME
+    return runtime
+
+
+def installed(name: str) -> Runtime:
+    """Refuses a runtime whose extra is missing, before any work is spent."""
+    if not (runtime := runtime_named(name)).is_installed():
+        raise OctavoError(f"{runtime.title} is not installed. Install it with: pip install {runtime.libraries[0]}")
     return runtime
 
 
@@ -44,4 +52,4 @@ def load(
     for_timing: bool = False,
 ) -> Runner:
     """Opens an ONNX file. Use the result as a context manager. `Options` explains the keywords."""
-    return runtime_named(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))
+    return installed(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))

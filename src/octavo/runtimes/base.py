@@ -1,7 +1,7 @@
 """What every runtime offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.core.errors import OctavoError
+from octavo.runtimes.machine import Machine
 from octavo.targets import Target
 
 Feed = Mapping[str, NDArray[Any]]
@@ -50,6 +51,7 @@ class Options:
     # A file is scored with the answers that its target gives, which can take slower kernels on this CPU.
     # For timing, it gets the kernels that any other program would get here.
     for_timing: bool = False
+    warns: bool = True  # where this CPU is not one that the file was made for
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Runner(ABC):
     runtime: str
     device: str
     threads: int
+    precision: str | None = None  # of its float layers, where the runtime would otherwise choose that by itself
+    host: Machine | None = None  # where it runs, if that is another machine
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
 
@@ -138,3 +142,8 @@ class Runtime:
     thread_safe: bool = False
     # Whether it compiles a model with a JIT, and so takes `--beam` and `--save-jit`.
     has_jit: bool = False
+    # Whether `host_worker.py` can time it on another machine.
+    runs_on_hosts: bool = False
+    is_installed: Callable[[], bool] = lambda: True
+    # The devices that it has on this machine, in lower case.
+    devices: Callable[[], Collection[str]] = lambda: ("cpu",)

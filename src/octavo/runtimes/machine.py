@@ -2,10 +2,10 @@
 
 import platform
 from functools import cache
-from pathlib import Path
 
 from octavo.config.spec import Frozen
 from octavo.core.parallel import cores
+from octavo.runtimes.host_worker import describe_cpu
 
 VNNI = "x86-vnni"
 
@@ -17,6 +17,7 @@ class Machine(Frozen):
     cpu_class: str
     cores: int
     system: str
+    host: str | None = None  # as ssh knows it, where it is not the machine that ran Octavo
 
     @property
     def saturates(self) -> bool:
@@ -24,7 +25,8 @@ class Machine(Frozen):
         return self.cpu_class.startswith("x86") and self.cpu_class != VNNI
 
     def __str__(self) -> str:
-        return f"{self.cpu} ({self.cpu_class}, {self.cores} {'core' if self.cores == 1 else 'cores'}, {self.system})"
+        facts = f"{self.cpu} ({self.cpu_class}, {self.cores} {'core' if self.cores == 1 else 'cores'}, {self.system})"
+        return f"{self.host}: {facts}" if self.host else facts
 
 
 def classify(architecture: str, features: set[str]) -> str:
@@ -37,24 +39,23 @@ def classify(architecture: str, features: set[str]) -> str:
     return architecture
 
 
+def _plain(flags: list[str]) -> list[str]:
+    return sorted(flag.lower().replace("_", "") for flag in flags)
+
+
+@cache
 def features() -> list[str]:
-    """The CPU's feature flags, in lower case and without underscores."""
-    return sorted(feature.lower().replace("_", "") for feature in _describe_cpu()[1])
+    """This CPU's feature flags, in lower case and without underscores."""
+    return _plain(describe_cpu()[1])
+
+
+def described(
+    cpu: str, flags: list[str], architecture: str, cores: int, system: str, host: str | None = None
+) -> Machine:
+    cpu_class = classify(architecture.lower(), set(_plain(flags)))
+    return Machine(cpu=cpu or architecture, cpu_class=cpu_class, cores=cores, system=system, host=host)
 
 
 @cache
 def fingerprint() -> Machine:
-    name, cpu_class = _describe_cpu()[0], classify(platform.machine().lower(), set(features()))
-    return Machine(cpu=name or platform.machine(), cpu_class=cpu_class, cores=cores(), system=platform.system())
-
-
-@cache
-def _describe_cpu() -> tuple[str, list[str]]:
-    if platform.system() != "Linux":
-        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
-
-        return platform.processor(), [name for name, present in __cpu_features__.items() if present]
-    # NumPy doesn't look for AVX-VNNI, which Linux lists.
-    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
-    return fields.get("model name", ""), fields.get("flags", fields.get("Features", "")).split()
+    return described(*describe_cpu(), platform.machine(), cores(), platform.system())

@@ -2,7 +2,7 @@
 
 from octavo.runtimes import ort_trace
 from octavo.runtimes.base import Runtime
-from octavo.runtimes.ort_runner import OrtRunner
+from octavo.runtimes.ort_runner import OrtRunner, installed_providers
 
 RUNTIME = Runtime(
     name=OrtRunner.runtime,
@@ -11,4 +11,6 @@ RUNTIME = Runtime(
     load=OrtRunner,
     profile=ort_trace.kernels,
     thread_safe=True,
+    runs_on_hosts=True,
+    devices=installed_providers,
 )

@@ -39,7 +39,7 @@ class OrtRunner(Runner):
         threads = options.threads or cores()
         session = partial(_open, path, provider, threads=threads, profile_to=profile_to, config=config)
         self.session = session(exact_sums=exact)
-        if provider == CPU and not exact:
+        if provider == CPU and not exact and options.warns:
             stamped = made_for(self.session.get_modelmeta().custom_metadata_map)
             warn_of_saturation(path.name, stamped, machine.fingerprint())
             if (options.target or stamped).exact_sums and not options.for_timing:
@@ -71,9 +71,14 @@ def short_name(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider")
 
 
+def installed_providers() -> dict[str, str]:
+    """Their full names, by their short ones in lower case."""
+    return {short_name(name).lower(): name for name in ort.get_available_providers()}
+
+
 def find_provider(device: str | None) -> str:
     """The installed provider that `device` names, in full or short and in any letter case."""
-    installed: dict[str, str] = {short_name(name).lower(): name for name in ort.get_available_providers()}
+    installed = installed_providers()
     wanted = (device or "cpu").lower().removesuffix("executionprovider")
     if wanted not in installed:
         raise OctavoError(

@@ -3,14 +3,17 @@
 from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.targets.accelerator import ACCELERATOR
+from octavo.targets.arm64 import ARM64
 from octavo.targets.base import Target
+from octavo.targets.openvino import OPENVINO
 from octavo.targets.portable import PORTABLE
+from octavo.targets.tensorrt import TENSORRT
 from octavo.targets.x86_vnni import X86_VNNI
 
-__all__ = ["DEFAULT", "TARGETS", "Target", "target_named", "target_of"]
+__all__ = ["DEFAULT", "TARGETS", "Target", "native_target", "target_named", "target_of"]
 
 DEFAULT = PORTABLE
-TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ACCELERATOR)}
+TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ARM64, OPENVINO, TENSORRT, ACCELERATOR)}
 
 
 def target_named(name: str) -> Target:
@@ -25,3 +28,8 @@ def target_of(quant: Quant) -> Target:
     """The target that a recipe's file is made for. The stock engine writes one file whatever `quant.target` says."""
     named = target_named(quant.target)
     return named if quant.engine == "octavo" else DEFAULT
+
+
+def native_target(cpu_class: str) -> Target:
+    """The target that is made for this class of CPU, or else the one for any."""
+    return next((each for each in TARGETS.values() if cpu_class in (each.cpu_classes or ())), DEFAULT)

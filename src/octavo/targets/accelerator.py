@@ -2,4 +2,6 @@
 
 from octavo.targets.base import NEUTRAL_REWRITES, Target
 
-ACCELERATOR = Target("accelerator", NEUTRAL_REWRITES, cpu=None, compiled=True, exact_sums=True, cpu_classes=())
+ACCELERATOR = Target(
+    "accelerator", NEUTRAL_REWRITES, cpu=None, qdq=True, compiled=True, exact_sums=True, cpu_classes=()
+)

@@ -1,7 +1,9 @@
 """What a target says of itself."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from octavo.config.spec import Quant
 from octavo.targets.cpus import Cpu
 
 # The exact rewrites, by their names in `graph/exact/`. These leave the layers as they are, so they suit any compiler.
@@ -15,8 +17,7 @@ NEUTRAL_REWRITES = (
     "name_flattens",
 )
 # These reshape layers for ONNX Runtime's CPU kernels.
-CPU_REWRITES = (
-    *NEUTRAL_REWRITES,
+FOR_SPEED = (
     "fix_resize_scales",
     "fold_focus",
     "cascade_max_pools",
@@ -24,6 +25,7 @@ CPU_REWRITES = (
     "expand_multipliers",
     "split_pixel_shuffles",
 )
+CPU_REWRITES = (*NEUTRAL_REWRITES, *FOR_SPEED)
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,39 @@ class Target:
     rewrites: tuple[str, ...]
     # The costs and channel multiples of its kernels. Without them, every layer that can run in integers does.
     cpu: Cpu | None
-    # Whether a vendor's compiler takes the file. It expects QuantizeLinear and DequantizeLinear around each float
-    # operator, one scale for each tensor that leaves the integers, and zero points of 0 with int8 activations.
+    # Whether the file is always written as QuantizeLinear and DequantizeLinear around float operators.
+    qdq: bool = False
+    # Whether a vendor's compiler takes the file. It expects one scale for each tensor that leaves the integers, and
+    # zero points of 0 with int8 activations.
     compiled: bool = False
+    # Whether its convolution goes on with a sum and any activation in float, and only then rounds its output.
+    fuses_activations: bool = False
+    # Whether it fuses a hard sigmoid only where that is spelled as a Clip.
+    clips_hard_gates: bool = False
+    # Whether it takes int8 only from a DequantizeLinear of weights, so that biases stay float.
+    float_biases: bool = False
+    # The keys of `quant` that it allows only one value for, in static mode.
+    fixed: Mapping[str, object] = field(default_factory=dict)
     # Whether its integer sums never saturate. Its files are then fitted and scored with exact sums on any machine.
     # Otherwise they keep the pair constraint, under which sums can't saturate anywhere.
     exact_sums: bool = False
     # The runtime whose scores and timings the gate judges.
     runtime: str = "onnxruntime"
+    # The runtime's device that it is timed on, where that is no CPU.
+    device: str | None = None
     # The classes of CPU that it stands for (`Machine.cpu_class`). None is every CPU, and an empty tuple is no CPU.
     cpu_classes: tuple[str, ...] | None = None
+    # Whether a timing on another class of CPU says nothing at all of it, since other kernels run there.
+    foreign_elsewhere: bool = False
+    # Whether `quant.machine` can take the place of `cpu`.
+    takes_machine_file: bool = False
+
+    def recipe(self, quant: Quant) -> Quant:
+        """The recipe as it is carried out for this target."""
+        return quant.model_copy(update=self.fixed) if quant.mode == "static" else quant
 
     @property
     def runs_on_cpu(self) -> bool:
-        """Where it doesn't, no timing of Octavo's says anything of the file."""
         return self.cpu_classes != ()
 
     def stands_for(self, cpu_class: str) -> bool:

@@ -1,4 +1,4 @@
-"""The two kinds of CPU that placement plans for. `python -m benchmarks.kernels` measures their constants."""
+"""The kinds of CPU that placement plans for. `octavo machine` measures these constants on any other."""
 
 from dataclasses import dataclass
 from statistics import fmean
@@ -51,13 +51,63 @@ _NANOSECONDS = {
 
 @dataclass(frozen=True)
 class Cpu:
+    """The channel multiples are those of ONNX Runtime's `mlas/lib/convsym.cpp`, by default for x86.
+
+    Its *direct* kernel is the fast one for dense convolutions. Other layers go to its generic matrix product.
+    """
+
     block: int  # channels that its float kernels take at once
     constants: Amounts
+    depthwise_multiple: int = 16
+    output_multiple: int = 8  # of the direct kernel
+    fewest_direct_inputs: int = 0
+    fewest_direct_taps: int = 1
+    reshapes: bool = True  # whether layers are padded and widened for these multiples
+    measured: bool = False  # whether the constants come from the very machine that will run the file
 
     def nanoseconds(self, amounts: Amounts) -> float:
         return sum(self.constants[key] * count for key, count in amounts.items())
+
+    def may_be_direct(self, inputs: int, taps: int) -> bool:
+        """Whether the direct kernel takes a layer of so many input channels, once they have its multiples."""
+        return self.reshapes and inputs >= self.fewest_direct_inputs and taps >= self.fewest_direct_taps
+
+    def direct_outputs(self, count: int) -> int:
+        """The fewest outputs, from `count` up, that the direct kernel takes."""
+        return max(round_up(count, self.output_multiple), 16)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
 
 
 AVX2 = Cpu(8, {key: times[0] for key, times in _NANOSECONDS.items()})
 # An Ice Lake multiplies floats twice as wide as a Zen 4, so a plan for one alone can lose to stock int8 on the other.
 VNNI = Cpu(16, {key: fmean(times[1:]) for key, times in _NANOSECONDS.items()})
+# No Arm processor was measured. A Zen 4 stands in, since it too multiplies int8 four times as fast as float. On Arm the
+# generic product is as well tuned as the direct kernel, so it gets that one's costs.
+_ZEN_4 = {key: times[2] for key, times in _NANOSECONDS.items()}
+ARM = Cpu(
+    4,
+    _ZEN_4 | {f"int.generic.{paid_by}": _ZEN_4[f"int.dense.{paid_by}"] for paid_by in ("macs", "outputs")},
+    depthwise_multiple=8,
+    output_multiple=16,
+    fewest_direct_inputs=64,
+    fewest_direct_taps=2,
+)
+
+
+# OpenVINO's kernels take any shape at much the same speed, and convert, scale and activate as they write.
+OPENVINO_CPU = Cpu(
+    16,
+    VNNI.constants
+    | {f"int.generic.{paid_by}": VNNI.constants[f"int.dense.{paid_by}"] for paid_by in ("macs", "outputs")}
+    | {"node": 500, "int.generic.rows": 0, "int.matrix.outputs": 0.2, "convert": 0.15, "float.add": 0.05},
+    depthwise_multiple=1,
+    reshapes=False,
+)
+
+
+def float_block(cpu_class: str) -> int:
+    """The channels that the float kernels take at once. `x86-vnni` may have either width; most have AVX-512."""
+    return {"x86-vnni": 16, "x86-avx512": 16}.get(cpu_class, 8 if cpu_class.startswith("x86") else 4)

@@ -3,4 +3,4 @@
 from octavo.targets.base import CPU_REWRITES, Target
 from octavo.targets.cpus import VNNI
 
-X86_VNNI = Target("x86-vnni", CPU_REWRITES, VNNI, exact_sums=True, cpu_classes=("x86-vnni",))
+X86_VNNI = Target("x86-vnni", CPU_REWRITES, VNNI, exact_sums=True, cpu_classes=("x86-vnni",), takes_machine_file=True)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Metric
 from octavo.tasks.prediction import OutputSummary, Prediction
 from octavo.tasks.statistics import Statistic
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
 
 Array = NDArray[Any]
 Outputs = Mapping[str, Array]  # one sample's, each with its batch axis of 1
@@ -103,6 +106,8 @@ class Task(ABC, Generic[Answer]):
 
     # The error of a placement is worth this much of its time: at 3, a root-mean-square error of 1% is worth 3%.
     error_trade: ClassVar[float] = 3.0
+    # Whether an answer comes from a few places in the image, as a box does, and not from all of it.
+    answers_are_local: ClassVar[bool] = False
     # Whether `quant.max_error` is the least that `budget_error` may be, as for dB, and not the most.
     budget_is_floor: ClassVar[bool] = False
     # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
@@ -202,6 +207,16 @@ class Task(ABC, Generic[Answer]):
         metric = self.against_float[0]
         value = statistics[metric.name].value
         return metric.perfect - value if metric.higher_is_better else value
+
+    # Decoding in the graph, for `quant.output: answers`. `decode` must read what these write, too.
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        """Ways to write it, the fastest first. Each says whether it knew the model's outputs."""
+        return ()
+
+    def same_answer(self, found: Answer, expected: Answer) -> bool:
+        """Whether an ending gave what `decode` makes of the raw outputs."""
+        return bool(np.allclose(np.asarray(found), np.asarray(expected), atol=0.01))
 
     # Showing an answer
 

@@ -2,8 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Label, Prediction
 from octavo.tasks.statistics import Share, Statistic
 
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
+
 # A float model should score three times chance, which with few classes is asking too much.
 TOP1 = Metric("top1", "top-1", floor=lambda classes: min(60.0, 3 * 100 / (classes or 1)))
 TOP5 = Metric("top5", "top-5")
@@ -30,6 +33,7 @@ FLIPS = Metric(
     holds_on_stand_ins=False,  # a classifier is unsure of those crops, so its answers flip far more often there
 )
 
+SHOWN = 5  # the best classes, in an answer
 RIVALS = 5  # the classes that could take the answer
 
 
@@ -136,8 +140,24 @@ class Classify(Task[Array]):
     def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         return [_between_rivals(x, random) if x.ndim > 1 and x[0].size > 1 else anywhere(x, random) for x in tensors]
 
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        return [self._best_classes]
+
+    def _best_classes(self, ending: "Ending") -> bool:
+        """The scores of all classes stay the first output, since they cost nothing and scoring needs them."""
+        if not (name := _scores_among({key: values.shape for key, values in ending.outputs.items()}, self.spec)):
+            return False
+        scores = ending.outputs[name].ravel()
+        count, rows = min(SHOWN, len(scores)), ending.op("Reshape", name, [-1, len(scores)])
+        rows = rows if probabilities(scores) is scores else ending.op("Softmax", rows)
+        shares, classes = ending.ops("TopK", 2, rows, [count])
+        ending.keep(name)
+        ending.give("best_classes", classes, np.int64, [count])
+        ending.give("best_scores", shares, np.float32, [count])
+        return True
+
     def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
-        shares, best = probabilities(answer), np.argsort(-answer, kind="stable")[:5].tolist()
+        shares, best = probabilities(answer), np.argsort(-answer, kind="stable")[:SHOWN].tolist()
         labels = (Label(label=class_name(classes, index), index=index, score=shares[index]) for index in best)
         return Prediction(image=sample.name, labels=tuple(labels))
 

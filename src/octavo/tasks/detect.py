@@ -1,7 +1,8 @@
 """Boxes around objects, scored by COCO's mAP against labels or against the reference's own detections."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -13,12 +14,18 @@ from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks import detr, yolo
 from octavo.tasks.base import Array, Clues, Outputs, Task, anywhere, class_name, shapes, within_unit
+from octavo.tasks.box_answers import DETECTIONS, same_boxes
 from octavo.tasks.box_errors import Candidates
-from octavo.tasks.boxes import Boxes, already_suppressed, are_corners, suppress
+from octavo.tasks.boxes import MAX_DETECTIONS, Boxes, already_suppressed, are_corners, best_first, suppress
 from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.head_answers import from_heads
 from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
 from octavo.tasks.prediction import Detection, Prediction, count_objects
 from octavo.tasks.statistics import Statistic
+from octavo.tasks.table_answers import from_queries, from_yolo_table
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
 
 # What the rows of Ultralytics' other tasks hold beside the box, and how to read them.
 _OTHER_ROWS = {
@@ -33,6 +40,7 @@ class ObjectTask(Task[Found]):
 
     needs_decoder = True
     needs_image = True
+    answers_are_local = True
     columns: ClassVar[tuple[str, ...]] = ("prediction", "index", "score", "left", "top", "right", "bottom")
 
     @classmethod
@@ -60,6 +68,9 @@ class ObjectTask(Task[Found]):
 
     def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
         return 100 - min(statistics[name].value for name in self.substitutes.values())
+
+    def same_answer(self, found: Found, expected: Found) -> bool:
+        return same_boxes(found, expected)
 
     def explain(self, answer: Found, sample: Sample, classes: Sequence[str]) -> Prediction:
         rows = in_image(answer.rows[answer.rows[:, 4] > CONFIDENT], sample)
@@ -143,12 +154,26 @@ class Detect(ObjectTask[Boxes]):
     def decode(self, outputs: Outputs) -> Boxes:
         if self.own:
             return Boxes(suppress(self.own_array(outputs, 6, "rows of left, top, right, bottom, score and class")))
-        name, arrays = str(self.spec.decode), list(outputs.values())
-        known = yolo.Known(self.size, self.spec.anchors, len(self.spec.classes or ()) or None)
+        if list(outputs) == [DETECTIONS] and outputs[DETECTIONS].shape[1:] == (MAX_DETECTIONS, 6):
+            return Boxes(best_first(outputs[DETECTIONS][0], MAX_DETECTIONS))
+        name, arrays, known = str(self.spec.decode), list(outputs.values()), self._known
         boxes = detr.DECODERS[name](arrays, known) if name in detr.DECODERS else yolo.decode(name, arrays, known)
         if boxes is None or boxes.classes == 0:
             raise self.unreadable(outputs)
         return boxes
+
+    @property
+    def _known(self) -> yolo.Known:
+        return yolo.Known(self.size, self.spec.anchors, len(self.spec.classes or ()) or None)
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        name = str(self.spec.decode)
+        if name in detr.DECODERS:
+            return [partial(from_queries, decoder=name, size=self.size)]
+        return [
+            partial(from_heads, decoder=name, known=self._known),
+            partial(from_yolo_table, decoder=name, size=self.size),
+        ]
 
     def tally(self) -> Matches[Boxes]:
         return Matches()

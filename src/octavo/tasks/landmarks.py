@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.statistics import Mean, Statistic
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
 
 
 def _in_pixels(percent: float, spec: Spec) -> float:
@@ -32,6 +36,7 @@ DRIFT = Metric(
     tolerance=0.1,
 )
 
+POINTS = "points_in_pixels"  # the output of a file that decodes them itself
 OFFSET_GAIN = 16  # OpenSeeFace stores an offset as sigmoid(16 x offset), in widths of the input
 
 
@@ -81,6 +86,7 @@ class Landmarks(Task[Array]):
     against_float = (DRIFT,)
     decoders = DECODERS
     needs_image = True
+    answers_are_local = True
     error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
     columns = ("prediction", "x", "y")
 
@@ -92,6 +98,8 @@ class Landmarks(Task[Array]):
     def decode(self, outputs: Outputs) -> Array:
         if self.own:
             return self.own_array(outputs, 2, "a row of x and y for each point")
+        if list(outputs) == [POINTS]:
+            return outputs[POINTS].reshape(-1, 2).astype(np.float64)
         if found := _first_readable(self.spec, outputs, self.size):
             return found[1]
         raise OctavoError(
@@ -107,6 +115,39 @@ class Landmarks(Task[Array]):
         first_sample = {name: values[:1] if values.ndim > 1 else values for name, values in outputs.items()}
         found = _first_readable(spec, first_sample, spec.preprocess.size or (1, 1))
         return [found[0]] if found else list(outputs)
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        return [self._points_in_graph]
+
+    def _points_in_graph(self, ending: "Ending") -> bool:
+        if not (readable := _first_readable(self.spec, ending.outputs, self.size)):
+            return False
+        (name, expected), op, sides = readable, ending.op, np.array(self.size[::-1], np.float32)
+        output, count = ending.outputs[name], len(expected)
+        if output.ndim != 4 or min(output.shape[2:]) <= 3:
+            given = ending.columns(op("Reshape", name, [-1, count, output.size // count]), 0, 2)
+            in_pixels = np.allclose(output.reshape(count, -1)[:, :2], expected)
+            ending.give(POINTS, op("Mul", given, np.ones_like(sides) if in_pixels else sides), np.float32, [count, 2])
+            return True
+        grid = np.array(output.shape[:1:-1])
+        maps = op("Reshape", name, [0, -1, int(grid.prod())])
+        peaks = op("ArgMax", op("Slice", maps, [0], [count], [1]), axis=2)
+        cells = ending.as_float(op("Mod", op("Div", peaks, [1, int(grid[0])]), grid))
+        if self.spec.decode == "openseeface":
+            stored = op("GatherElements", maps, op("Tile", peaks, [1, 3, 1]), axis=2)
+            stored = op("Transpose", op("Gather", op("Reshape", stored, [0, 3, count]), [2, 1], axis=1), perm=[0, 2, 1])
+            stored = op("Clip", stored, 1e-7, 1 - 1e-7)
+            offsets = op("Log", op("Div", stored, op("Sub", 1.0, stored)))
+            coarse = op("Mul", cells, ((sides - 1) / (grid - 1)).astype(np.float32))
+            found = op("Add", coarse, op("Mul", offsets, (sides - 1) / OFFSET_GAIN))
+        else:
+            found = op("Mul", op("Add", cells, 0.5), (sides / grid).astype(np.float32))
+        ending.give(POINTS, found, np.float32, [count, 2])
+        return True
+
+    def same_answer(self, found: Array, expected: Array) -> bool:
+        """An offset that saturates is clipped more coarsely in float32, so a few points may differ."""
+        return bool(np.median(abs(found - expected)) < 0.01)
 
     def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
         return Prediction(image=sample.name, points=sample.image_framing.undo(answer).round(2).tolist())

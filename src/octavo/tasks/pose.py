@@ -1,8 +1,9 @@
 """Boxes with keypoints, as Ultralytics' -pose models give them, scored by COCO's object keypoint similarity (OKS)."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
+from octavo.tasks.table_answers import from_yolo_table
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
 
 POSE_MAP = Metric("pose_map", "keypoint mAP", floor=lambda classes: LEAST_MAP)
 POSE_AGREEMENT = Metric(
@@ -94,9 +99,7 @@ class Pose(ObjectTask[Boxes]):
         table, each = next((x for x in outputs.values() if x.ndim == 3), None), DECODERS[str(self.spec.decode)]
         if table is None:
             raise self.unreadable(outputs)
-        # A raw row has a score for each class, and a finished one its best score and that class.
-        before = 4 + len(self.spec.classes or "1") if yolo.per_cell(table, self.size) else 6
-        count = yolo.as_rows(table, self.size).shape[1] - before
+        count = self._point_columns(table)
         if count <= 0 or count % each or not (boxes := yolo.with_extras(table, self.size, count)):
             raise OctavoError(
                 f"decode: after the box and its scores, each row has {count} numbers, which are no keypoints of {each} "
@@ -105,6 +108,19 @@ class Pose(ObjectTask[Boxes]):
         points = np.ones((len(boxes.rows), count // each, 3))
         points[..., :each] = boxes.extras.reshape(-1, count // each, each)
         return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count // each)]), boxes.classes)
+
+    def _point_columns(self, table: Array) -> int:
+        """A raw row has a score for each class before them, and a finished one its best score and that class."""
+        before = 4 + len(self.spec.classes or "1") if yolo.per_cell(table, self.size) else 6
+        return int(yolo.as_rows(table, self.size).shape[1] - before)
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        def write(ending: "Ending") -> bool:
+            table = next(x for x in ending.outputs.values() if x.ndim == 3)
+            decoder = "yolov5" if yolo.per_cell(table, self.size) > 1 else "yolov8"
+            return from_yolo_table(ending, decoder, self.size, self._point_columns(table))
+
+        return [write]
 
     def _from_own(self, outputs: Outputs) -> Boxes:
         rows = np.asarray(self.call_own(outputs))

@@ -1,7 +1,8 @@
 """Boxes with masks, as Ultralytics' -seg models and YOLACT give them: each mask is a mix of a few prototypes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -19,6 +20,10 @@ from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Detection, Prediction
+from octavo.tasks.table_answers import from_yolo_table
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
 
 MASK_MAP = Metric("mask_map", "mask mAP", floor=lambda classes: LEAST_MAP)
 MASK_AGREEMENT = Metric(
@@ -100,6 +105,17 @@ class Segment(ObjectTask[Masks]):
         if not found or not (boxes := yolo.with_extras(found[0], self.size, found[1].shape[1])):
             raise self.unreadable(outputs)
         return Masks(boxes.table, boxes.classes, prototypes=found[1][0].astype(np.float32), size=self.size)
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        def write(ending: "Ending") -> bool:
+            """Each row ends in its mask's coefficients, and the prototypes stay the second output."""
+            found = _table_and_prototypes(list(ending.outputs.values()))
+            if not found or not from_yolo_table(ending, str(self.spec.decode), self.size, found[1].shape[1]):
+                return False
+            ending.keep(next(name for name, x in ending.outputs.items() if x.ndim == 4))
+            return True
+
+        return [write]
 
     def _from_own(self, outputs: Outputs) -> Masks:
         """Each of the user's masks is a prototype, which only its own box takes."""

@@ -1,9 +1,9 @@
 """A class for each pixel, from logits, one probability or a map of class numbers, scored by mean IoU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
@@ -35,6 +35,11 @@ from octavo.tasks.prediction import Prediction, Region
 from octavo.tasks.statistics import GROUPS, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
 
 # A map of nothing but background already scores one class of all.
+
+if TYPE_CHECKING:
+    from octavo.graph.ending import Ending
+
+
 MIOU = Metric("miou", "mIoU", floor=lambda classes: min(50.0, max(5.0, 150 / (classes or 30))))
 AGREEMENT_MIOU = Metric(
     "agreement_miou",
@@ -214,6 +219,29 @@ class Semantic(Task[ClassMap]):
     @classmethod
     def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         return [_between_rivals(x, random) if x.ndim == 4 else anywhere(x, random) for x in tensors]
+
+    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+        return [self._class_numbers]
+
+    def _class_numbers(self, ending: "Ending") -> bool:
+        for name, output in ending.outputs.items():
+            if (planes := _channels_first(output, self.size)) is None:
+                continue
+            op, last = ending.op, output.ndim == 4 and output.shape[1:] != planes.shape
+            found = op("Transpose", name, perm=[0, 3, 1, 2]) if last else op("Reshape", name, [-1, *planes.shape])
+            if len(planes) == 1 and are_whole(planes):
+                return False
+            if planes.shape[1] < self.size[0]:
+                zoom = np.array([1, 1, *np.divide(self.size, planes.shape[1:]) + 1e-6], np.float32)
+                found = op("Resize", ending.as_float(found), np.zeros(0, np.float32), zoom, mode="linear")
+            if len(planes) == 1:  # the class wins where it passes this, which stands for the background
+                found = op("Pad", found, [0, 1, 0, 0, 0, 0, 0, 0], 0.5 if within_unit(planes) else 0.0)
+            ending.give("classes", op("ArgMax", found, axis=1, keepdims=0), np.int64, [None, None])
+            return True
+        return False
+
+    def same_answer(self, found: ClassMap, expected: ClassMap) -> bool:
+        return found.numbers.shape == expected.numbers.shape and (found.numbers == expected.numbers).mean() > 0.99
 
     def explain(self, answer: ClassMap, sample: Sample, classes: Sequence[str]) -> Prediction:
         numbers = _as_shown(answer, sample.image_framing)

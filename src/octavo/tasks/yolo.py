@@ -191,17 +191,33 @@ def _distances_and_classes(heads: list[Array], classes: int | None) -> tuple[Arr
 
 
 def _table(outputs: Sequence[Array], size: Size, per_cell: int) -> Array | None:
-    """The output with a row for each candidate, whichever axis those lie along. Boxes and classes may come apart."""
-    tables = [output[0] for output in outputs if output.ndim == 3]
-    tables = [
-        table.T if not _strides(len(table), size, per_cell) and len(table) < table.shape[1] else table
-        for table in tables
-    ]
-    if len(tables) == 2 and len(tables[0]) == len(tables[1]) and 4 in (tables[0].shape[1], tables[1].shape[1]):
+    parts = [outputs[at][0].T if turned else outputs[at][0] for at, turned in table_parts(outputs, size, per_cell)]
+    return np.column_stack(parts) if len(parts) > 1 else next(iter(parts), None)
+
+
+def table_parts(outputs: Sequence[Array], size: Size, per_cell: int) -> list[tuple[int, bool]]:
+    """Which output has a row for each candidate, and whether it is transposed. Boxes and classes may come apart."""
+    tables = {}
+    for at, table in ((at, output[0]) for at, output in enumerate(outputs) if output.ndim == 3):
+        turned = not _strides(len(table), size, per_cell) and len(table) < table.shape[1]
+        tables[at, turned] = table.T if turned else table
+    shapes = [table.shape for table in tables.values()]
+    if len(shapes) == 2 and shapes[0][0] == shapes[1][0] and 4 in (shapes[0][1], shapes[1][1]):
         # With four classes, the boxes are the table that holds more than scores.
-        return np.column_stack(sorted(tables, key=lambda table: (table.shape[1] != 4, bool(within_unit(table)))))
-    other_family = tables and _strides(len(tables[0]), size, 4 - per_cell)
-    return tables[0] if tables and tables[0].shape[1] > 4 and not other_family else None
+        return sorted(tables, key=lambda key: (tables[key].shape[1] != 4, bool(within_unit(tables[key]))))
+    is_ours = shapes and shapes[0][1] > 4 and not _strides(shapes[0][0], size, 4 - per_cell)
+    return list(tables)[:1] if is_ours else []
+
+
+def grid_places(rows: int, size: Size) -> Array | None:
+    """x, y and the stride of each row of a table that has one for each cell."""
+    levels = [(stride, _cells(*_grid(size, stride))) for stride in _strides(rows, size, 1) or ()]
+    places = [np.column_stack([cells, np.full(len(cells), stride, np.float32)]) for stride, cells in levels]
+    return np.concatenate(places) if places else None
+
+
+def stride_of(grid: Sequence[int], size: Size) -> int | None:
+    return next((stride for stride in (4, 8, 16, 32, 64) if tuple(grid) == _grid(size, stride)), None)
 
 
 def _levels(outputs: Sequence[Array], size: Size) -> list[Level]:

@@ -46,17 +46,28 @@ REWRITES: dict[str, Rewrite] = {
 }
 
 
-def rewrite(model: ir.Model, feeds: Sequence[Feed], rewrites: Sequence[Rewrite]) -> tuple[ir.Model, list[str]]:
-    """The traced model after the rewrites that hold on every feed, and a sentence for each one that didn't."""
+def rewrite(
+    model: ir.Model,
+    feeds: Sequence[Feed],
+    rewrites: Sequence[Rewrite],
+    pays: Callable[[str, ir.Graph, ir.Graph], bool] = lambda *_: True,
+) -> tuple[ir.Model, list[str]]:
+    """The traced model after the rewrites that hold on every feed, and a sentence for each one that didn't.
 
-    def apply(function: Rewrite, copy: ir.Model) -> bool:
-        if changed := function(copy.graph):
-            retrace(copy, feeds)
-        return changed
+    `pays` sees a rewrite's name and the graph before and after it, and says whether to keep it.
+    """
+
+    def as_pass(function: Rewrite) -> Pass:
+        def apply(copy: ir.Model) -> bool:
+            if changed := function(copy.graph):
+                retrace(copy, feeds)
+            return changed
+
+        name = function.__name__
+        return Pass(f"the rewrite {name}", apply, optional=True, pays=partial(pays, name))
 
     retrace(model, feeds)
-    passes = [Pass(f"the rewrite {each.__name__}", partial(apply, each), optional=True) for each in rewrites]
-    return run_checked(model, passes, feeds)
+    return run_checked(model, list(map(as_pass, rewrites)), feeds)
 
 
 def retrace(model: ir.Model, feeds: Sequence[Feed]) -> None:

@@ -17,13 +17,14 @@ from octavo.graph.exact.edit import (
     variables,
 )
 from octavo.graph.exact.trace import dims, is_float
+from octavo.graph.gelu import ends_gelu
 
 AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
 
 
 def fold_affine(graph: ir.Graph) -> bool:
     """A normalisation that has no neighbour to take it becomes a depthwise convolution, which has integer kernels."""
-    found = {node: terms for node in nodes_of(graph, *AFFINE) if (terms := _terms(node))}
+    found = {node: terms for node in nodes_of(graph, *AFFINE) if (terms := affine_terms(node)) and not ends_gelu(node)}
     left = [node for node, terms in found.items() if not _into_producer(node, *terms)]
     left = [node for node in reversed(left) if not _into_consumer(node, *found[node])]
     norms = [node for node in left if node.op_type == "BatchNormalization"]
@@ -34,7 +35,7 @@ def fold_affine(graph: ir.Graph) -> bool:
     return len(left) < len(found) or bool(norms)
 
 
-def _terms(node: ir.Node) -> tuple[Array, Array] | None:
+def affine_terms(node: ir.Node) -> tuple[Array, Array] | None:
     """The node as `scale * x + shift`, with one number a channel."""
     sources, shape = variables(node), dims(node.outputs[0])
     if len(sources) != 1 or len(shape) != 4 or dims(sources[0]) != shape or not is_float(sources[0]):

@@ -14,6 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import POINTWISE, Array, attribute, constant, operand, set_constant, variables
 from octavo.graph.exact.trace import dims
+from octavo.targets.cpus import AVX2, Cpu, round_up
 
 CHANNELWISE = POINTWISE | {"Add", "Sub", "Mul", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Flatten"}
 ADDED = -1  # in a layout, a channel that the original tensor lacks
@@ -66,13 +67,10 @@ def find_chains(graph: ir.Graph) -> dict[ir.Value, Chain]:
     return {value: chain for value, chain in chains.items() if not chain.fixed}
 
 
-def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], block: int = 8) -> dict[ir.Value, Array]:
-    """Returns each padded tensor's layout: for every channel, its index before, or ADDED.
-
-    Float kernels take `block` channels at once.
-    """
+def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], cpu: Cpu = AVX2) -> dict[ir.Value, Array]:
+    """Returns each padded tensor's layout: for every channel, its index before, or ADDED."""
     chains = find_chains(graph)
-    widths = {chain: _width(chain, integer, block) for chain in chains.values() if not chain.parts}
+    widths = {chain: _width(chain, integer, cpu) for chain in chains.values() if not chain.parts}
 
     def layout(chain: Chain) -> Array:
         if not chain.parts:
@@ -83,8 +81,8 @@ def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], block: int
         return np.concatenate([np.where(o == ADDED, o, o + start) for o, start in zip(orders, starts, strict=False)])
 
     for chain in dict.fromkeys(chains.values()):
-        if chain.parts and _has_integer_depthwise(chain, integer) and len(layout(chain)) % 16:
-            widths |= {part: round_up(widths[part], 16) for part in chain.parts if part in widths}
+        if chain.parts and _has_integer_depthwise(chain, integer) and len(layout(chain)) % cpu.depthwise_multiple:
+            widths |= {part: round_up(widths[part], cpu.depthwise_multiple) for part in chain.parts if part in widths}
     layouts = {value: order for value, chain in chains.items() if len(order := layout(chain)) > chain.channels}
     for node in graph:
         if conv := Conv.of(node):
@@ -104,21 +102,13 @@ def in_layout(content: Array, layout: Array | None, axis: int = 0) -> Array:
     return np.take(np.insert(content, content.shape[axis], 0, axis=axis), layout, axis=axis)
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def fast_outputs(count: int) -> int:
-    """The fewest outputs, from `count` up, that the fast integer kernel takes."""
-    return max(round_up(count, 8), 16)
-
-
-def _width(chain: Chain, integer: Callable[[ir.Node], bool], block: int) -> int:
+def _width(chain: Chain, integer: Callable[[ir.Node], bool], cpu: Cpu) -> int:
     if _has_integer_depthwise(chain, integer):
-        return round_up(chain.channels, 16)
-    if any((node := value.producer()) and node.op_type == "Conv" and integer(node) for value in chain.values):
-        return fast_outputs(chain.channels)
-    return chain.channels if chain.channels < 8 else round_up(chain.channels, block)
+        return round_up(chain.channels, cpu.depthwise_multiple)
+    makers = [conv for value in chain.values if (conv := Conv.of(value.producer())) and integer(conv.node)]
+    if any(cpu.may_be_direct(conv.weight.shape[1], conv.window.taps) for conv in makers):
+        return cpu.direct_outputs(chain.channels)
+    return chain.channels if chain.channels < 8 else round_up(chain.channels, cpu.block)
 
 
 def _has_integer_depthwise(chain: Chain, integer: Callable[[ir.Node], bool]) -> bool:

@@ -15,6 +15,7 @@ def run(context: StageContext) -> None:
         threads=asked.threads,
         batch=asked.batch,
         runs=asked.runs,
+        host=asked.host,
         size=context.spec().preprocess.size,
         example=context.example(reference),
     )

@@ -1,6 +1,7 @@
 """Calibration: one streaming pass over the samples for ranges, and a short one backwards for gains."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,14 +22,16 @@ from octavo.quantizer.calibration.gains import measure_gains
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics, histogram, occupied
 from octavo.quantizer.fallback import own_faults
 from octavo.quantizer.feeds import Feeds, hold_out
-from octavo.quantizer.layers import by_channel, channel_axis
+from octavo.quantizer.form import FileForm
+from octavo.quantizer.layers import by_channel, channel_axis, channels
 from octavo.quantizer.network import Network
 from octavo.quantizer.steps import Kind, Step
-from octavo.targets import target_of
 
 logger = logging.getLogger(__name__)
 
 SAMPLES_A_TASK = 8
+ENOUGH_VALUES = 1 << 20  # of one tensor over all samples, for its variances and the bulk of its histogram
+FEWEST_POSITIONS = 8  # of each channel in each sample
 
 
 def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
@@ -38,7 +41,7 @@ def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
         feeds = feeds.only(hold_out(len(feeds))[0])
     faults: list[str] = []
     with own_faults(faults), threadpool_limits(1):
-        network = Network.load(model, feeds, target_of(spec.quant))
+        network = Network.load(model, feeds, FileForm.of(spec.quant))
         summaries = _summarize(network)
         gains = measure_gains(network, spec, list(summaries))
         return Statistics({str(value.name): summary.finish(gains[value]) for value, summary in summaries.items()})
@@ -58,14 +61,26 @@ class _Summary:
     counts: Array
 
     @classmethod
-    def of(cls, x: Array, axis: int) -> Self | None:
-        """None where the values are too large for any scale, as a pad or a mask of minus infinity is."""
+    def of(cls, x: Array, axis: int, turn: int, samples: int) -> Self | None:
+        """None where the values are too large for any scale, as a pad or a mask of minus infinity is.
+
+        The extremes come from every value. The rest comes from every so many, starting at another place on each `turn`.
+        """
         rows = by_channel(x, axis)
+        low, high = rows.min(axis=1), rows.max(axis=1)
+        stride = min(x.size * samples // ENOUGH_VALUES, rows.shape[1] // FEWEST_POSITIONS) | 1
+        some = np.ascontiguousarray(rows[:, turn % stride :: stride])
         with np.errstate(all="ignore"):
-            total, squares = rows.sum(axis=1).astype(np.float64), np.einsum("cp,cp->c", rows, rows).astype(np.float64)
-        if not np.isfinite(squares).all():
-            return None
-        return cls(rows.min(axis=1), rows.max(axis=1), total, squares, rows.shape[1], histogram(x))
+            total, squares = some.sum(axis=1).astype(np.float64), np.einsum("cp,cp->c", some, some).astype(np.float64)
+            if not np.isfinite(squares + low * low + high * high).all():
+                return None
+        if stride == 1:
+            return cls(low, high, total, squares, some.shape[1], histogram(some))
+        # Clipping is decided by the rare values of the tails, so the channels that reach furthest are counted in full.
+        furthest, few = np.zeros(len(rows), bool), math.ceil(len(rows) / stride / 2)
+        furthest[np.argsort(low, kind="stable")[:few]] = furthest[np.argsort(-high, kind="stable")[:few]] = True
+        counts = histogram(rows[furthest]) + stride * histogram(some[~furthest])
+        return cls(low, high, total, squares, some.shape[1], counts)
 
     def add(self, other: Self) -> None:
         self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
@@ -102,7 +117,9 @@ def _summarize(network: Network) -> dict[ir.Value, _Summary]:
     def work(first: int) -> Summaries:
         found: Summaries = {}
         for index in range(first, min(first + SAMPLES_A_TASK, len(feeds))):
-            tensors = dict(zip(watched, runner.run(names, feeds[index]), strict=False))
+            feed = feeds[index]
+            tensors = dict(zip(watched, runner.run(names, feed), strict=False))
+            as_traced = all(x.shape == network.probes[0][name].shape for name, x in feed.items())
             if any(_is_broken(tensors[value]) for value in outputs):
                 first_broken = next(value for value, x in tensors.items() if _is_broken(x))
                 raise OctavoError(
@@ -113,7 +130,9 @@ def _summarize(network: Network) -> dict[ir.Value, _Summary]:
                 x = tensors[value]
                 if value in addends and x.shape == tensors[addends[value]].shape:
                     x = ranges.under_relu(x, tensors[addends[value]])
-                _merge(found, value, _Summary.of(x, axis) if x.shape == dims(value) and x.size else None)
+                # A size may follow the feed's own, but not its content.
+                steady = x.shape == dims(value) if as_traced else x.shape[axis : axis + 1] == (channels(value),)
+                _merge(found, value, _Summary.of(x, axis, index, len(feeds)) if steady and x.size else None)
         return found
 
     summaries: Summaries = {}

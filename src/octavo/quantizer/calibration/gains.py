@@ -29,7 +29,7 @@ def measure_gains(network: Network, spec: Spec, values: list[ir.Value]) -> dict[
     feeds = network.feeds.at_most(int(np.clip(WORK / max(work, 1), FEWEST_SAMPLES, MOST_SAMPLES)))
     everything = [*graph.inputs, *(value for node in graph for value in node.outputs if value.name)]
     names = [str(value.name) for value in everything]
-    runner, backward = session(ir.to_proto(network.model), names, optimize=False), Backward(network.model)
+    runner, backward = session(ir.to_proto(network.model), names), Backward(network.model)
 
     # Noise behind an activation's bound is discarded, so a bounded output takes the gradient from ahead of it.
     unbounded = {step.output: step.unbounded_output for step in network.steps if step.calibrated}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 
 from octavo.graph import walk
 from octavo.graph.exact.convolution import Conv, Window
@@ -14,7 +15,7 @@ from octavo.graph.exact.trace import is_float, session
 
 Inputs = list[Array]
 
-MOVES = frozenset({"Slice", "Split", "Gather", "Pad", "Resize", "DepthToSpace", "SpaceToDepth", "Expand", "Tile"})
+MOVES = frozenset({"Slice", "Gather", "Pad", "Resize", "DepthToSpace", "SpaceToDepth", "Expand", "Tile"})
 
 # The slope of each pointwise operator, from its node, input and output.
 SLOPES: dict[str, Callable[[ir.Node, Array, Array], Array]] = {
@@ -45,6 +46,7 @@ class Backward:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._routes: dict[ir.Node, list[Array]] = {}
+        self._mirrors: dict[ir.Node, ort.InferenceSession] = {}
 
     def run(
         self, tensors: Mapping[ir.Value, Array], seeds: Mapping[ir.Value, Array], random: np.random.Generator
@@ -74,6 +76,10 @@ class Backward:
     ) -> Array:
         """The gradient of one input. `outgoing` are those of the node's outputs, and `y` is the first one's value."""
         g, x = outgoing[0], inputs[index]
+        if index == 0 and (conv := Conv.of(node)):
+            return self._convolve_back(conv, g, x.shape)
+        if index == 0 and node.op_type == "Split":
+            return np.concatenate(outgoing, attribute(node, "axis", 0))
         float_sources = [value for value in variables(node) if is_float(value)]
         if index == 0 and node.op_type in MOVES and float_sources == [node.inputs[0]]:
             # Each output element is a copy of one input element, which collects the gradients of its copies.
@@ -86,6 +92,22 @@ class Backward:
             return g
         strength = math.hypot(*(float(np.linalg.norm(g)) for g in outgoing))
         return random.standard_normal(x.shape, np.float32) * np.float32(strength / math.sqrt(max(x.size, 1)))
+
+    def _convolve_back(self, conv: Conv, g: Array, shape: tuple[int, ...]) -> Array:
+        """It is a convolution too: of the gradient, spread out by the strides, with the weights mirrored."""
+        window = conv.window
+        if conv.dense and window.taps == 1 and window.strides == (1, 1) and not any(window.pads):
+            return np.asarray(conv.weight[:, :, 0, 0].T @ g.reshape(*g.shape[:2], -1)).reshape(shape)
+        if conv.node not in self._mirrors:
+            self._mirrors[conv.node] = _mirrored(conv)
+        reach = [(k - 1) * d for k, d in zip(window.kernel, window.dilations, strict=True)]
+        (down, across), (top, left) = window.strides, window.pads[:2]
+        height = max(top + shape[2], (g.shape[2] - 1) * down + 1) + reach[0]
+        width = max(left + shape[3], (g.shape[3] - 1) * across + 1) + reach[1]
+        spread = np.zeros((*g.shape[:2], height, width), np.float32)
+        spread[:, :, reach[0] :: down, reach[1] :: across][:, :, : g.shape[2], : g.shape[3]] = g
+        (padded,) = self._mirrors[conv.node].run(None, {"gradient": spread})
+        return np.asarray(padded[:, :, top : top + shape[2], left : left + shape[3]])
 
     def _routes_of(self, node: ir.Node, inputs: Inputs, outgoing: Inputs) -> list[Array]:
         """Found once for a node, unless its sizes change from one sample to the next."""
@@ -111,13 +133,23 @@ class Backward:
         return [np.nan_to_num(ids).clip(0, inputs[0].size) for ids in results]  # a Pad's fill comes from nowhere
 
 
+def _mirrored(conv: Conv) -> ort.InferenceSession:
+    """The convolution with its inputs and outputs swapped, its window turned by half, and no strides or pads."""
+    by_group = conv.weight.reshape(conv.groups, -1, *conv.weight.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
+    weight = onnx.numpy_helper.from_array(by_group.reshape(-1, *by_group.shape[2:]), "weight")
+    node = onnx.helper.make_node(
+        "Conv", ["gradient", "weight"], ["y"], group=conv.groups, dilations=conv.window.dilations
+    )
+    given = onnx.helper.make_tensor_value_info("gradient", onnx.TensorProto.FLOAT, [None] * 4)
+    graph = onnx.helper.make_graph([node], "mirrored", [given], [], [weight])
+    return session(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=7), ["y"])
+
+
 def _differentiate(node: ir.Node, index: int, g: Array, inputs: Inputs, y: Array) -> Array | None:
     """The gradient of input `index` from the output's gradient `g`, or None where the operator has no rule."""
     op, x = node.op_type, inputs[index]
     found: Array | None = None
-    if index == 0 and (conv := Conv.of(node)):
-        found = _convolve_back(g, conv.weight, conv.groups, conv.window, x.shape)
-    elif index == 0 and (bounds := clip_bounds(node)):
+    if index == 0 and (bounds := clip_bounds(node)):
         found = g * ((x > bounds[0]) & (x < bounds[1]))
     elif op in SLOPES and index == 0:
         found = g * SLOPES[op](node, x, y)
@@ -178,16 +210,6 @@ def _canvas(window: Window, shape: tuple[int, ...], g: Array, fill: float) -> tu
         for i, j in np.ndindex(window.kernel)
     ]
     return canvas[:, :, top : top + shape[2], left : left + shape[3]], taps
-
-
-def _convolve_back(g: Array, weight: Array, groups: int, window: Window, shape: tuple[int, ...]) -> Array:
-    """Each tap of the window sends the gradient, through its own weights, back to the pixels that it read."""
-    inner, taps = _canvas(window, shape, g, 0)
-    by_tap = weight.reshape(groups, len(weight) // groups, -1, window.taps).transpose(3, 0, 2, 1)
-    flat = np.ascontiguousarray(g).reshape(len(g), groups, len(weight) // groups, -1)
-    for tap, matrix in zip(taps, np.ascontiguousarray(by_tap), strict=True):
-        tap += (matrix * flat if matrix.shape[-1] == 1 else matrix @ flat).reshape(tap.shape)
-    return inner
 
 
 def _pool_back(g: Array, x: Array, maxima: Array | None, window: Window) -> Array:

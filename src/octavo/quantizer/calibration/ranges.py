@@ -14,7 +14,7 @@ Curve = Callable[[Array], Array]
 LEVELS = 255
 PERCENTILE = 99.999
 CAUTION = 10  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
-HEADROOM = 0.4
+HEADROOM = 0.15
 PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
 
 

@@ -7,12 +7,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph.exact.transposes import join_split_transposes
+from octavo.quantizer.emit.norms import fold_into_norms
 from octavo.quantizer.emit.weights import store_weights
 from octavo.quantizer.emit.writer import Writer
 
 
 def finish_model(
-    writer: Writer, float_weights: Collection[str], kept_tensors: Collection[str], *, tidy_transposes: bool
+    writer: Writer, float_weights: Collection[str], kept_tensors: Collection[str], *, tidy: bool
 ) -> onnx.ModelProto:
     """The nodes named in `float_weights` keep their float32 weights, and `kept_tensors` keep their names."""
     source = writer.source
@@ -21,11 +22,12 @@ def finish_model(
     inputs = [ir.serde.serialize_value(value) for value in source.graph.inputs]
     outputs = [ir.serde.serialize_value(value) for value in source.graph.outputs]
     model = ir.from_proto(writer.model(inputs, outputs))
-    if tidy_transposes:
+    if tidy:
         traced = {value.name: value.meta for node in source.graph for value in node.outputs}
         for value in (value for node in model.graph for value in node.outputs):
             value.meta.update(traced.get(value.name, {}))
         join_split_transposes(model.graph)
+        fold_into_norms(model.graph)
     store_weights(model, writer.form, float_weights)
     RemoveUnusedNodesPass()(model)
     _shorten_names(model.graph, kept_tensors)

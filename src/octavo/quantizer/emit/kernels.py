@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from octavo.graph.exact.channels import fast_outputs
 from octavo.graph.exact.edit import Array, operand
 from octavo.graph.exact.trace import dims, template
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.emit.lowering import clamp, requantize
 from octavo.quantizer.emit.writer import Operand, Writer
 from octavo.quantizer.layers import WeightLayer
+from octavo.quantizer.planning.costs import rewrite_pays
 from octavo.quantizer.steps import Kind, Step
 
 CACHE_BYTES = 1 << 20  # about a core's second-level cache
@@ -31,7 +31,7 @@ class Rounded:
 def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer, form = _layer(step), writer.form
     if step.kind is Kind.CONV and not form.qdq:
-        _qlinear_conv(writer, step, rounded)
+        _integer_conv(writer, step, rounded)
     elif step.kind is Kind.CONV:
         requantize(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
     elif form.qdq:
@@ -105,25 +105,42 @@ def _end_in_float(writer: Writer, step: Step, result: str) -> None:
     writer.floats.add(step.output)
 
 
-def _qlinear_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
+def qlinear_conv(writer: Writer, step: Step, source: str, rounded: Rounded, name: str, **attributes: Any) -> str:
+    """One node, with the step's own scales. Here `rounded.integers` is a Conv's weight."""
+    before, after = writer.qparams[_layer(step).source], writer.qparams[step.output]
+    return writer.add(
+        "QLinearConv",
+        source,
+        *writer.parameters(before),
+        _weights(writer, rounded.integers),
+        *_parameters(writer, rounded.scales),
+        *writer.parameters(after),
+        _integer_bias(rounded, before.scale),
+        name=name,
+        **attributes,
+    )
+
+
+def _integer_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer = _layer(step)
-    before, after = writer.qparams[layer.source], writer.qparams[step.output]
-    kernel, scales, bias = layer.kernel(rounded.integers), rounded.scales, _integer_bias(rounded, before.scale)
+    kernel, scales, bias = layer.kernel(rounded.integers), rounded.scales, rounded.bias
     outputs, dense = len(kernel), len(layer.matrix) == 1
     # Where the readers fix the channels, the last one is repeated up to the fast kernel's multiple, and cut off again.
-    spare = fast_outputs(outputs) - outputs if dense and kernel.shape[1] % 4 == 0 else 0
+    cpu = writer.form.cpu
+    spare = (
+        cpu.direct_outputs(outputs) - outputs
+        if cpu and dense and kernel.shape[1] % 4 == 0 and rewrite_pays(step, cpu)
+        else 0
+    )
     if spare:
         kernel, scales, bias = (x.take(range(outputs + spare), 0, mode="clip") for x in (kernel, scales, bias))
     parts = [
-        writer.add(
-            "QLinearConv",
+        qlinear_conv(
+            writer,
+            step,
             writer.as_integers(layer.source),
-            *writer.parameters(before),
-            _weights(writer, kernel[rows]),
-            *_parameters(writer, scales[rows]),
-            *writer.parameters(after),
-            bias[rows],
-            name=f"{step.node.name}/from{rows.start}" if rows.start else step.node.name,
+            Rounded(kernel[rows], scales[rows], bias[rows]),
+            f"{step.node.name}/from{rows.start}" if rows.start else str(step.node.name),
             **_attributes(layer),
         )
         for rows in _cache_sized(layer)
@@ -144,9 +161,11 @@ def _cache_sized(layer: WeightLayer) -> list[slice]:
 
 def _dequantized_weights(
     writer: Writer, layer: WeightLayer, rounded: Rounded, integers: Array, axis: int
-) -> tuple[str, str]:
+) -> tuple[str, Operand]:
     scale = writer.qparams[layer.source].scale
     weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.scales), axis=axis)
+    if writer.form.target.float_biases:
+        return weight, rounded.bias.astype(np.float32)
     bias_scales = np.asarray(_as_stored(writer, rounded.scales) * np.float32(scale))
     return weight, writer.add("DequantizeLinear", _integer_bias(rounded, scale), bias_scales, axis=0)
 

@@ -9,11 +9,9 @@ from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.planning.costs import repeats
-from octavo.quantizer.planning.scales import QuantParams
+from octavo.quantizer.planning.costs import repeats, rewrite_pays
+from octavo.quantizer.planning.scales import SIGMOID_REACH, QuantParams
 from octavo.quantizer.steps import Kind, Step, is_awkward_average
-
-SIGMOID_REACH = 6.3  # beyond it, a sigmoid in 255ths is 0 or 1
 
 
 def write_float(writer: Writer, step: Step) -> None:
@@ -23,10 +21,30 @@ def write_float(writer: Writer, step: Step) -> None:
     if is_awkward_average(step.node):
         # Between a DequantizeLinear and a QuantizeLinear, the runtime would give it the integer kernel after all.
         writer.add("Sum", _apply(writer, step.node, {}), output=str(step.output.name))
+    elif step.node.op_type == "HardSigmoid" and writer.form.target.clips_hard_gates:
+        _clipped_gate(writer, step)
+    elif step.gelu and len(step.nodes) > 1 and writer.made_by(step.reads[0]) == "DequantizeLinear":
+        # The runtime gives each reader its own copy of a DequantizeLinear, and then no longer sees one GELU.
+        # It would drop an Identity first, but it keeps a Sum of one.
+        alone = {step.reads[0]: writer.add("Sum", str(step.reads[0].name))}
+        for node in step.nodes:
+            writer.copy(node, alone)
     else:
         for node in step.nodes:
             writer.copy(node)
     writer.floats.update(step.outputs)
+
+
+def _clipped_gate(writer: Writer, step: Step) -> None:
+    """A hard sigmoid as `clip(x + 3, 0, 6) / 6`, or the like for its own slope, and then the rest of its step."""
+    node = step.node
+    slope, offset = np.float32(attribute(node, "alpha", 0.2)), np.float32(attribute(node, "beta", 0.5))
+    if slope > 0:
+        shifted = writer.add("Add", str(operand(node).name), np.array(offset / slope))
+        clipped = writer.add("Clip", shifted, np.zeros((), np.float32), np.array(1 / slope))
+        writer.add("Mul", clipped, np.array(slope), output=str(node.outputs[0].name))
+    for other in step.nodes[1 if slope > 0 else 0 :]:
+        writer.copy(other)
 
 
 def write_integer(writer: Writer, step: Step) -> None:
@@ -137,7 +155,7 @@ def _move(writer: Writer, step: Step) -> None:
     if node.op_type == "Pad" and not plain:
         fill = writer.level(writer.qparams[step.output].zero)
         names = [writer.add("Pad", source, np.asarray(constant(node, 1)), fill, name=node.name)]
-    elif node.op_type == "Resize" and not plain and (times := repeats(step)):
+    elif node.op_type == "Resize" and not plain and _pays(writer, step) and (times := repeats(step)):
         names = [_repeat(writer, step, source, times)]
     else:
         names = [f"octavo/{len(writer.nodes)}.{index}" for index in range(len(step.outputs))]
@@ -147,6 +165,10 @@ def _move(writer: Writer, step: Step) -> None:
             writer.quantize(name, value)
         else:
             writer.integers[value] = name
+
+
+def _pays(writer: Writer, step: Step) -> bool:
+    return writer.form.cpu is not None and rewrite_pays(step, writer.form.cpu)
 
 
 def _repeat(writer: Writer, step: Step, source: str, times: tuple[int, int]) -> str:

@@ -64,6 +64,8 @@ def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -
 def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: int) -> ir.Value:
     graph, name = value.graph, f"octavo/weight{number}"
     assert isinstance(graph, ir.Graph)
+    if form.target.float_biases and weight.ndim - len(axes) > 1:
+        axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
     largest = abs(weight).max(axes, keepdims=True) if form.per_channel else abs(weight).max()
     scales = np.asarray(np.maximum(largest / LARGEST, 1e-20), np.float32)
     integers = round_to_nearest(weight, scales, pair_constraint=False)
@@ -74,6 +76,12 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: 
         operands = [nodes[-1].outputs[0], *operands] if nodes else operands
         nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}/{op}")], name=f"{name}/{op}"))
 
+    if form.target.float_biases:
+        kept = [axis for axis, length in enumerate(scales.shape) if length > 1]
+        pair = [add_constant(graph, f"{name}/{part}", x) for part, x in (("q", integers), ("scale", scales.squeeze()))]
+        node = ir.node("DequantizeLinear", pair, {"axis": kept[0] if kept else 0}, outputs=[ir.val(name)], name=name)
+        graph.insert_before(graph[0], node)
+        return node.outputs[0]
     if form.unsigned_weights:
         then("Cast", (integers.astype(np.int16) + 128).astype(np.uint8), to=ir.DataType.FLOAT)
         then("Sub", np.array(128, np.float32))

@@ -1,4 +1,4 @@
-"""Collects the quantized graph's nodes, and converts tensors between float and integers where centred need it."""
+"""Collects the quantized graph's nodes, and converts tensors between float and integers where its steps need that."""
 
 import hashlib
 from collections.abc import Container, Mapping, Sequence
@@ -13,6 +13,7 @@ from octavo.graph.exact.edit import Array, array
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channel_axis
+from octavo.quantizer.planning.conversions import has_fast_axis
 from octavo.quantizer.planning.scales import QuantParams
 
 Operand = str | Array
@@ -57,6 +58,10 @@ class Writer:
             self._keep_initializer(value)
         self.nodes.append(proto)
 
+    def made_by(self, value: ir.Value) -> str | None:
+        """The operator that writes the tensor's float form."""
+        return next((node.op_type for node in reversed(self.nodes) if value.name in node.output), None)
+
     def _keep_initializer(self, value: ir.Value) -> None:
         if value.is_initializer() and (content := array(value)) is not None:
             self.constants[str(value.name)] = onnx.numpy_helper.from_array(content, value.name)
@@ -94,7 +99,7 @@ class Writer:
             else:
                 if np.ptp(params.scales):
                     name = self.add("Mul", name, _along(value, params.scale / params.scales))
-                if np.ptp(params.zeros):
+                if (params.zeros != params.zero).any():
                     name = self.add("Add", name, _along(value, params.scale * (params.zeros - params.zero)))
                 self.quantize(name, value)
         return self.integers[value]
@@ -123,9 +128,7 @@ class Writer:
         return self.add("Mul", centred, _along(value, params.scales), output=name)
 
     def _has_fast_axis(self, value: ir.Value) -> bool:
-        """A scale for each channel costs nothing extra where whole planes share it, and 60 times more elsewhere."""
-        planes = len(dims(value)) == 4 and channel_axis(value) == 1 and value not in self._channels_last
-        return planes and self.form.per_channel and not self.qparams[value].uniform
+        return has_fast_axis(value, self.form, self._channels_last) and not self.qparams[value].uniform
 
     def part(self, held: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """As `model`, but its inputs are only those of the `held` tensors that it reads and doesn't compute."""

@@ -5,7 +5,7 @@ adds the products in 16 bits, where they saturate. If neighbouring weights of on
 can make that happen. It costs less than the usual remedy of 7-bit weights, since few neighbours are both large.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,7 +26,7 @@ RIDGE_BY_SCARCITY = 0.5
 
 @dataclass
 class Moments:
-    """Sums over samples of a layer's inputs, and of the residuals: the wanted outputs less weights × inputs."""
+    """Sums over examples of a layer's inputs, and of the residuals: the wanted outputs less weights × inputs."""
 
     count: int
     inputs: Array
@@ -36,10 +36,15 @@ class Moments:
 
     @classmethod
     def of(cls, x: Array, residuals: Array) -> Self:
-        """From (groups, samples, inputs) and (groups, samples, outputs). Past MOST_INPUTS, only the means are kept."""
-        across = x.swapaxes(1, 2)
-        squares, products = (across @ x, across @ residuals) if x.shape[2] <= MOST_INPUTS else (np.zeros(0),) * 2
-        return cls(x.shape[1], x.sum(1, np.float64), residuals.sum(1, np.float64), squares, products)
+        """From (groups, examples, inputs) and (groups, examples, outputs). Past MOST_INPUTS, only means are kept."""
+        products = x.swapaxes(1, 2) @ residuals if x.shape[2] <= MOST_INPUTS else np.zeros(0)
+        return replace(cls.of_inputs(x, np.zeros(())), residuals=residuals.sum(1, float), products=products)
+
+    @classmethod
+    def of_inputs(cls, x: Array, mean_residuals: Array) -> Self:
+        """Without the `products`, so that the weights are rounded but not refitted."""
+        squares = x.swapaxes(1, 2) @ x if x.shape[2] <= MOST_INPUTS else np.zeros(0)
+        return cls(x.shape[1], x.sum(1).astype(float), x.shape[1] * mean_residuals, squares, np.zeros(0))
 
     def add(self, other: "Moments") -> "Moments":
         self.count += other.count
@@ -60,28 +65,35 @@ class Refit:
 
 
 def round_layer(
-    weights: Array, moments: Moments, input_scale: float, *, pair_constraint: bool, per_channel: bool
+    weights: Array,
+    moments: Moments,
+    input_scale: float,
+    *,
+    pair_constraint: bool,
+    per_channel: bool,
+    largest: int = LARGEST,
 ) -> tuple[Array, Array, Array]:
-    """The integers, their scales, and the float bias."""
+    """The integers, none beyond ±`largest`, their scales, and the float bias."""
     refitted = refit(weights, moments) if moments.squares.size else None
     best = refitted.best if refitted else weights
     # Weights near zero would get a scale so fine that the bias, counted in it, overflows.
     floor = np.maximum(abs(corrected_bias(best - weights, moments))[..., None] / (input_scale * LARGEST_BIAS), 1e-12)
     scales = np.maximum(
-        weight_scales(best, pair_constraint=pair_constraint, per_channel=per_channel),
+        weight_scales(best, pair_constraint=pair_constraint, per_channel=per_channel) * (LARGEST / largest),
         floor if per_channel else floor.max(),
     )
     scales = scales.astype(np.float32)
     if refitted:
-        integers = round_with_feedback(refitted, scales, pair_constraint=pair_constraint)
+        integers = round_with_feedback(refitted, scales, pair_constraint=pair_constraint, largest=largest)
     else:
         integers = round_to_nearest(best, scales, pair_constraint=pair_constraint)
     return integers, scales, corrected_bias(integers * scales - weights, moments)
 
 
 def refit(weights: Array, moments: Moments) -> Refit:
-    """Ridge regression of the float network's outputs on the quantized network's inputs. Uses up `moments.squares`.
+    """The weights to round towards. Uses up `moments.squares`.
 
+    With `moments.products`, they are a ridge regression of the float network's outputs on the quantized one's inputs.
     The error of any other weights is then a quadratic form in their distance from the best, whose matrix is the
     inputs' covariance (the Hessian). Its Cholesky factor solves the regression here, and steers the rounding later.
     """
@@ -96,6 +108,8 @@ def refit(weights: Array, moments: Moments) -> Refit:
     damping = (RIDGE + RIDGE_BY_SCARCITY * size / moments.count) * typical + 1e-4 * energy + 1e-20
     hessian[:, np.arange(size), np.arange(size)] = variances + damping
     factor = np.linalg.cholesky(hessian.take(order, 1).take(order, 2))
+    if not moments.products.size:
+        return Refit(weights, factor, order)
     covariance = moments.products - mean[:, :, None] * moments.residuals[:, None]
     change = cho_solve((factor, True), covariance[:, order].astype(np.float32), check_finite=False)
     return Refit(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
@@ -133,7 +147,7 @@ def round_to_nearest(weights: Array, scales: Array, *, pair_constraint: bool) ->
     return np.asarray(rounded, np.int8)
 
 
-def round_with_feedback(refitted: Refit, scales: Array, *, pair_constraint: bool) -> Array:
+def round_with_feedback(refitted: Refit, scales: Array, *, pair_constraint: bool, largest: int = LARGEST) -> Array:
     """Rounds one input at a time, and lets those still to come make up for it (GPTQ: Frantar et al., 2022).
 
     Inputs are correlated, so a weight that was rounded up can be offset by lowering those of similar inputs. The
@@ -152,9 +166,9 @@ def round_with_feedback(refitted: Refit, scales: Array, *, pair_constraint: bool
         for k in range(end - 1, start - 1, -1):
             row = k - start
             target = targets[:, row] + (within[:, row : row + 1, row + 1 :] @ errors[:, k + 1 : end])[:, 0]
-            nearest = np.rint(target).clip(-LARGEST, LARGEST)
+            nearest = np.minimum(np.maximum(np.rint(target), -largest), largest)
             if pair_constraint and (partner := order[k] ^ 1) < size:
                 other = rounded[:, place[partner]]  # its neighbour in the kernel's order, or 0 if that is still to come
-                nearest = nearest.clip(-PAIR_LIMIT - other, PAIR_LIMIT - other)
+                nearest = np.minimum(np.maximum(nearest, -PAIR_LIMIT - other), PAIR_LIMIT - other)
             rounded[:, k], errors[:, k] = nearest, wanted[:, k] - nearest
     return np.asarray(rounded[:, place].swapaxes(1, 2), np.int8)

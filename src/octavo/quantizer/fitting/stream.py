@@ -21,8 +21,8 @@ CHUNK = 8  # samples in one file
 class ActivationStore:
     """For each key, one value for each sample: an array of any shape, or a list of arrays for a sequence."""
 
-    def __init__(self, folder: Path, samples: int) -> None:
-        self.chunks = [range(first, min(first + CHUNK, samples)) for first in range(0, samples, CHUNK)]
+    def __init__(self, folder: Path, samples: range) -> None:
+        self.chunks = [samples[first : first + CHUNK] for first in range(0, len(samples), CHUNK)]
         self._folder = folder
         self._numbers: dict[Hashable, int] = {}
 

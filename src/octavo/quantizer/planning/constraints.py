@@ -6,7 +6,7 @@ right only if their channels' scales stand in the same ratios, and a sigmoid's t
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
@@ -17,6 +17,7 @@ from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, varies
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channel_axis, channels
+from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.steps import GATES, Kind, Step
 
 COPYING = (Kind.MOVE, Kind.CLAMP)  # these pass integers on as they are, so their outputs inherit their inputs' scales
@@ -43,27 +44,25 @@ def _has_fixed_planes(value: ir.Value) -> bool:
 class ScaleConstraints:
     """The constraints are on the *sources*: the tensors that get rounded, as opposed to copied from ones that were."""
 
-    def __init__(
-        self, steps: Sequence[Step], integer: Collection[Step], channelwise: Collection[Step], form: FileForm
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], placement: Placement, form: FileForm) -> None:
         self.sources: dict[ir.Value, list[ir.Value]] = {}  # for each integer tensor, those that its values come from
         self.same_ratios = DisjointSet()  # sets of sources with the same ratios between their channels' scales
         self.same_zero = DisjointSet()  # with the same zero point
         self.same_params = DisjointSet()  # with the very same scale and zero point
         self.one_scale: set[ir.Value] = set()  # sources with one scale for all their channels
         self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
-        self._form, self._channelwise = form, channelwise
+        self._form, self._channelwise = form, placement.channelwise
         compiled = form.target.compiled
         for step in steps:
-            if step in integer:
+            if step in placement.integer:
                 self._add(step)
             elif compiled:  # a vendor's compiler expects nothing but a DequantizeLinear where the integers end
                 self._make_uniform(*(value for value in step.reads if value in self.sources))
         for value in list(self.sources):
-            if form.qdq or not form.per_channel:
+            if form.qdq or not form.per_channel or value in placement.one_zero:
                 self._share_zero(value)
             is_port = value.is_graph_input() or (compiled and value.is_graph_output())
-            if is_port or varies(value, channel_axis(value)):
+            if is_port or value in placement.uniform or varies(value, channel_axis(value)):
                 self._make_uniform(value)
 
     def _add(self, step: Step) -> None:
@@ -108,6 +107,8 @@ class ScaleConstraints:
             carrier, factor = sorted(operands, key=lambda value: made_by(value, *GATES) is not None)
             self._make_uniform(factor)
             self._follow(step.output, carrier)
+        elif kind is Kind.ADD and len(operands) == 1:  # the other addend comes in float, at its true size
+            self._make_uniform(operands[0], step.output)
         elif kind not in COPYING:
             for value in operands:
                 self._follow(step.output, value)

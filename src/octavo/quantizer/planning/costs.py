@@ -6,18 +6,20 @@ loaded, and "rows" and "taps" are the turns of its inner loops.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import onnx_ir as ir
 
-from octavo.graph.exact.channels import fast_outputs, round_up
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, template
+from octavo.graph.gelu import ends_gelu, gelu_nodes
 from octavo.quantizer.layers import WeightLayer
 from octavo.quantizer.steps import Kind, Step
-from octavo.targets.cpus import Amounts
+from octavo.targets.cpus import Amounts, Cpu, round_up
+
+WITHOUT_LAYOUT = 0.4  # of a conversion's time, where nothing is transposed
 
 
 def size(value: ir.Value) -> int:
@@ -25,11 +27,39 @@ def size(value: ir.Value) -> int:
 
 
 def conversion(value: ir.Value) -> Amounts:
-    """To or from integers, with the changes of layout on both sides."""
+    """To or from integers. Beside a float convolution, most of the time goes on changing the layout."""
+    neighbours = [node for node in (value.producer(), *value.consumers()) if node is not None]
+    if len(dims(value)) != 4 or any(_keeps_layout(node) for node in neighbours):
+        return {"node": 1, "convert": WITHOUT_LAYOUT * size(value)}
     return {"node": 3, "convert": size(value)}
 
 
+def _keeps_layout(node: ir.Node) -> bool:
+    """Whether it is the start or the end of a GELU or a normalisation, which run on the integer kernels' layout."""
+    before = [maker for value in node.inputs if value is not None and (maker := value.producer())]
+    beside = {other.op_type for other in (*before, *node.successors())}
+    if node.op_type == "Transpose":
+        return "LayerNormalization" in beside
+    return node.op_type == "Gelu" or bool(gelu_nodes(node)) or ends_gelu(node)
+
+
+def one_pass(value: ir.Value) -> Amounts:
+    """A float product or sum with a constant."""
+    return {"node": 1, "float.add": size(value)}
+
+
 def in_float(step: Step, block: int) -> Amounts:
+    """A float convolution has a layout of its own, so beside a normalisation it pays for changing that."""
+    amounts = _in_float(step, block)
+    if step.layer and step.layer.window:
+        beside = [step.layer.source.producer(), *step.output.consumers()]
+        for node in beside:
+            if node is not None and node.op_type == "Transpose" and _keeps_layout(node):
+                amounts["convert"] = amounts.get("convert", 0) + (1 - WITHOUT_LAYOUT) * size(node.outputs[0])
+    return amounts
+
+
+def _in_float(step: Step, block: int) -> Amounts:
     """The float kernels take `block` channels at once, so they do the work of the next multiple."""
     outputs, node = sum(map(size, step.outputs)), step.node
     if layer := step.layer:
@@ -56,11 +86,35 @@ def in_float(step: Step, block: int) -> Amounts:
     return {"node": 1, {Kind.ADD: "float.add", Kind.MUL: "float.mul"}.get(step.kind, "float.copy"): outputs}
 
 
-def in_integers(step: Step, paddable: Container[ir.Value], *, rewritten: bool = True) -> Amounts:
-    """Without `rewritten`, stems, Resize and odd outputs are priced as the stock quantizer leaves them."""
+def in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu) -> Amounts:
+    return _in_integers(step, paddable, cpu, rewritten=rewrite_pays(step, cpu))
+
+
+def as_stock(step: Step, cpu: Cpu) -> Amounts:
+    """In integers, with stems, Resize and odd outputs as the stock quantizer leaves them."""
+    return _in_integers(step, (), cpu, rewritten=False)
+
+
+def rewrite_pays(step: Step, cpu: Cpu) -> bool:
+    """Whether to widen a stem, repeat in place of a Resize, or add spare outputs. On the built-in CPUs, each pays."""
+    if not cpu.measured:
+        return True
+    return cpu.nanoseconds(_in_integers(step, (), cpu, rewritten=True)) <= cpu.nanoseconds(as_stock(step, cpu))
+
+
+def at_best(steps: Iterable[Step], cpu: Cpu) -> float:
+    """The nanoseconds of a graph with each step in whichever type is faster, to weigh a rewrite by."""
+    total = 0.0
+    for step in steps:
+        forms = [in_float(step, cpu.block), *([] if step.kind is Kind.FLOAT else [in_integers(step, (), cpu)])]
+        total += min(map(cpu.nanoseconds, forms))
+    return total
+
+
+def _in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu, *, rewritten: bool) -> Amounts:
     outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
     if step.layer:
-        return _layer(step, step.layer, paddable, rewritten)
+        return _layer(step, step.layer, paddable, cpu, rewritten)
     if kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY):
         gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
         return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
@@ -103,33 +157,35 @@ def _pooled(step: Step) -> int:
     return size(step.output) * math.prod(kernel) // 4 if kernel else size(step.reads[0])
 
 
-def _layer(step: Step, layer: WeightLayer, paddable: Container[ir.Value], rewritten: bool) -> Amounts:
+def _layer(step: Step, layer: WeightLayer, paddable: Container[ir.Value], cpu: Cpu, rewritten: bool) -> Amounts:
     """A layer's work on the kernel that it will get, once its stem is widened and its channels are padded.
 
-    The fast dense kernel needs one group, inputs in fours, and 16 or more outputs in eights. The rest is generic.
+    The direct kernel needs one group, inputs in fours, and the CPU's multiple of outputs. The rest is generic.
     """
     groups, rows, columns = layer.matrix.shape
     positions, taps, width, extra = layer.positions, layer.taps, columns // layer.taps, {}
-    if step.kind is Kind.LINEAR:
+    if step.kind is Kind.LINEAR and layer.pointwise:
         work = {"int.matrix.macs": positions * rows * columns, "int.matrix.outputs": positions * rows}
         return {"node": 3, "int.dense.weights": layer.matrix.size} | work
     if layer.depthwise:
-        outputs = positions * (round_up(groups, 16) if step.output in paddable else groups * (2 if groups % 16 else 1))
+        padded = round_up(groups, cpu.depthwise_multiple)
+        outputs = positions * (padded if step.output in paddable or padded == groups else 2 * groups)
         work = {"int.depthwise.macs": outputs * taps, "int.depthwise.outputs": outputs}
         return {"node": 1, "int.depthwise.rows": positions * taps} | work
     conv = Conv.of(step.node)
-    if rewritten and conv and is_stem(conv):
+    direct = groups == 1 and cpu.may_be_direct(width, taps)
+    if rewritten and direct and conv and is_stem(conv):
         if blocked := blocked_window(conv):
             taps, width, extra = blocked.taps, 4 * width, {"node": 6, "int.transpose": size(layer.source)}
         elif max(conv.window.kernel) <= WIDEST_PADDED_KERNEL:
             width, extra = 4, {"node": 2, "int.copy": size(layer.source)}
-    if layer.source in paddable and groups == 1:
+    if layer.source in paddable and direct:
         width = round_up(width, 8)
-    if step.output in paddable and groups == 1:
-        rows = fast_outputs(rows)
-    elif rewritten and groups == 1 and width % 4 == 0 and rows != fast_outputs(rows):
-        rows, extra = fast_outputs(rows), extra | {"int.broadcast.rows": positions}  # cut off again, pixel by pixel
-    if groups > 1 or width % 4 or rows % 8 or rows < 16:
+    if step.output in paddable and direct:
+        rows = cpu.direct_outputs(rows)
+    elif rewritten and direct and width % 4 == 0 and rows != cpu.direct_outputs(rows):
+        rows, extra = cpu.direct_outputs(rows), extra | {"int.broadcast.rows": positions}  # cut off again, by pixel
+    if not direct or width % 4 or rows != cpu.direct_outputs(rows):
         outputs = positions * groups * round_up(rows, 16)
         work = {"int.generic.macs": outputs * width * taps, "int.generic.outputs": outputs}
         return {"node": 1, "int.generic.rows": positions * groups * taps} | work | extra

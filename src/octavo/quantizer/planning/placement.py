@@ -1,27 +1,10 @@
-"""Which steps run in integers: predicted time against predicted error, with no stopwatch.
+"""What planning decides before any scale is chosen."""
 
-Each step costs some time in float, and some time and error in integers. Each tensor that crosses between the two costs
-a conversion. Once error has a price in time, the cheapest placement is a minimum cut. So we find that for many prices,
-and choose among the results.
-"""
-
-import math
-from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
-from octavo.quantizer.planning import costs
-from octavo.quantizer.planning.min_cut import FLOAT, MinCut
-from octavo.quantizer.planning.sensitivity import Sensitivity
-from octavo.quantizer.steps import Kind, Step
-from octavo.targets.cpus import Cpu
-
-SLACK = 1.1  # accuracy may cost this many times the time of everything in integers, but not more than stock int8 takes
-TRUST = 1 / 3  # of the time that rewrites are predicted to save over stock int8; on some CPUs they save no more
-RUINOUS = 0.1  # an error of 10 dB: a file that is predicted to be this far off is worth no speed
-PRICES = np.geomspace(0.3, 3000, 42)  # of a unit of error, in multiples of the fastest time
+from octavo.quantizer.steps import Step
 
 
 @dataclass(frozen=True)
@@ -31,120 +14,6 @@ class Placement:
     integer: frozenset[Step] = frozenset()
     channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
     untouched: frozenset[Step] = frozenset()  # these keep their float32 weights
-
-
-@dataclass(frozen=True)
-class Option:
-    """A placement with its predicted time and error."""
-
-    placement: Placement
-    nanoseconds: float
-    error: float
-
-
-@dataclass(frozen=True)
-class _Tensor:
-    maker: Step | None  # None where it is written as float, whatever the placement
-    readers: list[Step]  # those that could read it as integers
-    needed_in_float: bool
-    conversion_ns: float
-    error_from_float: float
-    error_from_integers: float
-
-
-class Placer:
-    """`candidates` are the steps that may run in integers, and `paddable` the tensors whose channels can be padded."""
-
-    def __init__(
-        self,
-        steps: Sequence[Step],
-        candidates: Collection[Step],
-        sensitivity: Sensitivity,
-        paddable: Container[ir.Value],
-        cpu: Cpu,
-    ) -> None:
-        self.candidates = [step for step in steps if step in candidates]
-        self._weight_error, self._one_scale_error = sensitivity.weights, sensitivity.one_scale
-        self._channelwise_ns = {step: cpu.nanoseconds(costs.channelwise(step)) for step in self._one_scale_error}
-        self._float_ns = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
-        self._integer_ns = {step: cpu.nanoseconds(costs.in_integers(step, paddable)) for step in self.candidates}
-        stock_ns = sum(cpu.nanoseconds(costs.in_integers(step, (), rewritten=False)) for step in self.candidates)
-        self._saved_by_rewrites = stock_ns - sum(self._integer_ns.values())
-        makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
-        floats = {v for step in steps for v in step.reads if step not in candidates or v not in step.operands}
-        self._tensors = [
-            _Tensor(
-                makers.get(value),
-                [step for step in self.candidates if value in step.operands],
-                value in floats or value.is_graph_output(),
-                cpu.nanoseconds(costs.conversion(value)),
-                sensitivity.from_float[value],
-                sensitivity.from_integers[value],
-            )
-            for value in sensitivity.from_integers
-        ]
-
-    def choose(self, error_trade: float) -> Option:
-        """The option with the least `log(time) + error_trade * √error`, among those that are fast enough.
-
-        Flips, drift and lost agreement all grow as the root of the error. At a trade of 3, a hundredth of that root is
-        worth 3% of the time.
-        """
-
-        def cost(option: Option) -> float:
-            return math.log(option.nanoseconds) + error_trade * math.sqrt(option.error)
-
-        options, all_integer_ns = self.options(), self.assess(self.candidates).nanoseconds
-        limit = min(SLACK * all_integer_ns, all_integer_ns + TRUST * self._saved_by_rewrites)
-        best = min([option for option in options if option.nanoseconds <= limit] or options[:1], key=cost)
-        return best if best.error < RUINOUS else min(options, key=cost)
-
-    def options(self) -> list[Option]:
-        """The best placement for each of many prices of error, from the fastest to the most exact."""
-        fastest = self._cheapest(0)
-        return list(dict.fromkeys([fastest, *(self._cheapest(fastest.nanoseconds * price) for price in PRICES)]))
-
-    def assess(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> Option:
-        time = sum(self._integer_ns[step] if step in integer else ns for step, ns in self._float_ns.items())
-        error = sum(own for step, own in self._weight_error.items() if step in integer)
-        for swish in (step for step in self.candidates if step in integer and step in self._one_scale_error):
-            if swish in channelwise:
-                time += self._channelwise_ns[swish]
-            else:
-                error += self._one_scale_error[swish]
-        for tensor in self._tensors:
-            read_as_integers = any(step in integer for step in tensor.readers)
-            read_as_float = tensor.needed_in_float or any(step not in integer for step in tensor.readers)
-            if tensor.maker in integer:
-                error += tensor.error_from_integers
-                time += tensor.conversion_ns if read_as_float else 0
-            elif read_as_integers:
-                error += tensor.error_from_float
-                time += tensor.conversion_ns
-        return Option(Placement(frozenset(integer), frozenset(channelwise)), max(time, 1), error)
-
-    def _cheapest(self, price: float) -> Option:
-        """The placement with the least time plus `price` times error."""
-        cut = MinCut()
-        for step in self.candidates:
-            cut.if_float(step, self._float_ns[step])
-            # A swish pays either in time or in error, whichever is cheaper.
-            swish = min(self._channelwise_ns.get(step, 0), price * self._one_scale_error.get(step, 0))
-            cut.if_any_integer([step], self._integer_ns[step] + price * self._weight_error.get(step, 0) + swish)
-        for tensor in self._tensors:
-            users = [*tensor.readers, *([tensor.maker] if tensor.maker else [])]
-            always_float = [FLOAT] if tensor.needed_in_float or tensor.maker is None else []
-            cut.if_mixed([*users, *always_float], tensor.conversion_ns)
-            for step in tensor.readers:
-                if step.node.op_type == "MaxPool":  # straight after float it gets a kernel that is ten times slower
-                    cut.require(step, tensor.maker or FLOAT)
-            # The tensor is rounded once if any user runs in integers, and more coarsely if its maker does. A copy's
-            # output has no error of its own, since that is counted at its source.
-            if tensor.maker is None:
-                cut.if_any_integer(users, price * tensor.error_from_float)
-            else:
-                cut.if_any_integer(users, price * min(tensor.error_from_float, tensor.error_from_integers))
-                cut.if_any_integer([tensor.maker], price * max(tensor.error_from_integers - tensor.error_from_float, 0))
-        chosen = cut.integers()
-        worth_it = {step for step, ns in self._channelwise_ns.items() if ns < price * self._one_scale_error[step]}
-        return self.assess({step for step in self.candidates if step in chosen}, worth_it & chosen)
+    # Tensors that are converted to or from float, and for speed get one zero point, or one scale as well.
+    one_zero: frozenset[ir.Value] = frozenset()
+    uniform: frozenset[ir.Value] = frozenset()

@@ -8,10 +8,11 @@ A channel's scale is the tensor's largest scale times that channel's *ratio*, a 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from octavo.graph.exact.edit import Array, attribute
 from octavo.quantizer.calibration import ranges
@@ -20,15 +21,14 @@ from octavo.quantizer.calibration.statistics import TensorStatistics
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channels
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.planning.ratios import Ranged, by_rule, least_error
+from octavo.quantizer.planning.weight_noise import WeightNoise
 from octavo.quantizer.steps import Kind, Step
 
-# How closely a channel's scale follows its own range: 0 is not at all, and 1 is fully. A dense reader pays for it in
-# its weights' precision, and a channel that calibration seldom saw active needs headroom.
-EXPONENT_DENSE = 0.5
-EXPONENT_DEPTHWISE = 0.75
-NARROWEST = 1e-3  # of the widest channel
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
 MIDDLE = 128
+SIGMOID_REACH = 6.3  # beyond it, a sigmoid in 255ths is 0 or 1
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,6 @@ class QuantParams:
         return bool(np.ptp(self.scales) == 0 and np.ptp(self.zeros) == 0)
 
 
-def equalize(widths: Array, exponent: float) -> Array:
-    """Each channel's ratio, in 255ths so that uint8 holds it. A channel that was never active gets 1."""
-    if not widths.any():
-        return np.ones(len(widths))
-    shares = np.where(widths > 0, np.maximum(widths / widths.max(), NARROWEST), 1)
-    return np.asarray(np.ceil(LEVELS * shares**exponent) / LEVELS)
-
-
 def cover(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
     """One zero point for several ranges, and for each the finest scale that then covers it.
 
@@ -80,29 +72,34 @@ class ScalePlanner:
     def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], form: FileForm) -> None:
         self.steps, self.statistics, self.form = steps, statistics, form
         self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
+        self._ratios = cache(self._choose_ratios)  # most are the same in every placement that is tried
         self._makers = {value: step for step in steps for value in step.outputs}
         self._readers: dict[ir.Value, list[Step]] = {}
         for step in steps:
             for value in step.reads:
                 self._readers.setdefault(value, []).append(step)
 
-    def plan(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> dict[ir.Value, QuantParams]:
-        """The parameters of each tensor that the `integer` steps read or write.
+    def plan(self, placement: Placement) -> dict[ir.Value, QuantParams]:
+        """The parameters of each tensor that the integer steps read or write.
 
         First each set of tensors that must share their ratios gets them, from its channels' ranges. Then each tensor
-        gets the finest scale that covers all its channels. `channelwise` are the swishes that keep their ratios.
+        gets the finest scale that covers all its channels.
         """
-        constraints = ScaleConstraints(self.steps, integer, channelwise, self.form)
-        dense_layers = [step for step in integer if step.layer and not step.layer.depthwise]
-        read_densely = {source for step in dense_layers for source in constraints.sources[step.operands[0]]}
+        constraints, integer = ScaleConstraints(self.steps, placement, self.form), placement.integer
+        readers: dict[ir.Value, list[Step]] = {}  # for each source, the dense layers that read its values
+        for step in self.steps:
+            if step in integer and step.layer and not step.layer.depthwise:
+                for source in constraints.sources[step.operands[0]]:
+                    readers.setdefault(source, []).append(step)
         ratios: dict[ir.Value, Array] = {}
-        for members in map(list, constraints.same_ratios.subsets()):
+        for subset in constraints.same_ratios.subsets():
+            members = sorted(subset, key=lambda value: str(value.name))
             if constraints.one_scale.intersection(members):
-                exponent = 0.0
+                shared = np.ones(channels(members[0]))
             else:
-                exponent = EXPONENT_DENSE if read_densely.intersection(members) else EXPONENT_DEPTHWISE
-            widths = np.max([self._widths(value, value in constraints.one_zero) for value in members], axis=0)
-            ratios |= dict.fromkeys(members, equalize(widths, exponent))  # one array, which they all share
+                layers = dict.fromkeys(step for value in members for step in readers.get(value, ()))
+                shared = self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers)).copy()
+            ratios |= dict.fromkeys(members, shared)  # one array, which they all share
         qparams = self._from_ratios(constraints, ratios, integer)
         if not self.form.per_channel:
             for step in self.steps:
@@ -110,6 +107,23 @@ class ScalePlanner:
                     _widen_for_weights(step, qparams[step.operands[0]], ratios[step.output])
                     qparams = self._from_ratios(constraints, ratios, integer)
         return qparams
+
+    def error(self, value: ir.Value, scales: Array) -> float:
+        """At the model's outputs, of rounding the tensor to these scales."""
+        return float(self.statistics[str(value.name)].gain @ scales**2) / 12
+
+    def _choose_ratios(self, members: tuple[tuple[ir.Value, bool], ...], layers: tuple[Step, ...]) -> Array:
+        """`members` share their ratios, and each comes with whether it has one zero point. `layers` read them."""
+        tensors = []
+        for value, one_zero in members:
+            capped = value in self._makers and self._makers[value].bounds[1] < math.inf
+            tensors.append(Ranged(*self.channel_ranges(value), self.statistics[str(value.name)].gain, one_zero, capped))
+        if not self.form.per_channel:
+            return by_rule(tensors, read_densely=bool(layers))
+        if any(step.layer and channels(step.layer.source) != len(tensors[0].low) for step in layers):
+            return by_rule(tensors, read_densely=True)  # through a Concat, they are only some of a layer's inputs
+        noises = [WeightNoise.of(step, self.statistics, self.form) for step in layers]
+        return least_error(tensors, lambda ratios: sum(noise.error(ratios) for noise in noises))
 
     def channel_ranges(self, value: ir.Value) -> tuple[Array, Array]:
         """Each channel's lowest and highest value, with headroom, within the range chosen for the whole tensor."""
@@ -123,6 +137,8 @@ class ScalePlanner:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.form.calibration
         low, high = ranges.choose(method, seen.values, seen.counts, self._activation(value))
+        if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
+            low = min(low, -SIGMOID_REACH)  # or the many values below the range would all leak through the gate
         lows, highs = seen.low.astype(float), seen.high.astype(float)
         if maker:  # the model's input has a known range, and needs no headroom
             peaks, count = np.maximum(-lows, highs), seen.counts.sum()
@@ -131,12 +147,6 @@ class ScalePlanner:
             lows, highs = own * lows, own * highs
             low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
         return lows.clip(low, 0), highs.clip(0, high)
-
-    def _widths(self, value: ir.Value, one_zero: bool) -> Array:
-        """Each channel's range over the widest. Around a shared zero point, only its longer side counts."""
-        low, high = self.channel_ranges(value)
-        widths = np.maximum(-low, high) if one_zero else high - low
-        return np.asarray(widths / max(widths.max(), 1e-30))
 
     def _activation(self, value: ir.Value) -> ranges.Curve | None:
         """The activation function that alone reads the tensor, if one does."""
@@ -156,7 +166,7 @@ class ScalePlanner:
             Kind.LEAKY: lambda x: np.where(x > 0, x, slope * x),
             Kind.CLAMP: lambda x: x.clip(*step.bounds),
         }
-        return curves.get(step.kind)
+        return (lambda x: x * ndtr(x)) if step.gelu else curves.get(step.kind)
 
     def _from_ratios(
         self, constraints: ScaleConstraints, ratios: dict[ir.Value, Array], integer: Collection[Step]

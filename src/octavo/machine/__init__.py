@@ -1,0 +1,1 @@
+"""Measures what ONNX Runtime's kernels cost on one machine, for `quant.machine`."""

@@ -1,0 +1,49 @@
+"""A block written all in float and all in integers, each with the work that the cost model counts for it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from octavo.config.spec import Quant, Spec
+from octavo.graph.exact.channels import find_chains
+from octavo.graph.exact.trace import Feed
+from octavo.quantizer.build import write
+from octavo.quantizer.calibration.collect import calibrate
+from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.fitting.fit import Corrections
+from octavo.quantizer.form import FileForm
+from octavo.quantizer.network import Network
+from octavo.quantizer.planning import costs
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.planning.plan import Plan, Wishes
+from octavo.quantizer.steps import Kind, can_be_channelwise
+from octavo.targets.cpus import Amounts, Cpu
+
+FORMS = ("float", "integers", "channelwise")
+
+
+def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tuple[Amounts, onnx.ModelProto]]:
+    """The third form, where swishes keep a scale for each channel, is left out for a block that has none."""
+    form = replace(FileForm.of(quant), cpu=cpu)
+    statistics = calibrate(path, [feed], Spec(source=path.name, quant=quant))
+    for name in FORMS:
+        network = Network.load(path, Feeds.of([feed]), form)
+        steps, chains = network.steps, find_chains(network.model.graph)
+        integer = frozenset(step for step in steps if name != "float" and step.kind is not Kind.FLOAT)
+        swishes = frozenset(step for step in integer if name == "channelwise" and can_be_channelwise(step))
+        if name == "channelwise" and (form.qdq or not swishes):
+            return
+        made = {step.output for step in integer if step.kind is not Kind.LINEAR}
+        parts = [
+            *(costs.in_integers(s, chains, cpu) if s in integer else costs.in_float(s, cpu.block) for s in steps),
+            *map(costs.channelwise, swishes),
+            *map(costs.conversion, made ^ {value for step in integer for value in step.operands}),
+        ]
+        amounts: Amounts = defaultdict(float)
+        for key, count in (item for part in parts for item in part.items()):
+            amounts[key] += count
+        placement = Placement(integer, swishes, frozenset(() if integer else steps))
+        yield amounts, write(network, statistics, form, Plan(placement, {}), Corrections(False, False), Wishes())[0]

@@ -1,0 +1,57 @@
+"""`quant.output: answers`: the task's decoding at the end of the graph, checked against its own decoder."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from octavo.config.spec import Spec
+from octavo.graph.ending import Ending
+from octavo.graph.exact.edit import Array
+from octavo.graph.exact.trace import Feed, session
+from octavo.quantizer.fallback import own_faults
+from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.quantized import Quantized
+from octavo.targets import target_of
+from octavo.tasks import task_for
+
+logger = logging.getLogger(__name__)
+
+TRIALS = 4
+
+
+def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec) -> Quantized:
+    """Takes the first of the task's endings whose answers are the decoder's. Without one, the outputs stay raw."""
+    if ":" in (spec.decode or ""):
+        return _left_raw(result, "your own decoder is Python code, which can't go into a graph")
+    task, trials, float_model = task_for(spec, Path()), list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
+
+    def run(model: onnx.ModelProto) -> list[dict[str, Array]]:
+        runner, names = (
+            session(model, exact_sums=target_of(spec.quant).exact_sums),
+            [o.name for o in model.graph.output],
+        )
+        found = [dict(zip(names, runner.run(None, dict(feed)), strict=True)) for feed in trials]
+        return [{name: np.asarray(x)[:1] for name, x in outputs.items()} for outputs in found]
+
+    if not (endings := task.endings()):
+        return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
+    raw, faults = run(result.model), ["it knows no such outputs"]
+    for write in endings:
+        with own_faults(faults):
+            if write(ending := Ending(result.model, raw[0], result.heads, float_model)):
+                model = ending.finish()
+                pairs = zip(run(model), raw, strict=True)
+                if all(task.same_answer(task.decode(found), task.decode(expected)) for found, expected in pairs):
+                    return replace(result, model=model)
+                faults.append("its answers were not the decoder's")
+    return _left_raw(result, f"Octavo could not put this model's decoding in the graph: {faults[-1]}")
+
+
+def _left_raw(result: Quantized, cause: str) -> Quantized:
+    logger.warning("%s", note := f"The outputs are the model's own, in spite of quant.output=answers, since {cause}.")
+    return replace(result, notes=(*result.notes, note))

@@ -1,0 +1,31 @@
+"""Describes the last convolutions of a written graph, so that a task can end the graph from there."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from octavo.graph.ending import Head, IntegerWeights
+from octavo.graph.exact.trace import template
+from octavo.quantizer.emit.kernels import Rounded
+from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.steps import UNBOUNDED, Kind, Step
+
+
+def find_heads(
+    writer: Writer, steps: Sequence[Step], placement: Placement, fitted: Mapping[Step, Rounded]
+) -> tuple[Head, ...]:
+    heads, form = [], writer.form
+    for step in steps:
+        layer, shape = step.layer, template(step.output)
+        if not (step.last and layer and layer.window and shape and step.bounds == UNBOUNDED):
+            continue
+        name, plain_integers = str(step.output.name), form.static and not form.qdq and not form.unsigned_weights
+        if step in placement.integer and step.kind is Kind.LINEAR and plain_integers:
+            rounded, params = fitted[step], writer.qparams[layer.source]
+            matrix = np.ascontiguousarray(rounded.integers[0].T)
+            weights = IntegerWeights(matrix, writer.level(params.zero), rounded.scales * params.scale, rounded.bias)
+            heads.append(Head(name, writer.as_integers(layer.source), shape[1:], weights))
+        else:
+            heads.append(Head(name, writer.as_float(step.output), shape[1:]))
+    return tuple(heads)

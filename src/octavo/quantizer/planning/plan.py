@@ -1,0 +1,108 @@
+"""From a network and its statistics to everything that is decided before the first weight is rounded."""
+
+import math
+from collections.abc import Collection, Container
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from octavo.config.spec import Spec
+from octavo.graph.exact.channels import find_chains
+from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.form import FileForm
+from octavo.quantizer.network import Network
+from octavo.quantizer.planning import costs
+from octavo.quantizer.planning.conversions import simplify_conversions
+from octavo.quantizer.planning.pixels import PixelStem
+from octavo.quantizer.planning.placement import Placement
+from octavo.quantizer.planning.placer import Option, Placer
+from octavo.quantizer.planning.scales import ScalePlanner
+from octavo.quantizer.planning.sensitivity import Sensitivity
+from octavo.quantizer.steps import Kind, Step
+from octavo.targets.cpus import VNNI, Cpu
+from octavo.tasks import task_type
+
+UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a caller asks of the plan, beyond the recipe."""
+
+    untouched: Collection[str] = ()  # the names of nodes that stay as they are
+    only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float
+    rung: int | None = None  # of `Placer.options`, the one to take in place of the placer's own choice
+
+
+@dataclass(frozen=True)
+class Plan:
+    placement: Placement
+    errors: dict[Step, float]  # each layer's predicted share of the noise at the outputs, over their signal
+    stem: PixelStem | None = None
+    pads_channels: bool = True
+    ladder: tuple[Option, ...] = ()  # the placements to choose among, from the fastest to the most exact
+    nanoseconds: float = 0.0  # as predicted
+
+
+def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -> Plan:
+    form, steps, graph = FileForm.of(spec.quant), network.steps, network.model.graph
+    for step in steps:
+        # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
+        if any(value.name not in statistics.tensors for value in step.calibrated):
+            step.leave_in_float()
+    names = wishes.untouched
+    pinned = {step for step in steps if step.node.name in names or not step.origins.isdisjoint(names)}
+    candidates = frozenset(
+        step
+        for step in steps
+        if step.kind is not Kind.FLOAT and step not in pinned and (step.layer or not wishes.only_layers)
+    )
+    takes_pixels = spec.quant.input == "uint8" and form.static and not form.qdq and not wishes.only_layers
+    stem = PixelStem.find(graph, candidates, spec.preprocess) if takes_pixels else None
+    if stem:
+        candidates = frozenset(step for step in candidates if step.node not in stem.before)
+    planner = ScalePlanner(steps, statistics.tensors, form)
+    sensitivity = Sensitivity.of(planner, candidates)
+
+    found = Plan(Placement(frozenset(s for s in candidates if form.dynamic and s.kind is Kind.LINEAR)), {}, stem)
+    if form.static:
+        cpu = form.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
+        paddable = _paddable(graph, candidates, cpu)
+        required = next((step for step in candidates if stem and step.node is stem.node), None)
+        placer, trade = (
+            Placer(steps, candidates, sensitivity, paddable, cpu, required),
+            task_type(spec.task).error_trade,
+        )
+        ladder = placer.options
+        if wishes.rung is not None:
+            chosen = ladder[min(wishes.rung, len(ladder) - 1)]
+        else:
+            chosen = placer.choose(trade) if form.cpu else placer.assess(candidates)
+        placement = chosen.placement
+        if form.cpu and wishes.rung is None:
+            placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
+        found = Plan(placement, {}, stem, bool(paddable), tuple(ladder), chosen.nanoseconds)
+
+    unrounded = _worth_keeping([step for step in steps if step not in pinned], found.placement.integer, sensitivity)
+    placement = replace(found.placement, untouched=frozenset({*pinned, *unrounded}))
+    return replace(found, placement=placement, errors=sensitivity.by_layer(steps, placement))
+
+
+def _paddable(graph: ir.Graph, candidates: Collection[Step], cpu: Cpu) -> Container[ir.Value]:
+    """The tensors whose channels will be padded. On a measured machine there are none, unless that pays."""
+    chains = find_chains(graph)
+    padded, plain = (
+        math.fsum(cpu.nanoseconds(costs.in_integers(s, each, cpu)) for s in candidates) for each in (chains, ())
+    )
+    return chains if cpu.reshapes and not (cpu.measured and padded > plain) else ()
+
+
+def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:
+    """The float layers whose weights stay float32: those that save the most error for each byte."""
+    sizes = {step: step.layer.matrix.size for step in steps if step.layer}
+    room, kept = UNROUNDED_SHARE * sum(sizes.values()), set()
+    for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
+        if step not in integer and sizes[step] <= room:
+            room -= sizes[step]
+            kept.add(step)
+    return kept
