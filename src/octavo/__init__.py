@@ -85,6 +85,7 @@ def quantize(
     register: str | None = None,
     overrides: Sequence[str] = (),
     metric: Metric | None = None,
+    host: str | None = None,
 ) -> Result:
     """Calibrates on `data` (None means the spec's own), writes the quantized file, and scores, times and judges it.
 
@@ -95,12 +96,14 @@ def quantize(
     `metric(outputs, target)` gives one sample's score, where more is better. The target is the sample's labels, or
     without any, the float model's outputs. The gate then holds the drop in its mean to `gate.max_metric_drop`.
 
+    `host` is another machine to time on, as `ssh` knows it.
+
     A file that fails the gate is written all the same: look at the result's `verdict`.
     """
     from octavo.commands.quantize import quantize_once
 
     page = Path(report) if report else None
-    return quantize_once(model, data, Path(out), eval_data, overrides, page, register, metric)
+    return quantize_once(model, data, Path(out), eval_data, overrides, page, register, metric, host)
 
 
 def evaluate(

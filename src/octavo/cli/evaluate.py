@@ -44,10 +44,14 @@ def evaluate(
 
 
 def _lines(found: "Evaluated") -> list[str]:
+    from octavo.tasks import metric_named
+
+    width = max(14, *(len(name) + 1 for name in found.metrics))
     lines = [f"{found.samples:,} images" + (f", and {found.skipped} corrupt ones skipped" if found.skipped else "")]
     for name, value in found.metrics.items():
         low, high = found.intervals[name]
-        lines.append(f"{name:<14}{value:7.2f}   95% interval {low:.2f} to {high:.2f}")
+        places = max(metric_named(name).decimals, 2)
+        lines.append(f"{name:<{width}}{value:7.{places}f}   95% interval {low:.{places}f} to {high:.{places}f}")
     classes, title = list(found.per_class.items()), "By class"
     if len(classes) > MOST_CLASSES_SHOWN:
         title = f"The 10 weakest of {len(classes):,} classes (--json has all)"

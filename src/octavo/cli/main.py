@@ -35,7 +35,7 @@ def _root(
 ) -> None:
     """Make a vision model smaller and faster, and learn what that cost.
 
-    Exit status: 0 done, 2 bad input, 3 the file was written but fails the quality gate.
+    Exit status: 0 done, 2 bad input, 3 a file fails the quality gate.
     """
 
 

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 import octavo
-from octavo.cli.options import DATA_HELP, FAILED_GATE, Json, Model, Overrides, print_json, quiet_stdout
+from octavo.cli.options import (
+    DATA_HELP,
+    FAILED_GATE,
+    HostName,
+    Json,
+    Model,
+    Overrides,
+    Strict,
+    print_json,
+    quiet_stdout,
+)
 
 
 def quantize(
@@ -18,6 +28,8 @@ def quantize(
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the evidence as one HTML page.")] = None,
     register: Annotated[str | None, typer.Option(metavar="NAME", help="Put the file in the MLflow registry.")] = None,
+    host: HostName = None,
+    strict: Strict = False,
     overrides: Overrides = None,
     json: Json = False,
 ) -> None:
@@ -27,7 +39,14 @@ def quantize(
     """
     with quiet_stdout():
         result = octavo.quantize(
-            model, data, out, eval_data=eval_data, report=report, register=register, overrides=overrides or ()
+            model,
+            data,
+            out,
+            eval_data=eval_data,
+            report=report,
+            register=register,
+            overrides=overrides or (),
+            host=host,
         )
     if json:
         print_json(result.model_dump(mode="json", exclude={"evaluations": {"__all__": {"examples"}}}))
@@ -35,5 +54,7 @@ def quantize(
         from octavo.report.summary import show
 
         show([result])
-    if result.verdict.status == "fail":
+        if result.verdict.status == "pass" and result.verdict.verified:
+            print(f"Ship {out}.")
+    if result.verdict.blocks(strict):
         raise typer.Exit(FAILED_GATE)

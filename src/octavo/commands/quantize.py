@@ -9,7 +9,10 @@ from typing import Any
 
 from octavo.commands.destination import check_destination, own_files
 from octavo.commands.opening import opener
+from octavo.commands.retry import QuantizeAgain
 from octavo.config.overrides import apply
+from octavo.config.spec import located
+from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
 from octavo.jobs.benchmark import benchmark
@@ -24,6 +27,8 @@ from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.models.schema import parse_spec
 from octavo.quantizer.engines import check_recipe
+from octavo.runtimes.host import Host
+from octavo.targets import target_of
 from octavo.tasks import own_metric
 
 log = logging.getLogger(__name__)
@@ -38,6 +43,7 @@ def quantize_once(
     report: Path | None = None,
     register: str | None = None,
     metric: own_metric.Function | None = None,
+    host: str | None = None,
 ) -> Result:
     """Whatever can be refused is refused before calibration starts. `out` appears only once it has been judged."""
     if register is not None:
@@ -52,13 +58,15 @@ def quantize_once(
         check_destination(out, "-o", inputs)
         if report:
             check_destination(report, "--report", [*inputs, out])
-        check_recipe(spec, arrays=resolved.example is not None)
+        check_recipe(spec, base, arrays=resolved.example is not None)
+        if host is not None:
+            Host(host, target_of(spec.quant).runtime).close()
         reference = prepared(resolved)
         check_exclusions(reference, spec.quant)
         whole = given.data(resolved)
         with Predictor(reference, spec, base, data=whole) as predictor:
             separate = None if eval_data is None else given.other_data(eval_data, resolved)
-            sets = split_once(whole, separate, spec.quant.samples)
+            sets = split_once(whole, separate, spec.quant.samples, keep_apart=spec.quant.search)
             scoring = prepare(sets.evaluation, predictor)
             if metric:
                 tally(
@@ -70,21 +78,31 @@ def quantize_once(
                 )
 
         statistics, quantized = scratch / "statistics.npz", scratch / f"{out.stem}.onnx"
-        calibrate(reference, spec, sets.calibration, statistics)
-        found = quantize(reference, spec, sets.calibration, statistics, quantized, base)
+        calibrate(reference, located(spec, base), sets.calibration, statistics)
+        found = quantize(reference, located(spec, base), sets.calibration, statistics, quantized, base)
         scored = evaluate(reference, quantized, spec, scoring.dataset, base, metric=metric)
-        timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example)
-        name = register or resolved.name
+        try:
+            timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example, host=host)
+        except OctavoError as error:
+            if host is None:
+                raise
+            _deliver(quantized, out)
+            raise OctavoError(f"{error} The file is written, but not judged. Time it with: octavo bench") from error
         notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
-        notes += found.notes
+        retry = QuantizeAgain(model, data, out, eval_data, overrides, report, register, host, metric is not None)
+        name, measured = register or resolved.name, ([scored], [timed])
         result = judge(
-            name, spec, reference, quantized, sets.calibration, sets.evaluation, [scored], [timed], found.layers, notes
+            name, spec, reference, quantized, sets.calibration, sets.evaluation, *measured, found, retry, notes
         )
-        with atomic(out) as draft:
-            shutil.copyfile(quantized, draft)
-        log.info("Wrote %s.", out)
+        _deliver(quantized, out)
         _hand_over(result, out, report, register, scratch)
     return result
+
+
+def _deliver(quantized: Path, out: Path) -> None:
+    with atomic(out) as draft:
+        shutil.copyfile(quantized, draft)
+    log.info("Wrote %s.", out)
 
 
 def _samples_needed(overrides: Sequence[str]) -> int | None:

@@ -1,5 +1,6 @@
 """A model's spec: one file, or one `models.<name>` entry of params.yaml."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -119,3 +120,11 @@ class Spec(Settings):
     data: str | None = None
     quant: Quant = Quant()
     gate: Gate = Gate()
+
+
+def located(spec: Spec, base: Path) -> Spec:
+    """With `quant.machine` as a path that holds from any folder, which is how the engines take it."""
+    if not spec.quant.machine:
+        return spec
+    path = (base / Path(spec.quant.machine).expanduser()).absolute()
+    return spec.model_copy(update={"quant": spec.quant.model_copy(update={"machine": str(path)})})

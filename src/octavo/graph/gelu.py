@@ -2,23 +2,31 @@
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.exact.edit import nodes_of, only_user, operand, scalar_operand, variables
+from octavo.graph.exact.edit import constant, insert, nodes_of, only_user, operand, replace, scalar_operand
+
+
+def _gate(first: ir.Node) -> ir.Value | None:
+    """`1 + erf(x / √2)`, where that starts at this node."""
+    if first.op_type != "Div" or not math.isclose(scalar_operand(first) or 0, math.sqrt(2), rel_tol=1e-4):
+        return None
+    erf = only_user(first.outputs[0], "Erf")
+    add = erf and only_user(erf.outputs[0], "Add")
+    is_float32 = (divisor := constant(first, 1)) is not None and divisor.dtype == np.float32
+    return add.outputs[0] if add and scalar_operand(add) == 1 and is_float32 else None
 
 
 def gelu_nodes(first: ir.Node) -> list[ir.Node]:
-    """The nodes of the GELU that starts at this Div, in running order. Empty where it starts none."""
-    if first.op_type != "Div" or not math.isclose(scalar_operand(first) or 0, math.sqrt(2), rel_tol=1e-4):
+    """The nodes of the GELU that starts here, in the order of `order_gelus`. Empty where none starts."""
+    gate = _gate(first)
+    product = gate and only_user(gate, "Mul")
+    halving = product and only_user(product.outputs[0], "Mul")
+    if not (gate and product and halving) or operand(first) not in product.inputs or scalar_operand(halving) != 0.5:
         return []
-    nodes = [first]
-    for op in ("Erf", "Add", "Mul", "Mul"):
-        if (user := only_user(nodes[-1].outputs[0], op)) is None:
-            return []
-        nodes.append(user)
-    halving, product = sorted(nodes[3:], key=lambda node: len(variables(node)))
-    whole = scalar_operand(nodes[2]) == 1 and scalar_operand(halving) == 0.5 and operand(first) in product.inputs
-    return nodes if whole else []
+    erf = first.successors()[0]
+    return [first, erf, erf.successors()[0], product, halving]
 
 
 def ends_gelu(last: ir.Node) -> bool:
@@ -29,14 +37,24 @@ def ends_gelu(last: ir.Node) -> bool:
 
 
 def order_gelus(model: ir.Model) -> bool:
-    """Halves last. ONNX Runtime fuses no GELU that halves the gate, as PyTorch's exporter writes it."""
+    """Halves last, where the exporter halved the input or the gate. ONNX Runtime fuses none that halves the gate."""
     changed = False
-    for nodes in map(gelu_nodes, nodes_of(model.graph, "Div")):
-        if nodes and scalar_operand(nodes[3]) == 0.5:
-            source, (gate, third, fourth) = operand(nodes[0]), nodes[2:]
-            half = next(value for value in third.inputs if value is not gate.outputs[0])
-            for node, inputs in ((third, (source, gate.outputs[0])), (fourth, (third.outputs[0], half))):
-                for index, value in enumerate(inputs):
-                    node.replace_input_with(index, value)
+    for first in nodes_of(model.graph, "Div"):
+        if (gate := _gate(first)) is None or (product := only_user(gate, "Mul")) is None:
+            continue
+        source, last = operand(first), None
+        if scalar_operand(product) == 0.5:
+            last = only_user(product.outputs[0], "Mul")
+            last = last if last and source in last.inputs else None
+        elif any(
+            scalar_operand(node) == 0.5
+            for node in source.consumers()
+            if node in product.predecessors() and node.op_type == "Mul"
+        ):
+            last = product
+        if last:
+            replace(
+                last.outputs[0], insert(last, "Mul", [insert(last, "Mul", [source, gate]), np.array(0.5, np.float32)])
+            )
             changed = True
     return changed

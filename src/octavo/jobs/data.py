@@ -65,10 +65,16 @@ def data(
     return Splits(training.dataset, calibrating.dataset, _evaluation(scoring, limit, seen))
 
 
-def split_once(source: Dataset, eval_data: Dataset | None, samples: Samples) -> Splits:
-    """The sets of `octavo quantize`: calibration comes first, and a sample of what it leaves is scored."""
+def split_once(source: Dataset, eval_data: Dataset | None, samples: Samples, keep_apart: bool = False) -> Splits:
+    """The sets of `octavo quantize`: calibration comes first, and a sample of what it leaves is scored.
+
+    With `keep_apart`, as for a search, it always leaves some.
+    """
     whole, separate = source.shuffled(), scoring_part(eval_data.shuffled()) if eval_data else None
     _check_alike(whole, separate)
+    if keep_apart and not separate and not training_part(whole):
+        most = max(round(len(whole) * (1 - HELD_OUT)), 1)
+        samples = most if samples == "all" else min(samples, most)
     calibrating = _calibration(training_part(whole) or whole, samples)
     if separate:
         return Splits(None, calibrating.dataset, _evaluation(separate, None, calibrating))

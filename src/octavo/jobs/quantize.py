@@ -10,11 +10,14 @@ from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
-from octavo.measure.evaluation import Prepared, tally
+from octavo.jobs.search import search
+from octavo.measure.evaluation import Prepared, shown_classes, tally
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
+from octavo.measure.result import Trial
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.engines import engine_of
+from octavo.targets import target_of
 
 
 class Quantization(Stored):
@@ -23,19 +26,41 @@ class Quantization(Stored):
     version: int = 2
     layers: tuple[Layer, ...]
     notes: tuple[str, ...] = ()
+    trials: tuple[Trial, ...] = ()
 
 
 def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Path, base: Path) -> Quantization:
-    """Quantizes the prepared float file `model` by the spec's recipe. `base` is where its own decoder lies."""
-    feeds, keeps_budget = model_inputs(model, spec, images), partial(_keeps_budget, model, spec, images, base)
-    quantized = engine_of(spec.quant).quantize(model, feeds, Statistics.load(statistics), spec, keeps_budget)
+    """Quantizes the prepared float file `model` by the spec's recipe. `base` is where its own decoder lies.
+
+    `quant.machine` must be a path that holds from here; see `located`.
+    """
+    feeds, found, trials = model_inputs(model, spec, images), Statistics.load(statistics), tuple[Trial, ...]()
+    if spec.quant.search:
+        quantized, trials = search(model, spec, images, feeds, found, base)
+    else:
+        keeps_budget = partial(_keeps_budget, model, spec, images, base)
+        quantized = engine_of(spec.quant).quantize(model, feeds, found, spec, keeps_budget)
     source = metadata.read(model)
     hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
     if spec.quant.mode == "static" or spec.quant.max_error is not None:
         hashes["calibration"] = images.digest(labels=False)
-    metadata.stamp(quantized.model, metadata.Metadata.of(spec, spec.quant, hashes))
+    target = target_of(spec.quant)
+    recipe = target.recipe(spec.quant)
+    overruled = [f"quant.{key}={str(value).lower()}" for key, value in recipe if value != getattr(spec.quant, key)]
+    notes = (*quantized.notes, *([f"A file for {target.name} always has {', '.join(overruled)}."] if overruled else ()))
+    if recipe.machine:  # by its content, since the file holds no path
+        recipe = recipe.model_copy(update={"machine": f"sha256:{files.sha256(Path(recipe.machine))}"})
+    if recipe.output == "answers" and not spec.classes:
+        spec = spec.model_copy(update={"classes": _customary_classes(model, spec, images, base)})
+    metadata.stamp(quantized.model, metadata.Metadata.of(spec, recipe, hashes))
     files.write(out, quantized.model.SerializeToString(deterministic=True))
-    return Quantization(layers=quantized.layers, notes=quantized.notes)
+    return Quantization(layers=quantized.layers, notes=notes, trials=trials)
+
+
+def _customary_classes(model: Path, spec: Spec, images: Dataset, base: Path) -> tuple[str, ...] | None:
+    """Finished answers no longer show how many classes there are, which is what their usual names follow from."""
+    with Predictor(model, spec, base, data=images) as predictor:
+        return (shown_classes(predictor) if predictor.task.needs_image else ()) or None
 
 
 def _keeps_budget(

@@ -22,7 +22,7 @@ def write_page(results: Sequence[Result], out: Path, skipped: Mapping[str, str] 
 
 
 def write_plots(result: Result, folder: Path) -> list[Path]:
-    """Those of tradeoff.png, classes.png, layers.png and operators.png that the result has data for."""
+    """Those of tradeoff.png, classes.png, layers.png, search.png and operators.png that the result has data for."""
     drawn = {folder / f"{name}.png": png for name, png in plots.pngs(result).items()}
     for path, png in drawn.items():
         files.write(path, png)

@@ -6,11 +6,13 @@ from pathlib import Path
 from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
+from octavo.jobs.actions import Retry, actions
+from octavo.jobs.quantize import Quantization
 from octavo.measure import gate, intervals
 from octavo.measure.benchmark import Benchmark
-from octavo.measure.layers import Layer
+from octavo.measure.gate_accuracy import judged_metrics
+from octavo.measure.limits import with_default_limits
 from octavo.measure.result import Evaluation, Images, ModelFile, Result
-from octavo.quantizer.engines import engine_of
 from octavo.targets import target_of
 from octavo.tasks import task_type
 from octavo.tasks.own_metric import OWN
@@ -25,7 +27,8 @@ def judge(
     evaluation: Dataset,
     evaluations: Sequence[Evaluation],
     benchmarks: Sequence[Benchmark],
-    layers: Sequence[Layer] = (),
+    quantization: Quantization,
+    retry: Retry,
     notes: Sequence[str] = (),
 ) -> Result:
     """`evaluations` and `benchmarks` must each hold the judged runtime's. `notes` are shown wherever the result is."""
@@ -35,23 +38,24 @@ def judge(
     assert timed.reference and timed.quantized, "this runtime has just scored both files"
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
-    speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain)
-    advice = engine_of(spec.quant).accuracy_advice(spec.quant)
+    speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
+    verdict = gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in)
     scored_on = evaluation.holding(map(task_type(spec.task).own_labels, evaluation.samples))
     return Result(
         name=name,
-        spec=spec.model_copy(update={"gate": gate.with_default_limits(spec.gate)}),
+        spec=spec.model_copy(update={"gate": with_default_limits(spec.gate)}),
         reference=before,
         quantized=after,
         calibration_data=_describe(calibration, labelled=False),
         evaluation_data=_describe(scored_on, labelled=bool(scored.drops.keys() - {OWN.name})),
         evaluations=tuple(evaluations),
         benchmarks=tuple(benchmarks),
-        layers=tuple(layers),
-        notes=tuple(dict.fromkeys([*notes, *filter(None, [evaluation.note])])),
-        metric=gate.judged_metrics(spec, scored, evaluation.stand_in)[0].name,
+        layers=quantization.layers,
+        notes=tuple(dict.fromkeys([*notes, *quantization.notes, *filter(None, [evaluation.note])])),
+        metric=judged_metrics(spec, scored, evaluation.stand_in)[0].name,
         speedup=speedup,
-        verdict=gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in, advice),
+        verdict=verdict.model_copy(update={"actions": actions(spec, verdict, speed, quantization.layers, retry)}),
+        trials=quantization.trials,
     )
 
 

@@ -161,6 +161,7 @@ def compare(
         reference=tallies.scores(data.classes, of_reference=True),
         quantized=tallies.scores(data.classes),
         drops={name: before[name].drop_to(after[name]) for name in before},
+        expected_drops=tallies.model.expected_drops(tallies.reference) if data.labelled else {},
         examples=tuple(_example(data, record, change, reference, quantized) for change, record in tallies.changed),
         class_offset=tallies.reference.class_offset(),
         not_finite=tallies.not_finite,

@@ -66,7 +66,8 @@ class Evaluation(Stored):
     `drops` is float less quantized for each labelled metric, paired over images. `class_offset` is set where the
     float model's answers fit the labels far better once that number is added to them. `agreement` compares this
     runtime's quantized outputs with those of the runtime that the gate judges. Where the runtime can't run a file,
-    `error` says why. Version 1 had no `not_finite`.
+    `error` says why. `expected_drops` are those that the float model's own confidence predicts. Version 1 had neither
+    those nor `not_finite`.
     """
 
     version: int = 2
@@ -82,6 +83,7 @@ class Evaluation(Stored):
     agrees: bool | None = None
     error: str | None = None
     not_finite: NotFinite | None = None
+    expected_drops: dict[str, Estimate] = {}
 
 
 class Check(Frozen):
@@ -99,6 +101,26 @@ class Check(Frozen):
     images_needed: int | None = None
 
 
+class Action(Frozen):
+    """What to do about the check of that `key`: `why` in a sentence, and the `lines` to paste."""
+
+    key: str
+    why: str
+    lines: tuple[str, ...]
+
+
+class Trial(Frozen):
+    """One file that `quant.search` tried, as scored on the calibration images and timed on the machine that made it."""
+
+    integer_layers: int
+    metric: str
+    score: Estimate
+    speedup: float
+    size_ratio: float
+    keeps_limits: bool
+    chosen: bool = False
+
+
 class Verdict(Frozen):
     """`summary` is the answer in a sentence or two, and `reasons` holds the checks that didn't pass.
 
@@ -113,6 +135,11 @@ class Verdict(Frozen):
     reasons: tuple[str, ...]
     checks: tuple[Check, ...]
     images_needed: int | None = None
+    actions: tuple[Action, ...] = ()
+
+    def blocks(self, strict: bool = False) -> bool:
+        """Whether it should stop a release. Under `strict`, all but a pass on real images do."""
+        return self.status == "fail" or (strict and not (self.status == "pass" and self.verified))
 
 
 class Result(Stored):
@@ -132,6 +159,7 @@ class Result(Stored):
     metric: str
     speedup: Estimate
     verdict: Verdict
+    trials: tuple[Trial, ...] = ()
 
     @property
     def judged_runtime(self) -> str:

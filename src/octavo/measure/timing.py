@@ -118,7 +118,7 @@ def _summarize(runner: Runner, feed: Feed, rounds: list[list[Lap]], program: Pro
         device=runner.device,
         threads=runner.threads,
         batch=batch,
-        precision=runner.precision,
+        precision=runner.float_type,
         host=runner.host,
         runs=len(laps),
         mean_ms=float(times.mean()),

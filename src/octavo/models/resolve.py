@@ -71,6 +71,8 @@ def resolve(
     merged = apply(mapping, overrides)
     if base != here:
         merged |= {key: _from_here(key, value) for key, value in apply({}, overrides).items() if isinstance(value, str)}
+        if isinstance(machine := apply({}, overrides).get("quant", {}).get("machine"), str):
+            merged["quant"] = merged["quant"] | {"machine": str(Path(machine).expanduser().absolute())}
     spec = parse_spec(merged, redact(source))
     return resolve_spec(
         spec, base, _name(source), images=images, arrays=arrays_in(spec.data, base) if own_data else arrays

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from octavo.config.reading import read_json
-from octavo.config.spec import Quant, Spec
+from octavo.config.spec import Gate, Quant, Spec, located
 from octavo.pipeline.planned import Fetched, StageConfig
 from octavo.pipeline.workspace import Workspace
 from octavo.sources.urls import redact
@@ -39,7 +39,8 @@ class StageContext:
 
     def spec(self) -> Spec:
         """The float model's complete spec, with that recipe."""
-        return self.fetched().spec.model_copy(update={"quant": self.quant()})
+        update = {"quant": self.quant(), "gate": Gate(**self.config.settings.get("gate", {}))}
+        return located(self.fetched().spec.model_copy(update=update), self.workspace.root)
 
     def images(self, purpose: str) -> "Dataset":
         """The "train", "calibration" or "evaluation" images."""

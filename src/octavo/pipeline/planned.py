@@ -16,10 +16,12 @@ class Stamped(Frozen):
     version: int = 1
     stamp: dict[str, Any] = {}
 
-    def save(self, path: Path) -> None:
+    def text(self) -> str:
         # A key that the user left unset must stay so, since a hub or the model's metadata may fill it.
-        content = {"version": self.version} | self.model_dump(mode="json", exclude_unset=True)
-        files.write(path, json.dumps(content, indent=1) + "\n")
+        return json.dumps({"version": self.version} | self.model_dump(mode="json", exclude_unset=True), indent=1) + "\n"
+
+    def save(self, path: Path) -> None:
+        files.write(path, self.text())
 
     @classmethod
     def load(cls, path: Path) -> Self:

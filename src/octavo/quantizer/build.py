@@ -51,7 +51,7 @@ def build(
     notes = (*network.notes, *(_without_integer_form(network, form) if form.static else ()))
     corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
     model, heads = write(network, statistics, form, planned, corrections, wishes, kept_tensors)
-    return Quantized(model, layers, notes, sum(planned.errors.values()), planned.nanoseconds, heads)
+    return Quantized(model, layers, notes, sum(planned.errors.values()), planned.rungs, heads)
 
 
 def write(

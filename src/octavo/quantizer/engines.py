@@ -5,16 +5,23 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from octavo.config.spec import Quant, Spec
+from octavo.config.spec import Quant, Spec, located
 from octavo.core.errors import OctavoError
+from octavo.measure.layers import Layer
+from octavo.quantizer import remedies
+from octavo.quantizer.remedies import Remedy
+from octavo.runtimes import installed
 from octavo.targets import target_of
+from octavo.targets.machine_file import measured_cpu
 
 if TYPE_CHECKING:
     from octavo.graph.exact.trace import Feed
     from octavo.quantizer.calibration.statistics import Statistics
     from octavo.quantizer.quantized import Quantized
+
+Failure = Literal["accuracy", "not_finite", "speed", "size"]
 
 # Whether a candidate file keeps `quant.max_error` on the calibration samples with these indices.
 KeepsBudget = Callable[[Path, Sequence[int]], bool]
@@ -25,7 +32,7 @@ class Engine(ABC):
 
     # The keys of `quant` that the statistics depend on. The pipeline calibrates again only when one of them changes.
     calibration_keys: ClassVar[frozenset[str]] = frozenset(
-        {"engine", "mode", "calibration", "target", "max_error", "machine", "search"}
+        {"engine", "mode", "calibration", "target", "max_error", "machine"}
     )
 
     @abstractmethod
@@ -55,8 +62,8 @@ class Engine(ABC):
     ) -> Quantized: ...
 
     @abstractmethod
-    def accuracy_advice(self, quant: Quant) -> str:
-        """What to try when a file of this recipe loses too much accuracy."""
+    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
+        """What to change where a file of this recipe fails the gate. None where no recipe would do better."""
 
 
 class OctavoEngine(Engine):
@@ -66,6 +73,8 @@ class OctavoEngine(Engine):
             "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
             f"target={target.name} has no mode=dynamic": target.qdq and quant.mode == "dynamic",
+            "search=true needs mode=static": quant.search and quant.mode != "static",
+            "search=true takes no max_error": quant.search and quant.max_error is not None,
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }
         for reason, refused in refusals.items():
@@ -92,10 +101,12 @@ class OctavoEngine(Engine):
         assert keeps_budget is not None, "quant.max_error needs a measure of error"
         return budget.within_budget(model, Feeds.of(feeds), statistics, spec, keeps_budget)
 
-    def accuracy_advice(self, quant: Quant) -> str:
-        if quant.mode == "fp16":  # it takes no budget, and has no scales
-            return "Too much accuracy is lost: try quant.mode=weights."
-        return f"Too much accuracy is lost: try quant.{'max_error' if quant.per_channel else 'per_channel=true'}."
+    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
+        if failure == "speed":
+            return remedies.for_speed(quant)
+        if failure == "size":
+            return remedies.for_size(quant)
+        return remedies.for_accuracy(quant, layers, not_finite=failure == "not_finite")
 
 
 class StockEngine(Engine):
@@ -106,6 +117,8 @@ class StockEngine(Engine):
             f"quant.mode={quant.mode}": quant.mode not in ("static", "dynamic"),
             "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
             "quant.max_error": quant.max_error is not None,
+            "quant.search": quant.search,
+            "quant.machine": quant.machine is not None,
             "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
             "quant.activations=int8 with quant.weights=uint8": (quant.activations, quant.weights) == ("int8", "uint8"),
         }
@@ -129,8 +142,11 @@ class StockEngine(Engine):
 
         return Quantized(stock.quantize(model, statistics.ranges, spec.quant))
 
-    def accuracy_advice(self, quant: Quant) -> str:
-        return "Too much accuracy is lost: try quant.engine=octavo."
+    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
+        overrides = ("quant.engine=octavo", *(["quant.mode=static"] if quant.mode != "static" else []))
+        return Remedy(
+            "The stock engine rounds every layer alike, whatever that costs. Octavo's weighs each.", overrides
+        )
 
 
 ENGINES: dict[str, Engine] = {"octavo": OctavoEngine(), "onnxruntime": StockEngine()}
@@ -140,8 +156,11 @@ def engine_of(quant: Quant) -> Engine:
     return ENGINES[quant.engine]
 
 
-def check_recipe(spec: Spec, arrays: bool) -> None:
+def check_recipe(spec: Spec, base: Path, arrays: bool) -> None:
     """Refuses a recipe that can't be carried out on this kind of data, before any work is spent on it."""
     engine_of(spec.quant).check(spec.quant)
+    installed(target_of(spec.quant).runtime)
+    if spec.quant.machine:
+        measured_cpu(Path(str(located(spec, base).quant.machine)), target_of(spec.quant))
     if arrays and spec.quant.input == "uint8":
         raise OctavoError("quant.input: uint8 is for images, and arrays are fed as they are. Leave it at float.")

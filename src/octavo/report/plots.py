@@ -42,6 +42,7 @@ def pngs(result: Result) -> dict[str, bytes]:
     bars: list[tuple[str, int, Callable[[Axes, Result], None]]] = [
         ("classes", len(words.classes(result)[: words.MAX_CLASSES]), _classes),
         ("layers", len([layer for layer in result.layers if layer.loss][: words.MAX_LAYERS]), _layers),
+        ("search", 8 if result.trials else 0, _search),
         ("operators", words.MAX_OPERATORS if result.benchmark.quantized_profile else 0, _operators),
     ]
     for name, rows, draw in bars:
@@ -65,8 +66,25 @@ def overview(results: Sequence[Result]) -> bytes:
 
 def tradeoff_svg(result: Result, against: str) -> bytes:
     with _figure(4.4, 2.7) as figure:
-        _tradeoff(figure.subplots(), result, against)
+        if against == "search":
+            _search(figure.subplots(), result)
+        else:
+            _tradeoff(figure.subplots(), result, against)
         return _save(figure, "svg")
+
+
+def _search(axes: Axes, result: Result) -> None:
+    kinds = {"missed a limit": (FLOAT, "x"), "kept the limits": (FLOAT, "o"), "chosen": (QUANTIZED, "o")}
+    for label, (colour, marker) in kinds.items():
+        if trials := [trial for trial in result.trials if words.outcome(trial) == label]:
+            speeds, scores = [trial.speedup for trial in trials], [trial.score.value for trial in trials]
+            axes.plot(speeds, scores, marker, color=colour, markersize=7, label=label)
+    metric = metric_named(result.trials[0].metric)
+    axes.set(xlabel="speed over float (×)", ylabel=f"{metric.words} ({metric.unit})" if metric.unit else metric.words)
+    axes.margins(0.15)
+    axes.locator_params(nbins=5)
+    axes.grid(axis="y")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, handletextpad=0, columnspacing=0.4)
 
 
 def _tradeoff(axes: Axes, result: Result, against: str) -> None:

@@ -31,8 +31,16 @@ def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) ->
         )
         table.add_row(*map(Text, cells), Text(words.status(result).lower(), COLOURS[words.tone(result)]))
         lines += [f"{result.name}: {result.verdict.summary}", *(f"  {note}" for note in words.notes(result))]
-    lines += [f"{name}: skipped. {why}" for name, why in (skipped or {}).items()]
-    _print(table, lines)
+        lines += [f"  {line}" for line in _search(result)]
+        for action in result.verdict.actions:
+            lines += [f"  {action.why} Run:", *(f"    {line}" for line in action.lines)]
+    _print(table, [*lines, *(skipped or {}).values()])
+
+
+def _search(result: Result) -> Iterable[str]:
+    for trial in result.trials:
+        score = f"{words.metric_name(trial.metric)} {words.score(trial.score.value, trial.metric)}"
+        yield f"Tried {trial.integer_layers} integer layers: {score}, {trial.speedup:.2f}× ({words.outcome(trial)})."
 
 
 def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = None) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from octavo import runtimes
-from octavo.measure.result import Estimate, Result
+from octavo.measure.result import Estimate, Result, Trial
 from octavo.tasks import metric_named
 
 STATUS = {"pass": "Passes", "fail": "Fails", "undecided": "Undecided"}
@@ -55,6 +55,10 @@ def status(result: Result) -> str:
     """The verdict in a word or two. A file scored on stand-in images has not passed on accuracy."""
     verdict = result.verdict
     return "Not verified" if verdict.status != "fail" and not verdict.verified else STATUS[verdict.status]
+
+
+def outcome(trial: Trial) -> str:
+    return "chosen" if trial.chosen else "kept the limits" if trial.keeps_limits else "missed a limit"
 
 
 def tone(result: Result) -> str:

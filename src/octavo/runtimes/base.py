@@ -90,7 +90,7 @@ class Runner(ABC):
     runtime: str
     device: str
     threads: int
-    precision: str | None = None  # of its float layers, where the runtime would otherwise choose that by itself
+    float_type: str | None = None  # of its float layers, where the runtime would otherwise choose that by itself
     host: Machine | None = None  # where it runs, if that is another machine
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]

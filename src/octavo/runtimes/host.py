@@ -59,7 +59,9 @@ class Host:
         except BaseException:
             self.close()
             raise
-        self.machine = described(*(found[key] for key in ("cpu", "features", "architecture", "cores", "system")), name)
+        self.machine = described(
+            found["cpu"], found["features"], found["architecture"], found["cores"], found["system"], name
+        )
         self.devices: Collection[str] = found["devices"]
         self.version: str = found["version"]
 
@@ -127,7 +129,7 @@ class _Remote(Runner):
 
     def __init__(self, host: Host, number: int, here: Runner, device: str) -> None:
         self._host, self._number, self._device, self._sent = host, number, device, False
-        self.path, self.runtime, self.threads, self.precision = here.path, here.runtime, here.threads, here.precision
+        self.path, self.runtime, self.threads, self.float_type = here.path, here.runtime, here.threads, here.float_type
         self.inputs, self.outputs, self.host = here.inputs, here.outputs, host.machine
         self.device = here.device if device == "cpu" else device
 
@@ -144,7 +146,7 @@ class _Remote(Runner):
                 runtime=self.runtime,
                 device=self._device,
                 threads=self.threads,
-                precision=self.precision,
+                precision=self.float_type,
             )
             self._sent = True
         return None

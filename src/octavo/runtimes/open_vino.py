@@ -32,7 +32,7 @@ def _library() -> Any:
 
 
 class OpenVinoRunner(Runner):
-    runtime, precision = "openvino", PRECISION
+    runtime, float_type = "openvino", PRECISION
 
     def __init__(self, path: Path, options: Options, *, profiled: bool = False) -> None:
         if (options.device or "cpu").lower() != "cpu":

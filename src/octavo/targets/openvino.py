@@ -5,7 +5,7 @@ from octavo.targets.cpus import OPENVINO_CPU
 
 OPENVINO = Target(
     "openvino",
-    (*NEUTRAL_REWRITES, "fold_focus"),
+    (*NEUTRAL_REWRITES, "fold_focus", "split_groups", "expand_multipliers"),
     OPENVINO_CPU,
     qdq=True,
     fuses_activations=True,

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from octavo.datasets.sample import Sample
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Metric
 from octavo.tasks.prediction import OutputSummary, Prediction
-from octavo.tasks.statistics import Statistic
+from octavo.tasks.statistics import Estimate, Statistic
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -70,6 +70,14 @@ class Tally(ABC, Generic[Answer]):
     def statistics(self) -> dict[str, Statistic]:
         """By metric name, whatever could be measured from what was added."""
 
+    def expected_drops(self, reference: Self) -> dict[str, Estimate]:
+        """By metric name, the drop that the reference's own confidence in its answers predicts.
+
+        Only the few answers that change tell labels anything, while this learns from each how close a call it was.
+        `reference` is that model's tally, whose labels say how far its confidence can be trusted.
+        """
+        return {}
+
     def per_class(self) -> dict[int, float]:
         return {}
 
@@ -113,6 +121,10 @@ class Task(ABC, Generic[Answer]):
     # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
     transparent_operators: ClassVar[tuple[str, ...]] = ()
 
+    # For the model card: lines of Python that print `answer`, which is a `Prediction` as a dict.
+    printing: ClassVar[str] = (
+        'for output in answer["outputs"]:\n    print(output["name"], output["shape"], output["mean"])'
+    )
     columns: ClassVar[tuple[str, ...]] = ("prediction", "min", "mean", "max")  # of `rows`
 
     def __init__(self, spec: Spec, base: Path) -> None:

@@ -16,7 +16,7 @@ from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, clas
 from octavo.tasks.closeness import SQNR, Closeness, incomparable
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Label, Prediction
-from octavo.tasks.statistics import Share, Statistic
+from octavo.tasks.statistics import TEMPERATURES, Estimate, Share, Statistic, expected_loss
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -33,6 +33,7 @@ FLIPS = Metric(
     holds_on_stand_ins=False,  # a classifier is unsure of those crops, so its answers flip far more often there
 )
 
+LEAST_PROBABILITY = 1e-6  # so that one wrong label can't decide the temperature
 SHOWN = 5  # the best classes, in an answer
 RIVALS = 5  # the classes that could take the answer
 
@@ -44,15 +45,23 @@ def probabilities(scores: Array) -> Array:
     return softmax(scores.astype(np.float64))
 
 
+def tempered(scores: Array) -> Array:
+    """The probabilities at each of TEMPERATURES. A higher one makes the model less sure."""
+    return softmax(np.log(probabilities(scores).clip(1e-30)) / TEMPERATURES[:, None])
+
+
 class Answers(Tally[Array]):
     def __init__(self) -> None:
         self._labels, self._answers, self._ranks, self._flips = array("i"), array("i"), array("i"), array("b")
         self._closeness = Closeness(alike=True)
+        # For each temperature: the labels' total surprise, and what each changed answer gave up in probability.
+        self._surprise, self._given_up = np.zeros(len(TEMPERATURES)), array("d")
 
     def against_label(self, answer: Array, sample: Sample) -> None:
         label = sample.record.label
         assert label is not None
         own = answer[label]
+        self._surprise -= np.log(tempered(answer)[:, label] + LEAST_PROBABILITY)
         self._labels.append(label)
         self._answers.append(int(answer.argmax()))
         # A tie goes to the lower class, as argmax has it.
@@ -64,6 +73,9 @@ class Answers(Tally[Array]):
         self._closeness.against_reference({"scores": answer}, {"scores": reference})
         flipped = bool(answer.argmax() != reference.argmax())
         self._flips.append(flipped)
+        if flipped:
+            shares = tempered(reference)
+            self._given_up.extend(shares[:, reference.argmax()] - shares[:, answer.argmax()])
         return flipped + float(np.abs(probabilities(answer) - probabilities(reference)).sum()) / 2
 
     def statistics(self) -> dict[str, Statistic]:
@@ -73,6 +85,14 @@ class Answers(Tally[Array]):
         )
         flips: dict[str, Statistic] = {FLIPS.name: Share(np.array(self._flips, bool))} if self._flips else {}
         return labelled | flips | self._closeness.statistics()
+
+    def expected_drops(self, reference: "Answers") -> dict[str, Estimate]:
+        """Without labels, the probabilities are taken as they are."""
+        if not self._flips:
+            return {}
+        best = reference._surprise.argmin() if reference._labels else len(TEMPERATURES) // 2
+        losses = np.array(self._given_up).reshape(-1, len(TEMPERATURES))[:, best]
+        return {TOP1.name: expected_loss(np.pad(losses, (0, len(self._flips) - len(losses))))}
 
     def per_class(self) -> dict[int, float]:
         labels, right = np.array(self._labels), np.array(self._ranks) < 1
@@ -92,6 +112,7 @@ class Classify(Task[Array]):
     reported = (TOP5, SQNR)
     trainable = True
     transparent_operators = ("Softmax", "LogSoftmax", "Reshape", "Flatten", "Squeeze", "Identity")
+    printing = 'for found in answer["labels"]:\n    print(found["label"], found["score"])'
     columns = ("label", "prediction", "index", "score")
 
     @classmethod

@@ -41,6 +41,7 @@ class ObjectTask(Task[Found]):
     needs_decoder = True
     needs_image = True
     answers_are_local = True
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["box"])'
     columns: ClassVar[tuple[str, ...]] = ("prediction", "index", "score", "left", "top", "right", "bottom")
 
     @classmethod

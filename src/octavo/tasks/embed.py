@@ -101,6 +101,7 @@ class Embed(Task[Array]):
     reported = (SQNR,)
     labels_are_classes = False  # they only say which images belong together
     always_against_float = True  # a vector also has to match those that the float model has stored already
+    printing = 'print(answer["vector"])'
     columns = ("label", "vector")
 
     @classmethod

@@ -88,6 +88,7 @@ class Landmarks(Task[Array]):
     needs_image = True
     answers_are_local = True
     error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
+    printing = 'for number, (x, y) in enumerate(answer["points"]):\n    print(number, x, y)'
     columns = ("prediction", "x", "y")
 
     @classmethod

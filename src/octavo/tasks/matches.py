@@ -1,16 +1,17 @@
 """Tallies of detections: matched to labelled objects, or to what the reference finds with confidence."""
 
 from abc import abstractmethod
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Tally
 from octavo.tasks.boxes import Boxes
+from octavo.tasks.expected_precision import PAIR, expected_drop, pairs
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.precision import Matcher
-from octavo.tasks.statistics import Statistic
+from octavo.tasks.statistics import Estimate, Statistic
 
 NOTHING_FOUND = "The float model finds next to nothing in these images. Check the preprocessing and the decoder."
 LEAST_MAP = 5.0
@@ -33,13 +34,14 @@ Found = TypeVar("Found", bound=Boxes)
 
 class Matches(Tally[Found]):
     def __init__(self) -> None:
-        self._labelled, self._compared = Matcher(), Matcher()
+        self._labelled, self._compared, self._pairs = Matcher(), Matcher(), bytearray()
 
     def against_label(self, answer: Found, sample: Sample) -> None:
         self._labelled.add(in_image(answer.rows, sample), labelled_objects(sample))
 
     def against_reference(self, answer: Found, reference: Found) -> float:
         objects = confident_objects(reference)
+        self._pairs += pairs(self._compared.images, answer.rows, reference.rows).tobytes()
         return _changes(self._compared.add(answer.rows, objects), objects)
 
     def statistics(self) -> dict[str, Statistic]:
@@ -51,6 +53,12 @@ class Matches(Tally[Found]):
             precision = self._compared.statistic()
             statistics |= {AGREEMENT.name: precision.at_half(), AGREEMENT_MAP.name: precision}
         return statistics
+
+    def expected_drops(self, reference: Self) -> dict[str, Estimate]:
+        if not reference._labelled.images or not self._compared.images:
+            return {}
+        found = expected_drop(reference._labelled.statistic(), np.frombuffer(self._pairs, PAIR))
+        return {MAP.name: found} if found else {}
 
     def per_class(self) -> dict[int, float]:
         return _per_class(self._labelled)

@@ -78,6 +78,7 @@ class Pose(ObjectTask[Boxes]):
     reported = (*Detect.reported, POSE_AGREEMENT_MAP)
     substitutes = {POSE_MAP.name: POSE_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
     decoders = DECODERS
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["keypoints"])'
     columns = (*ObjectTask.columns, "keypoints")
 
     @classmethod

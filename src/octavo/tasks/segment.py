@@ -84,6 +84,7 @@ class Segment(ObjectTask[Masks]):
     reported = (*Detect.reported, MASK_AGREEMENT_MAP)
     substitutes = {MASK_MAP.name: MASK_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
     decoders = ("yolov8", "yolov5")
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["outline"])'
     columns = (*ObjectTask.columns, "area")
 
     @classmethod

@@ -1,16 +1,14 @@
 """A class for each pixel, from logits, one probability or a map of class numbers, scored by mean IoU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets import masks
 from octavo.datasets.dataset import Record
 from octavo.datasets.preprocess import Framing
 from octavo.datasets.sample import Sample
@@ -18,7 +16,6 @@ from octavo.tasks.base import (
     Array,
     Clues,
     Outputs,
-    Tally,
     Task,
     anywhere,
     class_name,
@@ -28,125 +25,19 @@ from octavo.tasks.base import (
     within_unit,
 )
 from octavo.tasks.boxes import are_whole
+from octavo.tasks.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
 from octavo.tasks.closeness import MATCHES, MOST_CLASSES
 from octavo.tasks.drawing import Canvas, class_colour
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction, Region
-from octavo.tasks.statistics import GROUPS, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
-
-# A map of nothing but background already scores one class of all.
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
 
 
-MIOU = Metric("miou", "mIoU", floor=lambda classes: min(50.0, max(5.0, 150 / (classes or 30))))
-AGREEMENT_MIOU = Metric(
-    "agreement_miou",
-    "agreement (mIoU)",
-    limit=Limit("min_miou", 80.0, "mIoU against the float model's maps is {}"),
-    tolerance=95,
-)
-
 VOC = "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person"
 VOC += " pottedplant sheep sofa train tvmonitor"
 PICTURE_CHANNELS = (1, 3, 4)  # an output with these may be an image, a depth map or a matte as well
 UPSAMPLING = {"Resize", "Upsample", "ConvTranspose", "DepthToSpace"}
-FEWEST_PIXELS = 1e-4  # against the reference, a class counts where it has this share of the pixels, and not for a speck
-
-
-@dataclass(frozen=True)
-class ClassMap:
-    """`numbers` cover an input of `size`, height first. `classes` is how many the model knows, if it tells."""
-
-    numbers: Array
-    classes: int | None
-    size: tuple[int, int]
-
-    def in_image(self, framing: Framing, shape: tuple[int, ...]) -> Array:
-        """The class at each pixel of a picture of that `shape` which spans the image, or -1 outside a crop."""
-        indices = []
-        for axis, other in ((0, 1), (1, 0)):  # a framing has x first
-            places = (np.arange(shape[axis]) + 0.5) * framing.size[other] / shape[axis]
-            shares = (places * framing.scale[other] + framing.offset[other]) / self.size[axis]
-            indices.append(np.floor(shares * self.numbers.shape[axis]).clip(-1, self.numbers.shape[axis]).astype(int))
-        return np.asarray(np.pad(self.numbers, (0, 1), constant_values=-1)[np.ix_(*indices)])
-
-
-@dataclass(frozen=True)
-class MeanIou(Statistic):
-    """`shared` and `joint` count the pixels of each class's intersection and union, for each group of images."""
-
-    shared: Array
-    joint: Array
-
-    @cached_property
-    def value(self) -> float:
-        return float(self.weighted(np.ones((1, len(self.joint)), np.float32))[0])
-
-    def estimate(self) -> Estimate:
-        return jackknife(self.value, self.weighted, len(self.joint), flattered=True) if self.joint.any() else UNKNOWN
-
-    def drop_to(self, other: Self) -> Estimate:
-        drop = self.value - other.value
-        return jackknife(drop, lambda rows: self.weighted(rows) - other.weighted(rows), len(self.joint))
-
-    def weighted(self, weights: Array) -> Array:
-        """The metric for each row of `weights`, which says how many times each group counts."""
-        shared, joint = weights @ self.shared, weights @ self.joint
-        return np.asarray(100 * (shared / np.maximum(joint, 1)).sum(axis=1) / np.maximum((joint > 0).sum(axis=1), 1))
-
-
-class _Counts:
-    """For each group of images and each class: the pixels that are right, that were expected, and that were found."""
-
-    def __init__(self) -> None:
-        self.images, self._sums = 0, np.zeros((GROUPS, 3, 0))
-
-    def add(self, found: Array, expected: Array) -> None:
-        counted = (found >= 0) & (expected >= 0)
-        found, expected = found[counted], expected[counted]
-        classes = max(self._sums.shape[2], found.max(initial=0) + 1, expected.max(initial=0) + 1)
-        self._sums = np.pad(self._sums, ((0, 0), (0, 0), (0, classes - self._sums.shape[2])))
-        parts = (found[found == expected], expected, found)
-        self._sums[self.images % GROUPS] += [np.bincount(part, minlength=classes) for part in parts]
-        self.images += 1
-
-    def mean_iou(self, least_share: float = 0) -> MeanIou:
-        """Over the classes that have more than that share of the expected pixels."""
-        right, expected, found = self._sums[: self.images].swapaxes(0, 1)
-        present = expected.sum(axis=0) > least_share * expected.sum()
-        return MeanIou(right * present, (expected + found - right) * present)
-
-    def share_right(self) -> PooledShare:
-        return PooledShare(*self._sums[: self.images, :2].sum(axis=2).T)
-
-
-class Overlaps(Tally[ClassMap]):
-    def __init__(self) -> None:
-        self._labelled, self._compared = _Counts(), _Counts()
-
-    def against_label(self, answer: ClassMap, sample: Sample) -> None:
-        assert sample.mask
-        truth = masks.read(sample.mask, answer.classes)
-        self._labelled.add(answer.in_image(sample.image_framing, truth.shape), truth)
-
-    def against_reference(self, answer: ClassMap, reference: ClassMap) -> float:
-        found = answer.in_image(Framing(answer.size[::-1], (1, 1), (0, 0)), reference.numbers.shape)
-        self._compared.add(found, reference.numbers)
-        return float((found != reference.numbers).mean())
-
-    def statistics(self) -> dict[str, Statistic]:
-        statistics: dict[str, Statistic] = {MIOU.name: self._labelled.mean_iou()} if self._labelled.images else {}
-        if self._compared.images:
-            statistics[AGREEMENT_MIOU.name] = self._compared.mean_iou(FEWEST_PIXELS)
-            statistics[MATCHES.name] = self._compared.share_right()
-        return statistics
-
-    def per_class(self) -> dict[int, float]:
-        scores = self._labelled.mean_iou()
-        shared, joint = scores.shared.sum(axis=0), scores.joint.sum(axis=0)
-        return {label: float(100 * shared[label] / joint[label]) for label in np.flatnonzero(joint).tolist()}
 
 
 class Semantic(Task[ClassMap]):
@@ -157,6 +48,7 @@ class Semantic(Task[ClassMap]):
     needs_image = True
     labels_are_classes = False  # a mask holds the model's own numbers
     transparent_operators = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Transpose")
+    printing = 'for found in answer["regions"]:\n    print(found["label"], found["share"])'
     columns = ("prediction", "index", "share")
 
     @classmethod
@@ -190,7 +82,7 @@ class Semantic(Task[ClassMap]):
                 f'{shapes(arrays)}. Set "task: generic", or "decode: module:function".'
             )
         if len(planes) > 1:
-            return ClassMap(_winners(planes, self.size), len(planes), self.size)
+            return ClassMap(_winners(planes, self.size), len(planes), self.size, planes)
         if are_whole(planes):
             return ClassMap(planes[0].astype(np.int32), len(self.spec.classes or ()) or None, self.size)
         threshold = 0.5 if within_unit(planes) else 0

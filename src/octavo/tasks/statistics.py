@@ -128,6 +128,22 @@ class Decibels(Statistic):
         return Estimate(value=self.value, low=self.value - reach, high=min(self.value + reach, MAX_DB))
 
 
+TEMPERATURES = 2.0 ** np.arange(-2, 2.1, 0.25)  # that are tried on a model's probabilities; the middle one is 1
+
+
+def expected_loss(losses: NDArray[np.float64]) -> Estimate:
+    """In percent, the mean of each sample's expected loss, from 0 to 1.
+
+    The interval adds half a sample that is lost for certain, since a rare gross fault may not have shown yet.
+    """
+    from scipy.special import ndtri
+
+    total = len(losses) + 0.5
+    centre, square = (losses.sum() + 0.5) / total, (np.square(losses).sum() + 0.5) / total
+    value, reach = float(losses.mean()), -ndtri(TAIL) * np.sqrt((square - centre**2) / total)
+    return Estimate(value=100 * value, low=100 * max(value - reach, 0), high=100 * min(centre + reach, 1))
+
+
 def jackknife(
     value: float, metric: Callable[[NDArray[np.float32]], NDArray[np.float64]], samples: int, flattered: bool = False
 ) -> Estimate:

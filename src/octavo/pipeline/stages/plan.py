@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from octavo import runtimes
@@ -11,11 +12,12 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import holds_arrays
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
-from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig
+from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig, Stamped
 from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
 from octavo.quantizer.engines import check_recipe, engine_of
+from octavo.runtimes.host import check_host
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import target_of
 
@@ -27,38 +29,43 @@ TRAIN_KEYS = {"source", "args", "preprocess", "train"}
 
 
 def run(workspace: Workspace, params: Params | None = None) -> PlannedModels:
-    params = params or read_params(workspace.folder / FILE)
-    check(params)
-    entries, skipped, configs = {}, {}, {}
-    for name, choice in defaults.choose(params).items():
-        if choice.note:
-            log.warning("%s", choice.note)
-        if choice.data is None:
-            skipped[name] = choice.note or ""
-            configs[name] = dict.fromkeys(dag.steps(params.runtimes), StageConfig(idle=True))
-            continue
-        entries[name] = PlannedModel(
-            spec=params.spec(name), data=choice.data, notes=(choice.note,) if choice.note else ()
-        )
-        with naming(name):
-            configs[name] = dict(_configs(workspace, params, params.spec(name), choice.data))
-
-    planned = PlannedModels(models=entries, skipped=skipped, runtimes=params.runtimes, stamp=stamp("report"))
+    planned, configs = make(workspace, params)
+    for note in (*planned.skipped.values(), *(note for entry in planned.models.values() for note in entry.notes)):
+        log.warning("%s", note)
     with atomic_folder(workspace.planned) as draft:
-        planned.save(draft / workspace.model_list.name)
-        for name, by_step in configs.items():
-            for step, config in by_step.items():
-                config.save(draft / workspace.config(name, step).relative_to(workspace.planned))
+        for path, config in configs.items():
+            config.save(draft / path.relative_to(workspace.planned))
     # `report` depends on these, even where there is no model.
     for folder in workspace.built:
         folder.mkdir(parents=True, exist_ok=True)
     return planned
 
 
+def make(workspace: Workspace, params: Params | None = None) -> tuple[PlannedModels, dict[Path, Stamped]]:
+    """The list of models, and every file that the stage would write now, that list included."""
+    params = params or read_params(workspace.folder / FILE)
+    check(params)
+    entries, skipped, configs = {}, {}, dict[Path, Stamped]()
+    for name, choice in defaults.choose(params).items():
+        if choice.data is None:
+            skipped[name] = choice.note or ""
+            steps = dict.fromkeys(dag.steps(params.runtimes), StageConfig(idle=True))
+        else:
+            notes = (choice.note,) if choice.note else ()
+            entries[name] = PlannedModel(spec=params.spec(name), data=choice.data, notes=notes)
+            with naming(name):
+                steps = dict(_configs(workspace, params, params.spec(name), choice.data))
+        configs |= {workspace.config(name, step): config for step, config in steps.items()}
+    planned = PlannedModels(models=entries, skipped=skipped, runtimes=params.runtimes, stamp=stamp("report"))
+    return planned, configs | {workspace.model_list: planned}
+
+
 def check(params: Params) -> None:
     """Refuses what no stage could carry out, without touching a file."""
     for runtime in params.runtimes:
-        runtimes.check(runtime)
+        runtimes.installed(runtime)
+    if params.benchmark.host is not None:
+        check_host(params.benchmark.host)
     for name in params.models:
         params.data_of(name)
         quant = params.spec(name).quant
@@ -66,7 +73,11 @@ def check(params: Params) -> None:
             engine_of(quant).check(quant)
             judged = target_of(quant).runtime
         if judged not in params.runtimes:
-            raise OctavoError(f"{FILE}: runtimes: expected {judged} among them, since the gate judges its numbers.")
+            listed = ",".join((*params.runtimes, judged))
+            raise OctavoError(
+                f"{FILE}: runtimes: expected {judged} among them, since the gate judges its numbers for {name}. "
+                f"Add it with: dvc exp run -S 'runtimes=[{listed}]'"
+            )
 
 
 def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> Iterator[tuple[str, StageConfig]]:
@@ -83,7 +94,8 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     # Arrays are the only input that their model is sure to run on, so every stage that runs it depends on them.
     trial: dict[str, Any] = {"data": data} if holds_arrays(data.source, workspace.root) else {}
     arrays = {"arrays": images[0]} if trial else {}
-    check_recipe(spec, arrays=bool(trial))
+    check_recipe(spec, workspace.root, arrays=bool(trial))
+    measured = {"machine_file": hash_file(workspace.root, spec.quant.machine)} if spec.quant.machine else {}
 
     yield (
         "data",
@@ -107,12 +119,15 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     # `export` checks these names, so that a wrong one wastes no calibration and a new one doesn't repeat it.
     yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"), **trial)
     statistical = {key: value for key, value in quant.items() if key in engine_of(spec.quant).calibration_keys}
-    yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate"))
-    yield "quantize", StageConfig(settings={"quant": quant}, data=data, stamp=stamp("quantize", decoder=decoder))
+    yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
+    # Only a search reads the gate, so that otherwise a new limit makes no new file.
+    recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if spec.quant.search else {})
+    yield "quantize", StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
     for runtime in params.runtimes:
         libraries = runtimes.runtime_named(runtime).libraries
         limit = None if runtime == target_of(spec.quant).runtime else params.evaluate.cross_check
         scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class)
         yield f"evaluate-{runtime}", StageConfig(settings={"quant": quant}, data=data, limit=limit, stamp=scoring)
         timing = stamp("benchmark", *libraries, machine=machine.model_dump(), **arrays)
-        yield f"benchmark-{runtime}", StageConfig(benchmark=params.benchmark, stamp=timing, **trial)
+        asked = params.benchmark if limit is None else params.benchmark.model_copy(update={"host": None})
+        yield f"benchmark-{runtime}", StageConfig(benchmark=asked, stamp=timing, **trial)

@@ -14,8 +14,10 @@ from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
 from octavo.pipeline.context import FINDINGS, SPEC
 from octavo.pipeline.planned import Fetched, PlannedModels
+from octavo.pipeline.retry import NextExperiment
 from octavo.pipeline.workspace import RESULT, Workspace, atomic_folder
 from octavo.sources.urls import redact
+from octavo.tasks import metric_named
 
 
 def run(workspace: Workspace) -> None:
@@ -45,7 +47,7 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
     assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
-    quantization = Quantization.load(findings("quantize"))
+    benchmarks = [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes]
     return judge(
         name,
         fetched.spec.model_copy(update={"quant": asked.quant, "gate": asked.gate, "train": train, "data": data}),
@@ -54,9 +56,10 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
         _listed(workspace.output(name, "data") / "calibration.json"),
         _listed(workspace.output(name, "data") / "evaluation.json"),
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in planned.runtimes],
-        [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes],
-        quantization.layers,
-        (*entry.notes, *assumed, *quantization.notes),
+        benchmarks,
+        Quantization.load(findings("quantize")),
+        NextExperiment(name, next((each.machine.host for each in benchmarks if each.machine.host), None)),
+        (*entry.notes, *assumed),
     )
 
 
@@ -71,7 +74,8 @@ def _headline(result: Result) -> dict[str, float]:
     drop = result.evaluation.drops.get(result.metric)
     cost = {"drop": drop.value} if drop else {"size_ratio": result.size_ratio}
     numbers = {result.metric: result.score.value, **cost, "speedup": result.speedup.value}
-    return {name: round(value, 2) for name, value in numbers.items()}
+    decimals = max(metric_named(result.metric).decimals, 2)
+    return {name: round(value, decimals if name in (result.metric, "drop") else 2) for name, value in numbers.items()}
 
 
 def _tradeoff(results: Sequence[Result]) -> list[dict[str, object]]:

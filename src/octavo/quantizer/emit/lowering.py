@@ -23,16 +23,31 @@ def write_float(writer: Writer, step: Step) -> None:
         writer.add("Sum", _apply(writer, step.node, {}), output=str(step.output.name))
     elif step.node.op_type == "HardSigmoid" and writer.form.target.clips_hard_gates:
         _clipped_gate(writer, step)
-    elif step.gelu and len(step.nodes) > 1 and writer.made_by(step.reads[0]) == "DequantizeLinear":
-        # The runtime gives each reader its own copy of a DequantizeLinear, and then no longer sees one GELU.
-        # It would drop an Identity first, but it keeps a Sum of one.
-        alone = {step.reads[0]: writer.add("Sum", str(step.reads[0].name))}
+    elif step.gelu and len(step.nodes) > 1:
+        _gelu(writer, step)
+    elif step.kind is Kind.SWISH and step.node.op_type == "Sigmoid":
+        alone = {step.reads[0]: _for_two_readers(writer, step.reads[0])}
         for node in step.nodes:
             writer.copy(node, alone)
     else:
         for node in step.nodes:
             writer.copy(node)
     writer.floats.update(step.outputs)
+
+
+def _gelu(writer: Writer, step: Step) -> None:
+    """With its input halved first, which is the one order that ONNX Runtime also fuses behind a Mul."""
+    x = _for_two_readers(writer, step.reads[0])
+    gate = writer.add("Add", writer.add("Erf", writer.add("Div", x, np.array(2**0.5, "f4"))), np.ones((), "f4"))
+    writer.add("Mul", writer.add("Mul", x, np.array(0.5, "f4")), gate, output=str(step.output.name))
+
+
+def _for_two_readers(writer: Writer, value: ir.Value) -> str:
+    """ONNX Runtime gives each reader its own copy of a DequantizeLinear, and then no longer fuses an activation that
+    reads its input twice. It would drop an Identity between them, but it keeps a Sum of one.
+    """
+    needs_copy = not writer.form.target.compiled and writer.made_by(value) == "DequantizeLinear"
+    return writer.add("Sum", str(value.name)) if needs_copy else str(value.name)
 
 
 def _clipped_gate(writer: Writer, step: Step) -> None:

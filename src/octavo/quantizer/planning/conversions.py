@@ -38,7 +38,9 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
     if not values:
         return placement
     every = frozenset(values)
-    into_gelu = {step.reads[0] for step in planner.steps if step.gelu and len(step.nodes) > 1}
+    read_twice = {
+        step.reads[0] for step in planner.steps if (step.gelu and len(step.nodes) > 1) or step.kind is Kind.SWISH
+    }
     plans = [
         planner.plan(each)
         for each in (placement, replace(placement, one_zero=every), replace(placement, uniform=every))
@@ -46,7 +48,7 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
 
     def cost(value: ir.Value, params: QuantParams) -> float:
         passes = sum(1 for each in (params.scales, params.zeros) if np.ptp(each))
-        passes = max(passes, value in into_gelu)  # `emit/lowering.py` has to copy such a tensor anyway
+        passes = max(passes, value in read_twice)  # `emit/lowering.py` has to copy such a tensor anyway
         return float(passes * cpu.nanoseconds(costs.one_pass(value)) + price * planner.error(value, params.scales))
 
     chosen = {value: np.argmin([cost(value, plan[value]) for plan in plans]) for value in values}

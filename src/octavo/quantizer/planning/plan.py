@@ -15,7 +15,7 @@ from octavo.quantizer.planning import costs
 from octavo.quantizer.planning.conversions import simplify_conversions
 from octavo.quantizer.planning.pixels import PixelStem
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.placer import Option, Placer
+from octavo.quantizer.planning.placer import Placer
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.quantizer.steps import Kind, Step
@@ -23,6 +23,8 @@ from octavo.targets.cpus import VNNI, Cpu
 from octavo.tasks import task_type
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
+MOST_UNROUNDED = 0.25  # the same, in a search
+SMALLEST = 0.33  # of float's size: about what a file of 8-bit weights takes, with its scales
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,7 @@ class Plan:
     errors: dict[Step, float]  # each layer's predicted share of the noise at the outputs, over their signal
     stem: PixelStem | None = None
     pads_channels: bool = True
-    ladder: tuple[Option, ...] = ()  # the placements to choose among, from the fastest to the most exact
-    nanoseconds: float = 0.0  # as predicted
+    rungs: int = 0  # of `Placer.options`
 
 
 def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -> Plan:
@@ -81,9 +82,17 @@ def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -
         placement = chosen.placement
         if form.cpu and wishes.rung is None:
             placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
-        found = Plan(placement, {}, stem, bool(paddable), tuple(ladder), chosen.nanoseconds)
+        found = Plan(placement, {}, stem, bool(paddable), len(ladder))
 
-    unrounded = _worth_keeping([step for step in steps if step not in pinned], found.placement.integer, sensitivity)
+    # A search may spend the room under the gate's size limit, since float32 weights cost no time.
+    share = (
+        UNROUNDED_SHARE
+        if wishes.rung is None
+        else min(max(spec.gate.max_size - SMALLEST, UNROUNDED_SHARE), MOST_UNROUNDED)
+    )
+    unrounded = _worth_keeping(
+        [step for step in steps if step not in pinned], found.placement.integer, sensitivity, share
+    )
     placement = replace(found.placement, untouched=frozenset({*pinned, *unrounded}))
     return replace(found, placement=placement, errors=sensitivity.by_layer(steps, placement))
 
@@ -97,10 +106,10 @@ def _paddable(graph: ir.Graph, candidates: Collection[Step], cpu: Cpu) -> Contai
     return chains if cpu.reshapes and not (cpu.measured and padded > plain) else ()
 
 
-def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity) -> set[Step]:
+def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Sensitivity, share: float) -> set[Step]:
     """The float layers whose weights stay float32: those that save the most error for each byte."""
     sizes = {step: step.layer.matrix.size for step in steps if step.layer}
-    room, kept = UNROUNDED_SHARE * sum(sizes.values()), set()
+    room, kept = share * sum(sizes.values()), set()
     for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
         if step not in integer and sizes[step] <= room:
             room -= sizes[step]

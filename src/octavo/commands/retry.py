@@ -1,0 +1,62 @@
+"""`octavo quantize` again, as a line to paste."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from octavo.commands.opening import is_path
+from octavo.jobs.actions import Retry
+from octavo.sources.urls import scrub
+
+
+@dataclass
+class QuantizeAgain(Retry):
+    """Where a model, data or a metric was a Python object, the line is Python too."""
+
+    model: Any
+    data: Any
+    out: Path
+    eval_data: Any
+    overrides: Sequence[str]
+    report: Path | None
+    register: str | None
+    host: str | None
+    has_metric: bool
+
+    def line(self, overrides: Sequence[str], host: str | None = None) -> str:
+        keys = {_key(text) for text in overrides}
+        settings = [*(text for text in self.overrides if _key(text) not in keys), *overrides]
+        options = {
+            "eval_data": self.eval_data,
+            "report": self.report,
+            "register": self.register,
+            "host": host or self.host,
+        }
+        options = {key: value for key, value in options.items() if value is not None}
+        if not self.has_metric and all(x is None or is_path(x) for x in (self.model, self.data, self.eval_data)):
+            words = ["octavo", "quantize", self.model, *(["--data", self.data] if self.data else []), "-o", self.out]
+            words += [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
+            return scrub(shlex.join([*map(str, words), *(word for text in settings for word in ("-S", text))]))
+        given = [
+            _python(value, name) for name, value in (("model", self.model), ("data", self.data), ("out", self.out))
+        ]
+        given += [f"{key}={_python(value, key)}" for key, value in options.items()]
+        return scrub(
+            f"octavo.quantize({', '.join([*given, *['metric=metric'] * self.has_metric])}, overrides={settings})"
+        )
+
+    def inspection(self) -> str:
+        own = [text for text in self.overrides if not _key(text).startswith(("quant.", "gate."))]
+        model = os.fspath(self.model if is_path(self.model) else self.out)
+        return scrub(shlex.join(["octavo", "inspect", model, *(word for text in own for word in ("-S", text))]))
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].strip().lstrip("+~")
+
+
+def _python(value: Any, name: str) -> str:
+    return "None" if value is None else repr(os.fspath(value)) if is_path(value) else name

@@ -1,0 +1,145 @@
+"""The gate's checks of accuracy."""
+
+import math
+
+from octavo.config.spec import Spec
+from octavo.measure.limits import Bound, check, exactly
+from octavo.measure.result import Check, Evaluation
+from octavo.tasks import Metric, task_type
+from octavo.tasks.own_metric import OWN
+from octavo.tasks.statistics import UNKNOWN, Estimate
+
+FEWEST_SAMPLES = 10
+NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
+ONE_SIDED = 1.645 / 1.96  # of a 95% interval's reach, for a test at 5% in one direction
+
+
+def accuracy_checks(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]:
+    return [*_finite(evaluation), *_accuracy(spec, evaluation, stand_in), *_enough_samples(evaluation)]
+
+
+def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -> list[Metric]:
+    """The task's most telling metrics among those that were measured. Versions are ranked by the first.
+
+    The user's own metric takes the place of them all.
+    """
+    task, measured = task_type(spec.task), evaluation.quantized.metrics
+    with_labels = [metric for metric in task.with_labels if metric.name in evaluation.drops]
+    against_float = [metric for metric in task.against_float if metric.name in measured]
+    if stand_in:
+        gated = (*task.against_float, *(metric for metric in task.reported if metric.limit))
+        return [metric for metric in gated if metric.name in measured and metric.holds_on_stand_ins] or against_float
+    if OWN.name in evaluation.drops:
+        return [OWN]
+    return [*with_labels, *(against_float if task.always_against_float or not with_labels else ())]
+
+
+def _finite(evaluation: Evaluation) -> list[Check]:
+    if not (found := evaluation.not_finite):
+        return []
+    sentence = (
+        f"The file gives NaN or infinity where the float model doesn't, for {found.samples:,} of the "
+        f'{evaluation.samples:,} images, such as {found.sample} in the output "{found.output}". '
+        "Rounding has probably brought a zero to a division or a logarithm."
+    )
+    count = exactly(found.samples)
+    return [Check(key="not_finite", limit=0, estimate=count, status="fail", point_passes=False, sentence=sentence)]
+
+
+def _enough_samples(evaluation: Evaluation) -> list[Check]:
+    if evaluation.samples >= FEWEST_SAMPLES:
+        return []
+    few = Check(
+        key="samples",
+        limit=FEWEST_SAMPLES,
+        estimate=exactly(evaluation.samples),
+        status="undecided",
+        point_passes=False,
+        sentence=f"No file passes on fewer than {FEWEST_SAMPLES} images.",
+        images_needed=FEWEST_SAMPLES,
+    )
+    return [few]
+
+
+def _accuracy(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]:
+    judged = judged_metrics(spec, evaluation, stand_in)
+    baseline = (
+        [_baseline(spec, evaluation, judged[0])] if judged[0].name in evaluation.drops and judged[0] is not OWN else []
+    )
+    if any(found.status == "fail" for found in baseline):
+        return baseline  # a drop from a wrong baseline says nothing
+    return [
+        *baseline,
+        *((_drop if each.name in evaluation.drops else closeness)(spec, evaluation, each) for each in judged),
+    ]
+
+
+def drop_bound(spec: Spec, metric: Metric, says: str = "{}") -> Bound:
+    key, value = (metric.limit.key, metric.limit.bound(spec)) if metric.limit else ("max_drop", spec.gate.max_drop)
+    return Bound(key, value, True, says, " points" if metric.unit == "%" else "", decimals=max(metric.decimals, 2))
+
+
+def _drop(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+    """The labels decide where they can. Otherwise the expected drop does, unless they contradict it."""
+    before, after = (scores.metrics[metric.name].value for scores in (evaluation.reference, evaluation.quantized))
+    words = metric.words.capitalize() if metric.words.islower() else metric.words
+    change = f"{words} goes from {before:.{metric.decimals}f} to {after:.{metric.decimals}f}"
+    labelled, expected = evaluation.drops[metric.name], evaluation.expected_drops.get(metric.name)
+    by_labels = check(drop_bound(spec, metric, f"{change}, a drop of {{}}"), labelled, evaluation.samples)
+    if by_labels.status != "undecided" or expected is None or _contradicts(labelled, expected):
+        return by_labels
+    says = f"{change} on these images. The float model's own confidence puts the drop at {{}}"
+    by_expectation = check(drop_bound(spec, metric, says), expected, evaluation.samples)
+    if by_expectation.status == "pass" or (by_expectation.status == "fail" and not by_labels.point_passes):
+        return by_expectation
+    if by_expectation.point_passes != by_labels.point_passes:
+        return by_labels
+    return min(by_labels, by_expectation, key=lambda found: found.images_needed or math.inf)
+
+
+def _contradicts(labelled: Estimate, expected: Estimate) -> bool:
+    below, above = (ONE_SIDED * reach for reach in (labelled.value - labelled.low, labelled.high - labelled.value))
+    return not labelled.value - below <= expected.value <= labelled.value + above
+
+
+def closeness(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+    limit, measured = metric.limit, evaluation.quantized.metrics[metric.name]
+    assert limit, "a metric that the gate judges against float states its limit"
+    unit = metric.unit if metric.unit in ("%", "") else f" {metric.unit}"
+    bound = Bound(
+        limit.key, limit.bound(spec), not metric.higher_is_better, limit.says, unit, "", max(metric.decimals, 2)
+    )
+    found = check(bound, measured, evaluation.samples)
+    if measured == UNKNOWN:
+        return found.model_copy(update={"sentence": metric.when_unknown, "images_needed": None})
+    return found
+
+
+def _baseline(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+    """Without a limit from the user, this one needs no proof to fail: a float model near chance stops the gate."""
+    measured = evaluation.reference.metrics[metric.name]
+    usual = metric.floor(evaluation.classes) if metric.floor else 0.0
+    least = usual if spec.gate.min_float is None else spec.gate.min_float
+    says, causes = f"The float model's own {metric.words} is {{}}", _baseline_causes(evaluation)
+    found = check(Bound("min_float", least, False, says, "", causes), measured, evaluation.samples)
+    near_chance = measured.value < usual or (measured.low < usual and measured.value < NEAR_CHANCE)
+    if spec.gate.min_float is not None or not (near_chance or evaluation.class_offset):
+        return found
+    sentence = (
+        f"The baseline is wrong: the float model's own {metric.words} is {measured.value:.1f}, near chance "
+        f"(gate.min_float is {least:.3g}), so a drop says nothing. {causes}"
+    )
+    return found.model_copy(
+        update={"status": "fail", "point_passes": False, "sentence": sentence, "images_needed": None}
+    )
+
+
+def _baseline_causes(evaluation: Evaluation) -> str:
+    if evaluation.class_offset == 1:
+        return "Its answers are one above the labels: it seems to have a background class first, as 1,001 classes do."
+    if evaluation.class_offset == -1:
+        return "Its answers are one below the labels, which seem to count from 1 (1-based): subtract 1 from each."
+    return (
+        "Likely causes: wrong labels or class order, a background class (1,001 classes), "
+        "or wrong preprocessing (size, channels, divide, mean, std)."
+    )

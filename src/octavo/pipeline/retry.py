@@ -1,0 +1,23 @@
+"""An experiment with one model's keys changed, as a line to paste."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from octavo.jobs.actions import Retry
+from octavo.pipeline.workspace import Workspace
+
+
+@dataclass
+class NextExperiment(Retry):
+    model: str
+    host: str | None
+
+    def line(self, overrides: Sequence[str], host: str | None = None) -> str:
+        # With two pluses, DVC sets a key whether params.yaml has it or not.
+        settings = [f"++models.{self.model}.{text}" for text in overrides] + [f"++benchmark.host={host}"] * bool(host)
+        return shlex.join(["dvc", "exp", "run", *(word for text in settings for word in ("-S", text))])
+
+    def inspection(self) -> str:
+        return shlex.join(["octavo", "inspect", Workspace(Path(), Path()).model(self.model, "export").as_posix()])

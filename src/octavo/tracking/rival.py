@@ -1,0 +1,41 @@
+"""The version that a result is best held against: the champion, or the one that it took the alias from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from octavo.measure.result import Result
+from octavo.tracking import history, registry, runs
+from octavo.tracking.location import locate
+from octavo.tracking.names import CHAMPION, SHA256_TAG
+from octavo.tracking.standing import Standing
+from octavo.tracking.store import Store, if_present, open_store
+
+
+@dataclass(frozen=True)
+class Rival:
+    """`version` is None where the result is itself the first champion. `standing` is None on other data or metrics."""
+
+    version: int | None
+    replaced: bool = False
+    standing: Standing | None = None
+    size_mb: float | None = None
+
+
+def rivals(results: Sequence[Result], root: Path) -> dict[str, Rival]:
+    """By name, for the models that have a champion."""
+    with open_store(locate(root=root)) as store:
+        return {result.name: found for result in results if (found := _rival(store, result))}
+
+
+def _rival(store: Store, result: Result) -> Rival | None:
+    if (version := registry.holder(store, result.name)) is None:
+        return None
+    if replaced := version.tags.get(SHA256_TAG) == result.quantized.sha256:
+        earlier = history.predecessors(history.moves(store, result.name, CHAMPION), int(version.version))
+        version = if_present(store.client.get_model_version, result.name, str(earlier[0])) if earlier else None
+        if version is None:
+            return Rival(None)
+    basis = (result.evaluation_data.sha256, result.metric)
+    standing = next((each for each in runs.standings(store, version) if (each.data, each.metric) == basis), None)
+    return Rival(int(version.version), replaced, standing, float(version.tags.get("size_mb", 0)) or None)
