@@ -22,7 +22,7 @@ class QuantizeAgain(Retry):
     eval_data: Any
     overrides: Sequence[str]
     report: Path | None
-    register: str | None
+    name: str | None  # to register it under
     host: str | None
     has_metric: bool
 
@@ -32,7 +32,7 @@ class QuantizeAgain(Retry):
         options = {
             "eval_data": self.eval_data,
             "report": self.report,
-            "register": self.register,
+            "register": self.name,
             "host": host or self.host,
         }
         options = {key: value for key, value in options.items() if value is not None}

@@ -9,8 +9,9 @@ from octavo.config.spec import Spec
 from octavo.measure.result import Estimate, Images, Result
 from octavo.runtimes import runtime_named
 from octavo.targets import target_of
-from octavo.tasks import metric_named
-from octavo.tracking.fields import LONGEST, clip, plain
+from octavo.tasks import metric_named, task_type
+from octavo.tracking.fields import LONGEST, clip, in_words, plain
+from octavo.tracking.standing_note import LONGEST_NOTE
 
 _SHORTEST_OPENING = 500
 _LONGEST_FACT = 600
@@ -32,20 +33,19 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
         "SHA-256": result.quantized.sha256,
     }
     verdict_blocks = [
-        f"**Verdict: {verdict.status}.** {plain(verdict.summary)}",
+        f"**Verdict: {verdict.status}.** {in_words(result)}",
         *(plain(note) for note in dict.fromkeys(notes) if note and note not in verdict.summary),
     ]
     fact_blocks = [
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
         _commands(name, version),
-        "Or load it through MLflow, and replace the zeros with images prepared as above:",
-        _program(name, version, inputs),
+        *(_for_images(spec, name, version) if _takes_images(spec) else _for_arrays(name, version, inputs)),
     ]
     # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
     rest = "\n\n".join(fact_blocks)
-    opening = clip("\n\n".join(verdict_blocks), max(LONGEST - len(rest) - 2, _SHORTEST_OPENING))
-    return clip(f"{opening}\n\n{rest}")
+    opening = clip("\n\n".join(verdict_blocks), max(LONGEST - LONGEST_NOTE - len(rest) - 2, _SHORTEST_OPENING))
+    return clip(f"{opening}\n\n{rest}", LONGEST - LONGEST_NOTE)
 
 
 def _numbers(result: Result) -> dict[str, str]:
@@ -86,17 +86,27 @@ def _commands(name: str, version: str) -> str:
     return f"```bash\noctavo pull {reference} -o {file}\noctavo predict {file} image.jpg\n```"
 
 
-def _program(name: str, version: str, inputs: Sequence[TensorSpec]) -> str:
+def _takes_images(spec: Spec) -> bool:
+    """A decoder of the user's own is code, which a registered model never runs."""
+    return spec.preprocess.size is not None and ":" not in (spec.decode or "")
+
+
+def _for_images(spec: Spec, name: str, version: str) -> list[str]:
+    lines = ['(answer,) = model.predict(["image.jpg"])', task_type(spec.task).printing]
+    opening = "Or go from an image to its answers through MLflow, with Octavo installed. Arrays give the raw outputs."
+    return [opening, _program(name, version, ["import mlflow"], lines)]
+
+
+def _for_arrays(name: str, version: str, inputs: Sequence[TensorSpec]) -> list[str]:
     feeds = (f"{port.name!r}: np.zeros({tuple(map(abs, port.shape))}, np.{port.type})" for port in inputs)
-    return "\n".join(
-        [
-            "```python",
-            "import mlflow",
-            "import numpy as np",
-            "",
-            f"model = mlflow.pyfunc.load_model({f'models:/{name}/{version}'!r})",
-            f"outputs = model.predict({{{', '.join(feeds)}}})",
-            "print({name: value.shape for name, value in outputs.items()})",
-            "```",
-        ]
-    )
+    lines = [
+        f"outputs = model.predict({{{', '.join(feeds)}}})",
+        "print({name: x.shape for name, x in outputs.items()})",
+    ]
+    opening = "Or load it through MLflow, and replace the zeros with your own arrays:"
+    return [opening, _program(name, version, ["import mlflow", "import numpy as np"], lines)]
+
+
+def _program(name: str, version: str, imports: Sequence[str], lines: Sequence[str]) -> str:
+    loading = f"model = mlflow.pyfunc.load_model({f'models:/{name}/{version}'!r})"
+    return "\n".join(["```python", *imports, "", loading, *lines, "```"])

@@ -12,6 +12,8 @@ from octavo.tracking.rule import beats, comparable
 from octavo.tracking.standing import Standing
 from octavo.tracking.store import Store, if_present
 
+ALREADY = "it was champion already"
+
 
 @dataclass(frozen=True)
 class Contest:
@@ -34,7 +36,7 @@ class Contest:
             seen.add(self._move(heir, None, "it was the best file of its target before the alias existed"))
             holder = heir
         if holder is not None and holder.version == self.version.version:
-            return True, "it was champion already"
+            return True, ALREADY
         wins, why = self._judge(holder)
         if not wins:
             return False, why

@@ -43,7 +43,7 @@ class Row(Frozen):
 
 def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) -> tuple[list[Row], int]:
     """The newest `limit` of the finished runs that any selector names, oldest first, and how many there are in all."""
-    found = runs.search(store, store.experiments(), f"attributes.status = 'FINISHED' AND tags.`{KEY_TAG}` LIKE '%'")
+    found = list(filter(runs.is_finished, runs.search(store, store.experiments(), f"tags.`{KEY_TAG}` LIKE '%'")))
     aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
     for selector in selectors:
         if not any(_selects(selector, run, aliases) for run in found):

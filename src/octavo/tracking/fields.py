@@ -11,17 +11,28 @@ from octavo.measure.result import Result
 from octavo.measure.timing import Timing
 from octavo.sources.urls import scrub
 from octavo.targets import target_of
+from octavo.tasks import metric_named
 
 LONGEST = 5000  # characters in a description or a tag of the registry, which is the tightest of MLflow's limits
 
 
 def recipe(quant: Quant) -> str:
     """A few words that tell this recipe from others: its granularity, and whatever isn't the default."""
+    quant = target_of(quant).recipe(quant)
     words = [] if quant.mode == "fp16" else ["per-channel" if quant.per_channel else "per-tensor"]
-    for key, value in quant.model_dump(exclude_defaults=True, exclude={"per_channel"}).items():
+    for key, value in quant.model_dump(exclude_defaults=True, exclude={"per_channel", *target_of(quant).fixed}).items():
         shown = f"{len(value)} patterns" if key == "exclude" and len(value) > 1 else _text(value).strip('["]')
         words.append(shown if key in ("engine", "mode", "calibration", "target") else f"{key}={shown}")
     return " ".join(words)[:120]
+
+
+def run_name(result: Result, name: str, version: str | None = None, experiment: str | None = None) -> str:
+    """The decision first, since MLflow's table always shows the name, and by default little else."""
+    metric, verdict = metric_named(result.metric), result.verdict
+    outcome = "UNVERIFIED" if verdict.status != "fail" and not verdict.verified else verdict.status.upper()
+    figures = f"{metric.show(result.score.value)} {result.speedup.value:.2f}× {result.quantized.bytes / 1e6:.2g}MB"
+    which = [name, version and f"v{version}", recipe(result.spec.quant), experiment and f"({experiment})"]
+    return f"{outcome} {figures} {' '.join(filter(None, which))}"[:250]
 
 
 def params(result: Result, name: str) -> dict[str, str]:
@@ -35,6 +46,8 @@ def params(result: Result, name: str) -> dict[str, str]:
     found = dict(_flatten({"model": name, **whole, **given}))
     if timing := result.benchmark.quantized:
         found |= {"benchmark.threads": timing.threads, "benchmark.batch": timing.batch}
+        chosen = {"benchmark.host": result.benchmark.machine.host, "benchmark.precision": timing.precision}
+        found |= {key: value for key, value in chosen.items() if value}
     return {key: clip(_text(value)) for key, value in found.items()}
 
 
@@ -100,9 +113,18 @@ def verdict(result: Result) -> dict[str, str]:
         "target": target_of(result.spec.quant).name,
         "data": images.name,
         "reason": " ".join(judged.reasons),
+        "action": "\n".join(line for action in judged.actions for line in (f"# {action.why}", *action.lines)),
         "note": " ".join(dict.fromkeys(filter(None, (images.note, *result.notes)))),
     }
     return {key: clip(value) for key, value in found.items() if value}
+
+
+def in_words(result: Result) -> str:
+    """The verdict with its actions, in Markdown."""
+    blocks = [plain(result.verdict.summary)]
+    for action in result.verdict.actions:
+        blocks += [plain(action.why), "\n".join(f"    {' '.join(line.splitlines())}" for line in action.lines)]
+    return clip("\n\n".join(blocks))
 
 
 def clip(text: str, limit: int = LONGEST) -> str:

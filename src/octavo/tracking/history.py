@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel, ConfigDict
 
+from octavo.tracking import standing_note
 from octavo.tracking.fields import LONGEST, clip
+from octavo.tracking.names import CHAMPION
 from octavo.tracking.store import Store
 
 RULE = "the champion rule"
+_HIDDEN = "mlflow.octavo."  # MLflow's UI shows no tag that starts with "mlflow.". The first release had no prefix.
 
 
 class Move(BaseModel):
@@ -27,7 +30,7 @@ class Move(BaseModel):
 
 def moves(store: Store, name: str, alias: str) -> list[Move]:
     """Oldest first."""
-    tags = store.client.get_registered_model(name).tags
+    tags = {key.removeprefix(_HIDDEN): value for key, value in store.client.get_registered_model(name).tags.items()}
     return [Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key, alias)]
 
 
@@ -61,12 +64,19 @@ def move(
         made = earlier[-1]  # An interrupted attempt wrote it down already.
     else:
         # The count orders moves whatever the machines' clocks say, and the version keeps simultaneous ones apart.
-        key = f"{alias}.{len(earlier) + 1:06}.v{number}"
+        key = f"{_HIDDEN}{alias}.{len(earlier) + 1:06}.v{number}"
         store.client.set_registered_model_tag(name, key, made.model_dump_json())
     if who != RULE:
         store.client.set_model_version_tag(name, number, "promoted_by", made.who)
         store.client.set_model_version_tag(name, number, "promoted_why", made.why)
     store.client.set_registered_model_alias(name, alias, number)
+    if alias == CHAMPION:
+        cause = f"{made.why.rstrip('.')}." if who == RULE else f"{made.who} chose it: {made.why.rstrip('.')}."
+        standing_note.say(store, name, number, f"It is the champion: {cause}")
+        if previous is not None:
+            standing_note.say(
+                store, name, str(previous), f"It was the champion until version {number} took over: {cause}"
+            )
     return made
 
 

@@ -11,6 +11,8 @@ from mlflow.types import Schema, TensorSpec
 
 from octavo.tracking.names import MODEL_FILE
 
+LOADER = Path(__file__).with_name("octavo_pyfunc.py")
+
 
 def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) -> None:
     graph = onnx.load(file, load_external_data=False)
@@ -23,8 +25,19 @@ def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) 
         onnx_execution_providers=["CPUExecutionProvider"],
         save_as_external_data=False,
     )
+    _take_images_too(folder)
     # MLflow serializes the model anew, and a version is known by the hash of the very bytes that were measured.
     shutil.copyfile(file, folder / MODEL_FILE)
+
+
+def _take_images_too(folder: Path) -> None:
+    """Puts our loader in place of MLflow's own. The signature stays, but the loader enforces it, and only on arrays."""
+    (folder / "code").mkdir()
+    shutil.copyfile(LOADER, folder / "code" / LOADER.name)
+    model = Model.load(folder)
+    model.flavors["python_function"] |= {"loader_module": LOADER.stem, "code": "code"}
+    model.signature._is_signature_from_type_hint = True
+    model.save(folder / "MLmodel")
 
 
 def inputs(model: onnx.ModelProto) -> list[TensorSpec]:

@@ -1,7 +1,7 @@
 """From a result to a run, a version and perhaps the aliases.
 
 Every step looks first at what the store holds, so the same call finishes an interrupted attempt, and a repeat only
-reads. The order is what keeps the store sound at any moment: files, then the run FINISHED, then the version, then the
+reads. The order is what keeps the store sound at any moment: files, then the whole run, then the version, then the
 aliases, and last the run's `version` tag.
 """
 
@@ -17,8 +17,8 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from octavo.measure.result import Result
-from octavo.tracking import fields, registry, runs, versions
-from octavo.tracking.champion import Contest
+from octavo.tracking import fields, registry, runs, standing_note, versions
+from octavo.tracking.champion import ALREADY, Contest
 from octavo.tracking.faults import is_worth_retrying
 from octavo.tracking.names import CHAMPION, target_alias
 from octavo.tracking.standing import Standing
@@ -77,7 +77,7 @@ class Publisher:
         fresh = run.data.tags.get(runs.VERSION_TAG) != number
         note = self._settle(run, version, fresh)
         if fresh:
-            runs.conclude(self.store, run, number)
+            runs.conclude(self.store, run, self.result, number)
         holder = registry.holder(self.store, self.name)
         holding = int(holder.version) if holder else None
         new_run, new_version = run.info.run_id in self._logged, int(number) in self._registered
@@ -119,7 +119,7 @@ class Publisher:
 
         # A later measurement speaks for the version where it does it more justice than the first, or corrects that one.
         does_justice = fresh and standing.eligible and (wins or leads_target or _was_refused(version))
-        if not version.description or does_justice or self._corrects(version):
+        if not standing_note.parts(version.description)[1] or does_justice or self._corrects(version):
             versions.describe(self.store, version, self.result, self.file)
 
         if wins and not standing.eligible:
@@ -127,6 +127,8 @@ class Publisher:
         note = _sentence("It is the champion" if wins else "It is not the champion", why)
         if standing.eligible and leads_target != wins:
             note += " " + _sentence(f"It is {own_alias}" if leads_target else f"It is not {own_alias}", why_target)
+        if fresh and why != ALREADY:
+            standing_note.say(self.store, version.name, str(version.version), note)
         return note
 
     def _contend(self, alias: str, run: Run, version: ModelVersion, fresh: bool) -> tuple[bool, str]:

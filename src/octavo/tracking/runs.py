@@ -11,6 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Images, Result
 from octavo.sources.urls import scrub
+from octavo.tasks import metric_named
 from octavo.tracking import fields, identity
 from octavo.tracking.identity import KEY_TAG
 from octavo.tracking.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, check_format
@@ -19,6 +20,7 @@ from octavo.tracking.standing import STANDING_TAG, Standing
 from octavo.tracking.store import Store
 
 VERSION_TAG = "version"
+_WHOLE_TAG = "octavo.whole"
 _ABANDONED_S = 600
 
 
@@ -64,7 +66,8 @@ def target_of_version(store: Store, version: ModelVersion) -> str | None:
 
 
 def is_finished(run: Run) -> bool:
-    return bool(run.info.status == "FINISHED")
+    """Whether everything was logged. A whole run of a file that fails the gate is FAILED, for MLflow to show so."""
+    return bool(run.info.status == "FINISHED" or _WHOLE_TAG in run.data.tags)
 
 
 def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) -> Run:
@@ -74,18 +77,19 @@ def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) ->
         **fields.verdict(result),
         **identity.tags(result, name),
         "machine": str(result.benchmark.machine),
-        "mlflow.note.content": fields.plain(result.verdict.summary),
+        "mlflow.note.content": fields.in_words(result),
+        "score": f"{metric_named(result.metric).words} {metric_named(result.metric).show(result.score.value)}",
         SHA256_TAG: result.quantized.sha256,
         FORMAT_TAG: str(RUN_FORMAT),
         STANDING_TAG: Standing.of(result).model_dump_json(),
     }
-    run = store.client.create_run(store.experiment, tags=tags, run_name=f"{name} {tags['recipe']}")
+    run = store.client.create_run(store.experiment, tags=tags, run_name=fields.run_name(result, name))
     store.client.set_terminated(run.info.run_id, "FAILED")
     return run
 
 
 def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[Path], model_id: str | None) -> None:
-    """Logs everything and marks the run FINISHED. Each write may be repeated."""
+    """Logs everything and marks the run as whole. Each write may be repeated."""
     client, run_id = store.client, run.info.run_id
     sets = {"evaluation": result.evaluation_data, "calibration": result.calibration_data}
     inputs = [
@@ -112,7 +116,11 @@ def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[
             files.log_artifacts(str(path), path.name)
         else:
             files.log_artifact(str(path))
-    client.set_terminated(run_id, "FINISHED")
+    if result.verdict.status == "fail":
+        client.set_terminated(run_id, "FAILED")
+        client.set_tag(run_id, _WHOLE_TAG, "true", synchronous=True)
+    else:
+        client.set_terminated(run_id, "FINISHED")
 
 
 def keep_one(store: Store, result: Result, name: str, linked: str | None) -> Run | None:
@@ -130,13 +138,10 @@ def keep_one(store: Store, result: Result, name: str, linked: str | None) -> Run
     return found[0]
 
 
-def conclude(store: Store, run: Run, version: str) -> None:
+def conclude(store: Store, run: Run, result: Result, version: str) -> None:
     """The last write of a publish: names the version, which tells the next publish that nothing is left to do."""
-    tags = run.data.tags
-    title = f"{run.data.params['model']} v{version} {tags['recipe']}"
-    if experiment := tags.get(EXPERIMENT_TAG):
-        title += f" ({experiment})"
-    store.client.update_run(run.info.run_id, name=title[:250])
+    title = fields.run_name(result, run.data.params["model"], version, run.data.tags.get(EXPERIMENT_TAG))
+    store.client.update_run(run.info.run_id, name=title)
     store.client.set_tag(run.info.run_id, VERSION_TAG, version, synchronous=True)
 
 

@@ -11,7 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Result
 from octavo.tasks import metrics
-from octavo.tracking import fields, packaging
+from octavo.tracking import fields, packaging, standing_note
 from octavo.tracking.card import card
 from octavo.tracking.names import FORMAT, FORMAT_TAG, MODEL_FILE, SHA256_TAG, check_format
 from octavo.tracking.store import Store, if_present, pages
@@ -88,7 +88,7 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
     """Makes the version's tags and card those of this result."""
     client, name, number = store.client, version.name, str(version.version)
     tags = fields.headline(result)
-    for key in version.tags.keys() & {"reason", "note", *metrics()} - tags.keys():
+    for key in version.tags.keys() & {"reason", "action", "note", *metrics()} - tags.keys():
         client.delete_model_version_tag(name, number, key)
     for key, value in tags.items():
         if version.tags.get(key) != value:
@@ -98,13 +98,14 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
             model.model_id, {"mlflow.modelVersions": json.dumps([{"name": name, "version": int(number)}])}
         )
     inputs = packaging.inputs(onnx.load(file, load_external_data=False))
-    client.update_model_version(name, number, card(result, name, number, inputs))
+    note = standing_note.parts(client.get_model_version(name, number).description)[0]
+    client.update_model_version(name, number, "\n\n".join(filter(None, [note, card(result, name, number, inputs)])))
 
 
 def _put(store: Store, file: Path, place: str, run_id: str | None, model_id: str | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         packaging.package(file, folder, run_id, model_id)
-        for part in sorted(folder.iterdir()):
+        for part in sorted(path for path in folder.rglob("*") if path.is_file()):
             # One by one, since MLflow replaces a single local file atomically but copies a folder in place.
-            store.files(place).log_artifact(str(part))
+            store.files(place).log_artifact(str(part), part.parent.name if part.parent != folder else None)

@@ -11,9 +11,18 @@ _OURS = '{"name": "Octavo", "createdAt": 0,'
 
 
 def experiment_tags() -> dict[str, str]:
-    names = [*(metric.name for metric in headline_metrics()), "drop", "speedup", "size_mb"]
-    columns = ["tags.`verdict`", *(f"metrics.`{name}`" for name in names)]
-    state = {"selectedColumns": columns, "columnWidths": dict.fromkeys(columns, 90)}
+    widths = {
+        "tags.`verdict`": 100,
+        "params.`model`": 110,
+        "tags.`recipe`": 190,
+        "tags.`score`": 160,
+        "metrics.`speedup`": 100,
+        "metrics.`size_mb`": 100,
+        "metrics.`drop`": 90,
+    }
+    # Runs of the first release have their score only as a metric.
+    widths |= {f"metrics.`{metric.name}`": 90 for metric in headline_metrics()}
+    state = {"selectedColumns": list(widths), "columnWidths": widths}
     return {
         "mlflow.experimentKind": "custom_model_development",  # opens the UI on runs, not on traces
         _VIEW_TAG: json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(state)}),
