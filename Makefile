@@ -7,7 +7,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: repro quick test lint setup repository constraints references
+.PHONY: repro quick test fuzz lint setup repository constraints references
 
 repro: $(VENV)/.run repository
 	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
@@ -18,6 +18,10 @@ quick: setup
 
 test: lint
 	$(VENV)/bin/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+# The property tests of the quantizer, on many more generated graphs than CI tries.
+fuzz: setup
+	OCTAVO_TEST_GRAPHS=$${OCTAVO_TEST_GRAPHS:-600} $(VENV)/bin/pytest -n 2 tests/quantizer/test_any_graph.py
 
 lint: setup
 	$(VENV)/bin/ruff check .

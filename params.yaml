@@ -1,6 +1,6 @@
 # Try a change with: dvc exp run -S quant.per_channel=true
 # A key that isn't listed here, such as one model's override, takes a plus: -S +models.NAME.quant.samples=64
-version: 1
+version: 2
 
 # The recipe. A model's own `quant:` overrides single keys.
 quant:
@@ -13,15 +13,22 @@ quant:
   samples: 256 # calibration images, or all
   input: float # or uint8: resized RGB pixels, normalised inside the graph
   layout: nhwc # or nchw, for a uint8 input
-  target: portable # or x86-vnni, accelerator
+  output: raw # or answers: the decoding is in the graph
+  target: portable # or x86-vnni, arm64, openvino, tensorrt, accelerator
+  machine: null # a file from `octavo machine`, to plan for that CPU
+  search: false # look for the fastest file that keeps the gate's accuracy limits
   max_error: null # a budget for mixed precision: flips, mAP lost, drift or dB
   exclude: [] # node names, globs or operator types to keep in float
 
 # The limits that a file must keep to become champion. A model's own `gate:` overrides single keys.
 gate:
-  max_drop: 1.0 # points of top-1 or mAP, where there are labels
+  max_drop: 1.0 # points of top-1, mAP or mIoU, where there are labels
   max_flips: 15.0 # percent of answers changed, without labels
   min_agreement: 80.0 # mAP50 against the float model's detections, without labels
+  min_mask_agreement: 80.0 # the same for masks
+  min_pose_agreement: 80.0 # and for keypoints
+  min_miou: 80.0 # against the float model's maps, without labels
+  min_cosine: 0.98 # between the two models' embeddings
   max_drift: 1.5 # of landmarks, in percent of the input's width
   min_sqnr: 25.0 # dB, for generic models
   min_matches: 95.0 # percent of class numbers or rows that match, for generic models
@@ -29,17 +36,18 @@ gate:
   max_size: 0.55 # of the float32 size
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5
 
-# A list, even of one. ONNX Runtime's numbers are the ones judged; any other runtime is a cross-check.
+# A list, even of one. The runtime of `quant.target` is judged, and any other is a cross-check. There is also openvino.
 runtimes: [onnxruntime, tinygrad]
 
 evaluate:
-  samples: all # images scored on ONNX Runtime, or a number for a seeded sample
+  samples: all # images scored on the judged runtime, or a number for a seeded sample
   cross_check: 32 # of those, the images that the other runtimes score too
 
 benchmark:
   threads: 1
   batch: 1
   runs: null # timed runs of each file; null suits the count to the model's speed
+  host: null # USER@HOST, to time on another machine through ssh
 
 # A source is a folder, an archive, a label list or a URL. `calibration` names separate images to calibrate on.
 data:

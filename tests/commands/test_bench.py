@@ -115,7 +115,8 @@ def test_the_stage_records_what_tinygrad_cannot_run(tmp_path):
 
 
 def test_every_real_file_is_timed_on_onnx_runtime(shared):
-    models = sorted((shared / "models").glob("*.onnx"))
+    # A voice detector refuses a random sampling rate, so it is timed on its own arrays in `test_arrays.py`.
+    models = sorted(path for path in (shared / "models").glob("*.onnx") if path.stem != "silero_vad")
     assert [type(row) for row in bench(models, runs=1)] == [Timing] * len(models)
 
 

@@ -23,6 +23,8 @@ from octavo.models.resolve import resolve
 from octavo.models.schema import read_params
 from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
+from octavo.targets import DEFAULT
+from octavo.targets.machine_file import measured_cpu
 from octavo.tracking.pull import pull
 from tests.formats.stores import restore_store
 
@@ -46,6 +48,7 @@ SAMPLES = {
 # Something that a sample of version 2 holds and version 1 could not.
 ADDED_IN_V2 = {
     "model.onnx": lambda read: read.version == 2,
+    "manifest.json": lambda read: read.listing.samples[0].mask.name == "masks/0.png",
     "quantization.json": lambda read: "head" in read.notes[0],
     "benchmark.json": lambda read: read.int8_gain > 0,
     "params.yaml": lambda read: read.spec("net").gate.min_matches == 90,
@@ -65,6 +68,10 @@ def elsewhere(tmp_path, monkeypatch):
 
 def raised(text):
     return json.dumps(json.loads(text) | {"version": 99})
+
+
+def test_a_machine_file_of_version_1_still_plans():
+    assert measured_cpu(V1.with_name("machine_v1.json"), DEFAULT).constants["node"] > 0
 
 
 def newer(source, path):

@@ -8,8 +8,14 @@ import pytest
 from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.dataset import Dataset
-from octavo.jobs.data import data, split_once
+from octavo.datasets.layouts import open_dataset
+from octavo.jobs import data as job
+from octavo.jobs.data import data
 from tests.datasets.builders import class_folders, flat, save
+
+
+def split_once(source, eval_data, base, samples):
+    return job.split_once(open_dataset(source, base), eval_data and open_dataset(eval_data, base), samples)
 
 
 def hashes(dataset):

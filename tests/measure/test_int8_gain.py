@@ -5,6 +5,7 @@ from octavo.measure import int8_gain
 from octavo.measure.profile import kernels
 from octavo.runtimes.base import Lap
 from octavo.runtimes.ort_runner import OrtRunner
+from octavo.runtimes.site import open_site
 
 
 def test_both_models_do_the_same_work_and_the_integer_one_converts_nothing(tmp_path):
@@ -25,4 +26,5 @@ def test_the_gain_is_floats_time_over_int8s_whatever_a_busy_spell_does(monkeypat
         return [Lap(slowdown * (2 if runner.inputs[0].dtype == "uint8" else 3))] * runs
 
     monkeypatch.setattr(OrtRunner, "time", scripted)
-    assert int8_gain.int8_gain() == pytest.approx(1.5)
+    with open_site("onnxruntime") as here:
+        assert int8_gain.int8_gain(here) == pytest.approx(1.5)

@@ -102,12 +102,12 @@ class Project:
             env=base | {"PATH": SCRIPTS + os.pathsep + os.environ["PATH"]} | self.env | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL if "--json" in command and status == 0 else subprocess.STDOUT,
+            stderr=subprocess.DEVNULL if "--json" in command and 0 in np.atleast_1d(status) else subprocess.STDOUT,
             text=True,
             start_new_session=True,
             timeout=1200,  # only against a hang
         )
-        assert done.returncode != 0 if status is None else done.returncode == status, done.stdout[-4000:]
+        assert done.returncode != 0 if status is None else done.returncode in np.atleast_1d(status), done.stdout[-4000:]
         assert "Traceback" not in done.stdout, done.stdout[-4000:]
         return done.stdout
 

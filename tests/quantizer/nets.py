@@ -1,10 +1,15 @@
 """Small seeded networks, written one operator at a time."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from octavo.config.spec import Spec
 from octavo.graph.exact.trace import session
+from octavo.quantizer.engines import engine_of
 
 
 class Net:
@@ -84,3 +89,29 @@ def run(model, images):
 
 def decibels(expected, found):
     return 10 * np.log10(expected.var() / max(np.mean((expected - found) ** 2), 1e-30))
+
+
+def quantize(model, images, task="generic", decode=None, preprocess=None, classes=None, **recipe):
+    """Through the real planner. `images` are the model's own inputs."""
+    settings = {"size": images[0].shape[2:]} | (preprocess or {})
+    spec = Spec(source="net.onnx", task=task, decode=decode, preprocess=settings, classes=classes, quant=recipe)
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "net.onnx"))
+        engine, feeds = engine_of(spec.quant), as_feeds(images)
+        return spec, engine.quantize(path, feeds, engine.calibrate(path, feeds, spec), spec)
+
+
+def swish(net, x, gate="Sigmoid"):
+    return net.op("Mul", x, net.op(gate, x))
+
+
+def mobile_net(batch="N"):
+    """Wide enough for integers to pay, with each thing that a runtime fuses."""
+    net = Net(size=32, batch=batch)
+    x = net.conv(net.conv(net.input, 32, stride=2, then="Relu"), 64, then="Relu")
+    x = net.op("Relu", net.op("Add", net.conv(net.conv(x, 64, then="Relu"), 64), x))
+    y = net.conv(net.conv(x, 128, 1, then="Relu6"), 128, groups=128, then="Relu6")
+    x = net.op("Add", x, net.conv(y, 64, 1))
+    x = net.op("Concat", swish(net, net.conv(x, 64)), swish(net, net.conv(x, 64), "HardSigmoid"), axis=1)
+    x = net.conv(net.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 128, then="Relu")
+    return net, net.model(net.classifier(x))

@@ -16,6 +16,7 @@ from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.trace import session
 from octavo.graph.prepare import prepare
 from octavo.quantizer.engines import engine_of
+from octavo.targets import target_of
 from tests.quantizer.graphs import BLOCKS, HEADS, generate
 from tests.quantizer.nets import as_feeds, decibels
 
@@ -28,6 +29,9 @@ RECIPES = [
     {"target": "x86-vnni"},
     {"target": "accelerator"},
     {"target": "accelerator", "activations": "int8"},
+    {"target": "arm64"},
+    {"target": "tensorrt"},
+    {"target": "openvino"},
     {"mode": "weights"},
     {"mode": "dynamic"},
 ]
@@ -37,7 +41,7 @@ def check(seed, recipe, **parts):
     net, source, names, sizes = generate(seed, **parts)
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
     # Every tensor of a compiled file has one scale, which can't hold parts that are a thousand times apart.
-    floor = 0 if "concat_far_larger" in names and spec.quant.target == "accelerator" else 20 if not recipe else 15
+    floor = 0 if "concat_far_larger" in names and target_of(spec.quant).qdq else 20 if not recipe else 15
     feeds, engine = as_feeds(net.images(24, size=sizes[0])), engine_of(spec.quant)
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model := prepare(ir.from_proto(source), feeds[0]), path := Path(folder, "net.onnx"))

@@ -20,8 +20,8 @@ from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.emit import kernels as layer_writer
 from octavo.quantizer.emit.saturation import saturating_layers
 from octavo.quantizer.engines import engine_of
-from octavo.quantizer.planning import placement
-from tests.quantizer.nets import Net, as_feeds, decibels, run
+from octavo.quantizer.planning import placer
+from tests.quantizer.nets import Net, as_feeds, decibels, run, swish
 
 
 def quantized(model, images, keeps_budget=None, **recipe):
@@ -54,12 +54,8 @@ def kernels(model, folder):
 def all_in_integers():
     """Networks this small would rightly stay in float."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(placement.Placer, "choose", lambda self, _: self.assess(self.candidates, self._one_scale_error))
+        patch.setattr(placer.Placer, "choose", lambda self, _: self.assess(self.candidates, self._one_scale_error))
         yield
-
-
-def swish(net, x, gate="Sigmoid"):
-    return net.op("Mul", x, net.op(gate, x))
 
 
 def inverted(net, x):

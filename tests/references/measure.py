@@ -36,7 +36,7 @@ REAL = {
 
 def measure(name, folder):
     """The figures of the per-channel and the per-tensor file."""
-    path, spec, images = _real(name) if name in REAL else _small(name, folder)
+    path, spec, images = real_model(name) if name in REAL else _small(name, folder)
     calibration, scoring = images[: len(images) // 2], images[len(images) // 2 :]
     engine = engine_of(spec.quant)
     statistics, expected = engine.calibrate(path, calibration, spec), _answers(onnx.load(path), scoring)
@@ -59,7 +59,7 @@ def _small(name, folder):
     return path, Spec(source="net.onnx", task="generic"), as_feeds(net.images(96))
 
 
-def _real(name):
+def real_model(name):
     data, count = REAL[name]
     resolved = resolve(SHARED / "specs" / f"{name}.yaml")
     path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(2 * count)

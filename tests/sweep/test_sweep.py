@@ -25,7 +25,7 @@ def test_a_sweep_shares_its_stages_outlives_a_failed_point_and_recommends_a_file
     assert "nothing" in project.run("dvc", "queue", "logs", "sweep1-2")
     later = project.run("dvc", "queue", "logs", "sweep1-3")
     assert "Running stage 'quantize@net'" in later
-    assert all(f"Stage '{stage}@net' is cached" in later for stage in ("data", "fetch", "export", "calibrate"))
+    assert all(f"Stage '{stage}@net' is cached" in later for stage in ("data", "fetch", "calibrate"))
     assert sorted(("net", row["version"], row["sha256"]) for row in rows) == project.versions()
     assert [run.data.tags["dvc.experiment"] for run in project.runs()] == ["sweep1-1", "sweep1-3"]
     assert (project.root / "params.yaml").read_text() == params

@@ -17,7 +17,7 @@ ANCHORS = [[4, 4, 6, 6, 8, 8], [10, 10, 32, 16, 20, 20], [40, 40, 50, 50, 60, 60
 
 
 def assert_finds(name, outputs, anchors=None, classes=5):
-    found = yolo.decode(name, [np.asarray(output) for output in outputs], SIZE, anchors)
+    found = yolo.decode(name, [np.asarray(output) for output in outputs], yolo.Known(SIZE, anchors))
     assert found.rows == pytest.approx(np.array([[*BOX, 0.81, 2]]), abs=0.01)
     assert found.classes == classes
 
@@ -69,7 +69,7 @@ def test_raw_heads_with_anchors_in_any_order(form):
 
 def test_raw_heads_without_anchors_ask_for_them():
     with pytest.raises(OctavoError, match=r"anchors: expected a row .* 3 raw heads"):
-        yolo.decode("yolov5", [head.transpose(0, 1, 3, 4, 2) for head in anchored_heads()], SIZE, None)
+        yolo.decode("yolov5", [head.transpose(0, 1, 3, 4, 2) for head in anchored_heads()], yolo.Known(SIZE))
 
 
 def test_yolov8_in_the_graph_and_from_raw_heads():
@@ -109,17 +109,17 @@ def test_nms_inside_the_graph(outputs):
 
 
 def test_nms_inside_the_graph_may_give_no_rows():
-    assert yolo.decode("yolov7", [np.zeros((0, 7), "f4")], SIZE, None).rows.shape == (0, 6)
+    assert yolo.decode("yolov7", [np.zeros((0, 7), "f4")], yolo.Known(SIZE)).rows.shape == (0, 6)
 
 
 def test_a_sure_model_of_one_class_is_not_taken_for_nms():
-    found = yolo.decode("yolov5", [table(3 * CELLS, 0, [40, 24, 32, 16, 0.81, 1])], SIZE, None)
+    found = yolo.decode("yolov5", [table(3 * CELLS, 0, [40, 24, 32, 16, 0.81, 1])], yolo.Known(SIZE))
     assert found.rows == pytest.approx(np.array([[*BOX, 0.81, 0]]))
 
 
-def test_another_familys_outputs_are_refused():
+def test_another_familys_outputs_are_refused(tmp_path):
     with pytest.raises(OctavoError, match=r"yolov5 can't read outputs of \[1, 9, 126\]"):
-        yolo.decode("yolov5", [np.zeros((1, 9, CELLS), "f4")], SIZE, None)
+        task_for(spec_of("detect", SIZE, decode="yolov5"), tmp_path).decode({"out": np.zeros((1, 9, CELLS), "f4")})
 
 
 def test_suppression_keeps_the_best_box_of_each_class_and_place():

@@ -125,7 +125,7 @@ def all_runs(client, view=ViewType.ACTIVE_ONLY):
 def state(uri, name="net"):
     """What a user can see of one model, without ids and times."""
     client = MlflowClient(uri)
-    runs = [run for run in all_runs(client) if run.info.run_name.startswith(f"{name} ")]
+    runs = [run for run in all_runs(client) if f"MB {name} " in run.info.run_name]
     versions = client.search_model_versions(f"name = '{name}'")
     run_ids = {run.info.run_id for run in runs}
     experiments = list({run.info.experiment_id for run in runs})
@@ -172,7 +172,7 @@ def assert_published_once(uri, folder):
     hashes = [sha256(folder / "files" / f"model-{seed}.onnx") for seed in range(3)]
     versions = client.search_model_versions(f"name = '{name}'")
     assert sorted(version.tags["sha256"] for version in versions) == sorted(hashes)
-    runs = [run for run in all_runs(client, ViewType.ALL) if run.info.run_name.startswith(f"{name} ")]
+    runs = [run for run in all_runs(client, ViewType.ALL) if f"MB {name} " in run.info.run_name]
     kept = {run.info.run_id: run.info.status for run in runs if run.info.lifecycle_stage == "active"}
     assert kept == {version.run_id: "FINISHED" for version in versions}
     assert "RUNNING" not in {run.info.status for run in runs}

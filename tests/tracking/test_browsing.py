@@ -20,6 +20,17 @@ from tests.tracking.builders import put
 PROGRAMS = Path(sys.executable).parent
 DATA = "<b>photos</b> *2*"
 PATIENCE_MS = 90_000
+LAPTOP = {"width": 1366, "height": 768}
+
+
+def shows_the_decision(page):  # noqa: F811
+    """Without scrolling: the verdict, the score, the speed, the size and the recipe."""
+    row = page.get_by_role("row").filter(has_text="FAIL 9.0%")
+    expect(row.get_by_text("FAIL 9.0% 2.00×").first).to_be_in_viewport()
+    for cell in ("fail", "per-channel onnxruntime", "top-1 9.0%"):
+        expect(page.get_by_role("gridcell").get_by_text(cell, exact=True)).to_be_in_viewport(ratio=1)
+    for column in ("speedup", "size_mb"):
+        expect(page.get_by_role("columnheader", name=column).first).to_be_in_viewport(ratio=1)
 
 
 def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeypatch):  # noqa: F811
@@ -27,8 +38,10 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     put(root, 0, data=DATA, quant={"per_channel": False})
     monkeypatch.setenv("DVC_EXP_NAME", "finer")
     put(root, 1, top1=81, data=DATA)
+    monkeypatch.setenv("DVC_EXP_NAME", "ruined")
+    put(root, 2, top1=9, status="fail", data=DATA, quant={"engine": "onnxruntime"})
     (port,), log = services.free_ports(), root / "ui.log"
-    page.set_viewport_size({"width": 1800, "height": 1000})
+    page.set_viewport_size(LAPTOP)
     page.route("**/mlflow/assistant/**", lambda route: route.abort())  # it would look for language models nearby
     expect.set_options(timeout=PATIENCE_MS)
 
@@ -37,6 +50,9 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
         page.goto(re.search(r"MLflow is at (\S+)", log.read_text())[1])
         expect(page.get_by_role("columnheader", name="speedup").first).to_be_visible()
         page.screenshot(path=root / "1-runs.png")
+        shows_the_decision(page)
+        page.reload()
+        shows_the_decision(page)
         for name in ("net v1 per-tensor (baseline)", "net v2 per-channel (finer)"):
             page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.check()
         page.get_by_role("button", name="Compare").click()
@@ -46,12 +62,22 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
         page.screenshot(path=root / "2-compare.png")
 
         page.go_back()
+        shows_the_decision(page)
         page.get_by_role("link", name="Model registry").click()
         page.get_by_role("dialog").get_by_role("button", name="Close").click()  # a first visit's advertisement
         page.get_by_role("link", name="Version 2").first.click()
-        for text in ("@ champion", "Verdict: pass", f"images of {DATA}", "octavo pull net/2"):
+        for text in (
+            "@ champion",
+            "It is the champion: it scores better",
+            "Verdict: pass",
+            f"images of {DATA}",
+            "octavo pull net/2",
+        ):
             expect(page.locator("body")).to_contain_text(re.compile(re.escape(text).replace(r"\ ", r"\s*")))
         page.screenshot(path=root / "3-version.png")
+        page.get_by_role("link", name="net", exact=True).first.click()
+        expect(page.locator("body")).to_contain_text("Version 3")
+        expect(page.locator("body")).not_to_contain_text('"previous"')
 
         process.terminate()
         assert process.wait() == 0

@@ -40,7 +40,7 @@ def bench(
     """One row for each model and runtime. A runtime that can't run a model gives an `Untimed` with the reason."""
     chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit), on_host=host is not None)
     _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
-    found = [(redact(str(model)), resolve(model, overrides, images=False)) for model in models]
+    found = [(redact(str(model)), resolve(model, overrides, images=False, own_data=True)) for model in models]
     rows: dict[int, Timing | Untimed] = {}
     ready: dict[int, tuple[Runner, Feed]] = {}
     cases = [(label, resolved, each) for label, resolved in found for each in chosen]
@@ -67,7 +67,8 @@ def bench(
             own = {port.name for port in runner.inputs}
             given = {name: shape for name, shape in (shapes or {}).items() if name in own or name not in inputs}
             sized = image_shapes(runner.inputs, batch or 1, resolved.spec.preprocess.size)
-            feeds.append(random_feed(runner.inputs, batch, {**sized, **given}))
+            own_example = None if given or batch else resolved.example  # some models take no random values
+            feeds.append(own_example or random_feed(runner.inputs, batch, {**sized, **given}))
             if each is chosen[0]:
                 log.info("%s: %s", label, ", ".join(f"{k} {v.dtype} {describe(v.shape)}" for k, v in feeds[-1].items()))
         for (index, runner), feed in zip(runners.items(), feeds, strict=True):

@@ -70,7 +70,7 @@ def _accuracy(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]
         return baseline  # a drop from a wrong baseline says nothing
     return [
         *baseline,
-        *((_drop if each.name in evaluation.drops else closeness)(spec, evaluation, each) for each in judged),
+        *((drop_check if each.name in evaluation.drops else _closeness)(spec, evaluation, each) for each in judged),
     ]
 
 
@@ -79,7 +79,7 @@ def drop_bound(spec: Spec, metric: Metric, says: str = "{}") -> Bound:
     return Bound(key, value, True, says, " points" if metric.unit == "%" else "", decimals=max(metric.decimals, 2))
 
 
-def _drop(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+def drop_check(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     """The labels decide where they can. Otherwise the expected drop does, unless they contradict it."""
     before, after = (scores.metrics[metric.name].value for scores in (evaluation.reference, evaluation.quantized))
     words = metric.words.capitalize() if metric.words.islower() else metric.words
@@ -102,7 +102,7 @@ def _contradicts(labelled: Estimate, expected: Estimate) -> bool:
     return not labelled.value - below <= expected.value <= labelled.value + above
 
 
-def closeness(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+def _closeness(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     limit, measured = metric.limit, evaluation.quantized.metrics[metric.name]
     assert limit, "a metric that the gate judges against float states its limit"
     unit = metric.unit if metric.unit in ("%", "") else f" {metric.unit}"

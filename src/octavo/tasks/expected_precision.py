@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from octavo.tasks.base import Array, sigmoid
+from octavo.tasks.boxes import MAX_DETECTIONS, MIN_SCORE
 from octavo.tasks.precision import OVERLAPS, AveragePrecision, box_overlaps
 from octavo.tasks.statistics import Estimate, jackknife
 
-# A detection's own score, that of the float detection which it stands for or else 0, and their overlap.
+# A detection's own score, that of the float detection which it stands for, and their overlap. One that stands for none
+# is as likely to be right as the least that the float model shows.
 PAIR = np.dtype([("image", "i4"), ("score", "f4"), ("float_score", "f4"), ("overlap", "f4")])
 FEWEST_HITS = 20  # to learn anything from
 
@@ -22,7 +24,8 @@ FEWEST_HITS = 20  # to learn anything from
 def pairs(image: int, rows: Array, reference: Array) -> NDArray[Any]:
     """From the surest on, each detection takes the free one of the reference's, of its class, that it overlaps most."""
     found = np.zeros(len(rows), PAIR)
-    found["image"], found["score"] = image, rows[:, 4]
+    found["image"], found["score"], found["overlap"] = image, rows[:, 4], 1
+    found["float_score"] = rows[:, 4].clip(max=reference[-1, 4] if len(reference) == MAX_DETECTIONS else MIN_SCORE)
     overlaps = box_overlaps(rows, reference * (1, 1, 1, 1, 0, 1)) * (rows[:, 5:6] == reference[:, 5])
     for index in np.flatnonzero(overlaps.max(axis=1, initial=0) >= OVERLAPS[0]):
         if overlaps[index, best := overlaps[index].argmax()] >= OVERLAPS[0]:

@@ -23,8 +23,8 @@ from octavo.targets.cpus import VNNI, Cpu
 from octavo.tasks import task_type
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
-MOST_UNROUNDED = 0.25  # the same, in a search
-SMALLEST = 0.33  # of float's size: about what a file of 8-bit weights takes, with its scales
+MOST_UNROUNDED = 0.3  # the same, in a search
+SMALLEST = 0.32  # of float's size: about what a file of 8-bit weights takes, with its scales
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -
     share = (
         UNROUNDED_SHARE
         if wishes.rung is None
-        else min(max(spec.gate.max_size - SMALLEST, UNROUNDED_SHARE), MOST_UNROUNDED)
+        else min(max((spec.gate.max_size - SMALLEST) * 4 / 3, UNROUNDED_SHARE), MOST_UNROUNDED)
     )
     unrounded = _worth_keeping(
         [step for step in steps if step not in pinned], found.placement.integer, sensitivity, share

@@ -1,0 +1,59 @@
+"""Files for ONNX Runtime on Arm."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from octavo.graph.exact.edit import constant
+from octavo.graph.exact.trace import session
+from octavo.quantizer.engines import engine_of
+from tests.quantizer.nets import Net, decibels, mobile_net, quantize, run
+from tests.references.measure import real_model
+from tests.targets.arm import on_arm
+
+
+def exactly(model, feeds):
+    runner = session(model, exact_sums=True)
+    return np.concatenate([runner.run(None, feed)[0] for feed in feeds])
+
+
+def test_activations_are_int8_and_weights_take_the_full_range():
+    net, model = mobile_net()
+    graph = ir.from_proto(quantize(model, net.images(8), target="arm64")[1].model).graph
+    assert {constant(node, 2).dtype.name for node in graph if node.op_type == "QuantizeLinear"} == {"int8"}
+    weights = [constant(node, 0) for node in graph if node.op_type == "DequantizeLinear"]
+    assert {int(abs(each).max()) for each in weights if each is not None and each.ndim == 4} == {127}
+
+
+@pytest.mark.parametrize(("inputs", "kernel", "padded"), [(64, 3, 80), (64, 1, 72), (48, 3, 72)])
+def test_outputs_are_padded_to_sixteens_only_for_the_direct_kernel(inputs, kernel, padded):
+    net = Net(inputs, 32)
+    model = net.model(net.conv(net.conv(net.input, 72, kernel, then="Relu"), 128))
+    graph = ir.from_proto(quantize(model, net.images(4), target="arm64")[1].model).graph
+    first = next(node for node in graph if node.op_type == "Conv")
+    assert len(constant(first.inputs[1].producer(), 0)) == padded
+
+
+def test_under_emulation_it_answers_as_on_x86_and_from_integer_kernels(tmp_path):
+    net, model = mobile_net()
+    result, images = quantize(model, net.images(16), target="arm64")[1], net.images(8, seed=3)
+    found, operators = on_arm(result.model, images, tmp_path)
+    expected, here = run(model, images)[0], exactly(result.model, [{"image": image} for image in images])
+    assert (
+        decibels(expected, found) == pytest.approx(decibels(expected, here), abs=1) and decibels(expected, found) > 25
+    )
+    assert operators["QLinearConv"] == sum(layer.quantized and layer.op == "Conv" for layer in result.layers) >= 8
+
+
+@pytest.mark.usefixtures("shared")
+@pytest.mark.parametrize("name", ["mobilenetv2", "yolox_nano"])
+def test_a_real_model_scores_within_1_db_of_x86_under_emulation(name, tmp_path):
+    path, spec, feeds = real_model(name)
+    spec = spec.model_copy(update={"quant": spec.quant.model_copy(update={"target": "arm64"})})
+    engine, calibration, scoring = engine_of(spec.quant), feeds[:-4], feeds[-4:]
+    result = engine.quantize(path, calibration, engine.calibrate(path, calibration, spec), spec)
+    found, operators = on_arm(result.model, [next(iter(feed.values())) for feed in scoring], tmp_path)
+    expected = exactly(onnx.load(path), scoring)
+    assert decibels(expected, found) == pytest.approx(decibels(expected, exactly(result.model, scoring)), abs=1)
+    assert operators["QLinearConv"] >= 0.9 * sum(layer.quantized and layer.op == "Conv" for layer in result.layers) > 30

@@ -1,0 +1,73 @@
+"""OpenVINO as a runtime, and the files that are made for it."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+import octavo
+from octavo import runtimes
+from octavo.measure.profile import profile
+from octavo.quantizer.emit.saturation import saturating_layers
+from tests.datasets.builders import class_folders
+from tests.quantizer.nets import decibels, mobile_net, quantize, run
+from tests.tasks.builders import colour_classifier
+
+pytestmark = pytest.mark.skipif(
+    not runtimes.runtime_named("openvino").is_installed(), reason='needs the "openvino" extra'
+)
+
+
+def test_its_file_runs_on_its_integer_kernels_and_answers_as_float_does(tmp_path):
+    net, model = mobile_net()
+    written = quantize(model, net.images(16), target="openvino")[1].model
+    onnx.save(written, path := tmp_path / "int8.onnx")
+    images = net.images(8, seed=3)
+    with runtimes.load(path, "openvino") as runner:
+        found = np.concatenate([runner.run({"image": image})[0] for image in images])
+    assert decibels(run(model, images)[0], found) > 25
+    assert saturating_layers(ir.from_proto(written)) == []
+    timed = profile(path, runtime="openvino")
+    assert timed.integer_share > 0.9 and "HardSigmoid" not in {operator.op for operator in timed.operators}
+
+
+def test_the_gate_judges_it_on_openvino_in_float32(tmp_path):
+    images, model = class_folders(tmp_path / "images", each=20), colour_classifier(tmp_path / "net.onnx", width=64)
+    settings = ["quant.target=openvino", "quant.samples=20", "classes=red,green,blue"]
+    result = octavo.quantize(model, images, tmp_path / "int8.onnx", overrides=settings, report=tmp_path / "report.html")
+    assert (result.evaluation.runtime, result.benchmark.quantized.precision) == ("openvino", "f32")
+    assert result.score.value == 100 and "on CPU in f32" in (tmp_path / "report.html").read_text()
+
+
+def test_more_shapes_than_are_compiled_for_still_run(tmp_path):
+    net, model = mobile_net()
+    onnx.save(model, path := tmp_path / "net.onnx")
+    with runtimes.load(path, "openvino") as runner:
+        for batch in range(1, 7):
+            images = np.concatenate(net.images(batch))
+            np.testing.assert_allclose(runner.run({"image": images})[0], run(model, [images])[0], atol=1e-3)
+
+
+def test_a_file_that_it_cannot_read_is_named(tmp_path):
+    (path := tmp_path / "cut.onnx").write_bytes(mobile_net()[1].SerializeToString()[:500])
+    with pytest.raises(runtimes.CannotRun, match=r"OpenVINO could not load cut\.onnx"):
+        runtimes.load(path, "openvino")
+
+
+def test_its_telemetry_is_off_before_its_first_import():
+    """The finder looks at the moment of the import and stops it, so nothing could be sent even if this failed."""
+    program = """
+import os, sys
+os.environ.pop("CI", None)
+class Watch:
+    def find_spec(self, name, *_):
+        if name == "openvino":
+            sys.exit(os.environ.get("CI", "unset"))
+from octavo.runtimes import open_vino
+sys.meta_path.insert(0, Watch())
+open_vino._library()
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr == "true\n"
