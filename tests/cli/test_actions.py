@@ -66,7 +66,7 @@ def test_after_a_nan(user):
         "Sigmoid",
         net.op("Sub", net.conv(net.conv(net.input, 64, then="Relu"), 64), np.geomspace(1, 9, 64)[:, None, None]),
     )
-    onnx.save(net.model(net.conv(net.op("Log", x), 8, 1)), "net.onnx")
+    onnx.save(net.model(net.op("Log", net.op("Mul", x, x))), "net.onnx")
     before, after = first_and_next(user, "not_finite", "quant.engine=onnxruntime")
     assert before.evaluation.not_finite and not after.evaluation.not_finite
 

@@ -71,7 +71,10 @@ def test_arrays_go_through_predict_bench_tinygrad_and_the_pipeline(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda x: {"serch" if name == "search" else name: x[name] for name in x}, 'input "search" .*received "serch"'),
+        (
+            lambda x: {"serch" if name == "search" else name: x[name] for name in x},
+            'input "search" .*received .*"serch"',
+        ),
         (lambda x: x | {"target": x["target"][:, :3]}, '"target" to have the shape N×4×8×8.*received 3×8×8'),
         (lambda x: x | {"target": x["target"].astype(np.uint8)}, '"target" to be float32, received uint8'),
         (lambda x: x | {"index": x["index"][:5]}, '"index" of shape \\[5\\]'),

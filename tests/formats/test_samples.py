@@ -94,7 +94,7 @@ def test_every_sample_is_listed_in_the_docs_and_opened_here():
     page = (V1.parents[2] / "docs" / "formats.md").read_text()
     listed = {name: int(version) for version, name in re.findall(r"(?m)^\|[^|]+\| (\d+) \|.*\| `(.+)` \|$", page)[::-1]}
     assert {path.name for path in V2.iterdir()} == {*ADDED_IN_V2, "mlflow.json"}
-    assert listed == {name: 2 if (V2 / name).exists() else 1 for name in names}
+    assert listed == {name: 2 if (V2 / name).exists() else 1 for name in (*names, "machine_v1.json")}
 
 
 @pytest.mark.parametrize("name", SAMPLES)

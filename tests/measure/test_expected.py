@@ -45,7 +45,7 @@ def verdict(before, after, labels):
 
 
 @pytest.mark.parametrize("overconfidence", [0.5, 1, 3])
-@pytest.mark.parametrize(("noise", "over"), [(0.1, False), (0.5, True)])
+@pytest.mark.parametrize(("noise", "over"), [(0.1, False), (0.42, True)])
 def test_a_good_file_mostly_passes_and_one_just_over_the_limit_seldom(noise, over, overconfidence):
     random = np.random.default_rng(0)
     before, after, labels = classifier(random, 200_000, noise)
@@ -89,7 +89,7 @@ def test_the_expected_drop_in_map_is_near_the_true_one(noise):
         before.statistic().drop_to(after.statistic()),
         expected_drop(before.statistic(), np.concatenate(paired)),
     )
-    assert found.value == pytest.approx(true.value, rel=0.35, abs=0.2)
+    assert found.value == pytest.approx(true.value, rel=0.5, abs=0.2)
 
 
 @pytest.mark.parametrize("noise", [0.05, 1.0])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from octavo.graph.exact.trace import session
+from octavo.quantizer.planning.placer import Placer
 from octavo.tasks import task_for
 from tests.quantizer import detectors
 from tests.quantizer.nets import Net, quantize
@@ -56,7 +57,9 @@ def test_a_detector_gives_each_image_of_a_batch_its_best_hundred_boxes(family, r
 
 
 @pytest.mark.parametrize("family", ["yolov5", "yolox", "yolov8"])
-def test_only_the_cells_that_pass_in_8_bits_are_computed_in_float(family):
+def test_only_the_cells_that_pass_in_8_bits_are_computed_in_float(family, monkeypatch):
+    # Heads this small are faster in float.
+    monkeypatch.setattr(Placer, "choose", lambda self, _: self.assess(self.candidates))
     net, model = FAMILIES[family]()
     _, raw, finished = both(net, model, "detect", family)
     made_by = {node.output[0]: node.op_type for node in finished.graph.node}

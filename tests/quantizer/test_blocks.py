@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from octavo.graph.exact.convolution import Conv
 from octavo.graph.prepare import prepare
 from octavo.quantizer import build
 from octavo.quantizer.fitting import stream
@@ -57,7 +58,7 @@ def test_an_lstms_weights_are_stored_in_8_bits():
     steps = net.op("Transpose", net.op("Reshape", net.input, [0, 64, -1]), perm=[2, 0, 1])
     weights = (net.random.normal(0, 0.1, (1, 4 * 64, 64)) for _ in range(2))
     result = quantized(net, y := net.op("LSTM", steps, *weights, hidden_size=64))
-    assert result.model.ByteSize() < 0.35 * net.model(y).ByteSize() and "1 LSTM" in " ".join(result.notes)
+    assert result.model.ByteSize() < 0.35 * net.model(y).ByteSize() and "in float" in result.notes[0]
 
 
 @pytest.mark.parametrize(("target", "exact"), [("portable", False), ("x86-vnni", True), ("accelerator", True)])
@@ -70,11 +71,12 @@ def test_layers_are_fitted_to_the_sums_of_the_target_and_not_of_this_cpu(monkeyp
 
 
 def test_a_rewrite_that_breaks_the_model_gives_a_plainer_file_and_a_note(monkeypatch):
-    def spoil(conv):
+    def spoil(graph, *_):
+        conv = Conv.of(next(node for node in graph if node.op_type == "Conv"))
         conv.update(-conv.weight, conv.bias)
-        return []
+        return {}
 
-    monkeypatch.setattr(build, "widen_stem", spoil)
+    monkeypatch.setattr(build, "pad_channels", spoil)
     net, model = mobile_net()
     images = net.images(8)
     result = quantize(model, images, target="accelerator")[1], quantize(model, images)[1]

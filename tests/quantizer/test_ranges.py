@@ -6,7 +6,8 @@ from scipy.special import expit
 
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.statistics import histogram, occupied
-from octavo.quantizer.planning.scales import cover, equalize
+from octavo.quantizer.planning.ratios import equalize
+from octavo.quantizer.planning.scales import cover
 
 METHODS = ["auto", "mse", "minmax", "percentile", "entropy"]
 

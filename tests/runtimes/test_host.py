@@ -19,7 +19,7 @@ from tests.tasks.builders import colour_classifier
 
 # Ends the far process at its first timing, as a pulled cable would.
 DROPPING = (
-    f"""exec {sys.executable} -B -c 'import os, sys, time, numpy, onnxruntime; """
+    f"""ORT_DISABLE_TELEMETRY=1 exec {sys.executable} -B -c 'import os, sys, time, numpy, onnxruntime; """
     """time.perf_counter = lambda: os._exit(9); exec(sys.argv[1])' "$3" """
 )
 

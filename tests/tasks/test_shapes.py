@@ -107,13 +107,14 @@ def test_masks_are_scored_apart_from_their_boxes(tmp_path):
     assert found["map"] == 100 and found["mask_map"] <= 10
 
 
-@pytest.mark.parametrize(("shift", "score"), [(0, 100), (12, 0)])
-def test_keypoints_are_scored_by_their_distance(tmp_path, shift, score):
+# With an area of 512, a distance of 12 has a similarity of 0.87. YOLO's labels have no area, so 0.53 of the box counts.
+@pytest.mark.parametrize(("shift", "by_box", "by_area"), [(0, 100, 100), (12, 60, 80)])
+def test_keypoints_are_scored_by_their_distance(tmp_path, shift, by_box, by_area):
     points = np.array([20 + shift, 20, 2, 40 - shift, 28, 2])
     line = [*np.array([32, 24, 32, 16]) / SIDE, *points / [SIDE, SIDE, 1, SIDE, SIDE, 1]]
-    for data in (
-        yolo_labels(tmp_path / "yolo", line, "kpt_shape: [2, 3]"),
-        coco_labels(tmp_path / "coco", keypoints=points.tolist()),
+    for data, score in (
+        (yolo_labels(tmp_path / "yolo", line, "kpt_shape: [2, 3]"), by_box),
+        (coco_labels(tmp_path / "coco", keypoints=points.tolist()), by_area),
     ):
         found = octavo.evaluate(poser(tmp_path), data).metrics
         assert (found["map"], found["pose_map"]) == (100, score)

@@ -59,8 +59,15 @@ def _names(value: Any) -> Any:
     return value
 
 
+def lists_names(text: str) -> bool:
+    """Whether it is "cat,dog", and no path."""
+    return "," in text and not re.search(r"[/\\]|\.[A-Za-z]{2,5}$", text)
+
+
 def _classes(value: Any) -> Any:
-    """Takes the {0: person, 1: bicycle} of YOLO's files too. A lone string names a file."""
+    """Takes "cat,dog" and the {0: person, 1: bicycle} of YOLO's files too. Any other string names a file."""
+    if isinstance(value, str) and lists_names(value):
+        return _names(value)
     if isinstance(value, dict):
         numbered = {str(number): name for number, name in value.items()}
         if set(numbered) != {str(number) for number in range(len(numbered))}:

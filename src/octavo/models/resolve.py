@@ -12,6 +12,7 @@ import numpy as np
 from octavo.config.overrides import apply
 from octavo.config.reading import read_json, read_yaml
 from octavo.config.spec import Spec
+from octavo.config.spelling import lists_names
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
@@ -155,6 +156,8 @@ def graph_code() -> list[str | None]:
 
 def _from_here(key: str, value: Any) -> Any:
     """A path given with -S starts at the current folder, unlike one in the spec's file."""
+    if key == "classes" and lists_names(value):
+        return value
     if key in ("source", "weights", "classes", "data") and kind(value, Path.cwd()) == "file":
         return str(Path(value).expanduser().absolute())
     if key in ("source", "decode") and kind(value) == "factory":

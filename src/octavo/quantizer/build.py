@@ -48,7 +48,7 @@ def build(
     """Uses up the network. The `kept_tensors` keep their names."""
     form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, wishes)
     layers = _describe(planned.errors, planned.placement.integer)
-    notes = (*network.notes, *(_without_integer_form(network, form) if form.static else ()))
+    notes = (*network.notes, *(_without_integer_form(network, form, planned) if form.static else ()))
     corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
     model, heads = write(network, statistics, form, planned, corrections, wishes, kept_tensors)
     return Quantized(model, layers, notes, sum(planned.errors.values()), planned.rungs, heads)
@@ -125,13 +125,14 @@ def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Lay
     )
 
 
-def _without_integer_form(network: Network, form: FileForm) -> list[str]:
+def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> list[str]:
     """A sentence on the operators that had no choice. The tail behind the last layers is float by design."""
     live = activations(network.model)
     counts = Counter(
         "Gelu" if step.gelu else step.node.op_type
         for step in network.steps
         if step.kind is Kind.FLOAT and step.node.op_type not in _MOVING
+        if not (planned.stem and step.node in planned.stem.before)
         if not (form.target.fuses_activations and step.node.op_type in (*GATES, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
         if not step.last or weight_axes(step.node)

@@ -37,7 +37,7 @@ def for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool = Fa
     if quant.mode == "static" and not quant.search:
         overrides = _needed(quant, ("quant.search=true", "quant.max_error=null"))
         return Remedy("Some layers lose too much in integers. A search returns the fewest to float.", overrides)
-    if quant.mode != "weights":
+    if quant.mode == "dynamic":
         return Remedy(
             "Its activations need more than 8 bits. This keeps the size, and runs in float.", _needed(quant, IN_FLOAT)
         )
@@ -69,10 +69,10 @@ def for_size(quant: Quant) -> Remedy | None:
         return Remedy("Layers that are held in float keep their 32-bit weights.", kept)
     if quant.mode == "fp16":
         return Remedy("Float16 only halves the weights, and 8 bits make them a quarter.", IN_FLOAT[:1])
-    if quant.mode == "static":
+    if quant.per_channel and "per_channel" not in target_of(quant).fixed:
         return Remedy(
-            "The model is so small that scales and conversions count. This needs fewer of them.",
-            _needed(quant, IN_FLOAT),
+            "The model is so small that its scales count. One for each layer takes less room, and may cost accuracy.",
+            ("quant.per_channel=false",),
         )
     return None
 

@@ -127,7 +127,7 @@ class Detect(ObjectTask[Boxes]):
             return (
                 f"After the box and {scores} scores, each row of this model has {others} other numbers, which may be "
                 "keypoints, the coefficients of segmentation masks, or an angle. Settle it with -S task=pose or "
-                "task=segment, and name its classes with -S classes=A,B."
+                "task=segment, and name its classes with -S classes=[A,B]."
             )
         return None
 

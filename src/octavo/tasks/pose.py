@@ -104,7 +104,7 @@ class Pose(ObjectTask[Boxes]):
         if count <= 0 or count % each or not (boxes := yolo.with_extras(table, self.size, count)):
             raise OctavoError(
                 f"decode: after the box and its scores, each row has {count} numbers, which are no keypoints of {each} "
-                f"numbers each. Name all the classes with -S classes=A,B, or choose another of {', '.join(DECODERS)}."
+                f"numbers each. Name all the classes with -S classes=[A,B], or choose another of {', '.join(DECODERS)}."
             )
         points = np.ones((len(boxes.rows), count // each, 3))
         points[..., :each] = boxes.extras.reshape(-1, count // each, each)

@@ -150,5 +150,6 @@ def _is_broken(x: Array) -> bool:
 
 def _rectified_addends(steps: list[Step]) -> dict[ir.Value, ir.Value]:
     """Tensors that nothing reads but a sum under a ReLU, each with what is added to it."""
-    pairs = [step.operands for step in steps if step.kind is Kind.ADD and step.bounds[0] == 0]
+    sums = [step for step in steps if step.kind is Kind.ADD and step.bounds[0] == 0]
+    pairs = [step.operands for step in sums if len(step.operands) == 2]  # a fused sum reads one addend in float
     return {a: b for pair in pairs for a, b in (pair, pair[::-1]) if only_user(a) and dims(a) == dims(b)}

@@ -59,6 +59,9 @@ def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -
                     stored[value, axes] = _stored(value, weight, axes, form, len(stored))
                 node.replace_input_with(index, stored[value, axes])
     RemoveUnusedNodesPass()(model)
+    for body in model.graph.subgraphs():  # that pass leaves their constants
+        for value in [value for value in body.initializers.values() if not (value.uses() or value.is_graph_output())]:
+            del body.initializers[str(value.name)]
 
 
 def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: int) -> ir.Value:
@@ -78,8 +81,11 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: 
 
     if form.target.float_biases:
         kept = [axis for axis, length in enumerate(scales.shape) if length > 1]
-        pair = [add_constant(graph, f"{name}/{part}", x) for part, x in (("q", integers), ("scale", scales.squeeze()))]
-        node = ir.node("DequantizeLinear", pair, {"axis": kept[0] if kept else 0}, outputs=[ir.val(name)], name=name)
+        parts = {"q": integers, "scale": scales.squeeze(), "zero": np.zeros_like(scales.squeeze(), np.int8)}
+        operands = [add_constant(graph, f"{name}/{part}", x) for part, x in parts.items()]
+        node = ir.node(
+            "DequantizeLinear", operands, {"axis": kept[0] if kept else 0}, outputs=[ir.val(name)], name=name
+        )
         graph.insert_before(graph[0], node)
         return node.outputs[0]
     if form.unsigned_weights:

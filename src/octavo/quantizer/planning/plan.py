@@ -23,7 +23,6 @@ from octavo.targets.cpus import VNNI, Cpu
 from octavo.tasks import task_type
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
-MOST_UNROUNDED = 0.3  # the same, in a search
 SMALLEST = 0.32  # of float's size: about what a file of 8-bit weights takes, with its scales
 
 
@@ -85,11 +84,8 @@ def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -
         found = Plan(placement, {}, stem, bool(paddable), len(ladder))
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
-    share = (
-        UNROUNDED_SHARE
-        if wishes.rung is None
-        else min(max((spec.gate.max_size - SMALLEST) * 4 / 3, UNROUNDED_SHARE), MOST_UNROUNDED)
-    )
+    room = 0 if wishes.rung is None else (spec.gate.max_size - SMALLEST) * 4 / 3
+    share = max(room, UNROUNDED_SHARE)
     unrounded = _worth_keeping(
         [step for step in steps if step not in pinned], found.placement.integer, sensitivity, share
     )
