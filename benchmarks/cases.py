@@ -1,11 +1,13 @@
 """A model with its data, and the ways to quantize and score it."""
 
 import argparse
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from benchmarks.clock import Files, Job
+from octavo import runtimes
 from octavo.config.spec import Quant, Spec
 from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import calibrate
@@ -15,8 +17,15 @@ from octavo.jobs.quantize import quantize
 from octavo.measure.evaluation import prepare
 from octavo.measure.predictor import Predictor, stream
 from octavo.models.resolve import resolve
+from octavo.runtimes.feeds import random_feed
+from octavo.runtimes.machine import fingerprint
+from octavo.targets import native_target, target_of
 
 Scores = dict[str, float]
+
+ORT = "onnxruntime"
+NATIVE = native_target(fingerprint().cpu_class).name
+SHOWN = ("flips", "drift_px", "agreement_map", "sqnr_db")
 
 
 def parser(description: str) -> argparse.ArgumentParser:
@@ -47,16 +56,21 @@ class Case:
 
     def quantized(self, name: str, **recipe: object) -> Path:
         spec = self.spec.model_copy(update={"quant": Quant.model_validate(self.spec.quant.model_dump() | recipe)})
-        out, statistics = self.folder / f"{name}.onnx", self.folder / f"{spec.quant.engine}.npz"
+        # The targets of one runtime rewrite the graph alike, so they share their statistics.
+        statistics = self.folder / f"{spec.quant.engine}-{target_of(spec.quant).runtime}.npz"
+        out = self.folder / f"{name}.onnx"
         if not out.exists():
             if not statistics.exists():
                 calibrate(self.reference, spec, self.sets.calibration, statistics)
             quantize(self.reference, spec, self.sets.calibration, statistics, out, self.base)
         return out
 
-    def scores(self, files: Mapping[str, tuple[Path, str]], limit: int | None) -> dict[str, Scores]:
+    def stock(self) -> Path:
+        return self.quantized("stock", engine=ORT)
+
+    def scores(self, files: Files, limit: int | None) -> dict[str, Scores]:
         """For each file on its runtime, and for "float", in one pass over the images."""
-        files = {"float": (self.reference, "onnxruntime"), **files}
+        files = {"float": (self.reference, ORT), **files}
         with ExitStack() as stack:
             models = [stack.enter_context(Predictor(path, self.spec, self.base, on)) for path, on in files.values()]
             data, tallies = prepare(self.sets.evaluation.first(limit), models[0]), [m.task.tally() for m in models]
@@ -73,3 +87,21 @@ class Case:
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def score(scores: Scores) -> tuple[str, str]:
+    """The metric that says how far a file is from float, and its value."""
+    metric = next(name for name in SHOWN if name in scores)
+    return metric, f"{scores[metric]:.{2 if metric == 'drift_px' else 1}f}"
+
+
+def on_random_input(batch: int = 1) -> Job:
+    def job(_: str, runner: runtimes.Runner):
+        return partial(runner.run, random_feed(runner.inputs, batch))
+
+    return job
+
+
+def heading() -> str:
+    machine = fingerprint()
+    return f"{machine.cpu} ({machine.cpu_class}), {machine.cores} cores."

@@ -4,46 +4,36 @@ python -m benchmarks.methods --case SPEC CALIBRATION EVALUATION [--case ...]
 """
 
 from contextlib import ExitStack
-from dataclasses import replace
 from unittest.mock import patch
 
-from benchmarks.cases import Case, parser, table
-from octavo import targets
-from octavo.quantizer.calibration import ranges
+from benchmarks.cases import ORT, Case, heading, parser, score, table
+from octavo.quantizer import build
 from octavo.quantizer.fitting import rounding
-from octavo.quantizer.planning import placement, scales
-from octavo.targets.portable import PORTABLE
-
-REFIT = rounding.refit
+from octavo.quantizer.fitting.fit import Corrections
+from octavo.quantizer.planning import placer, ratios
 
 
-def no_refit(weights, moments):
-    return replace(REFIT(weights, moments), best=weights)
+def nearest(refitted, scales, *, pair_constraint, largest):
+    return rounding.round_to_nearest(refitted.best, scales, pair_constraint=pair_constraint)
 
 
-def nearest(objective, steps, *, pair_constraint):
-    return rounding.round_to_nearest(objective.best, steps, pair_constraint=pair_constraint)
+def no_refit(refit, means):
+    return Corrections(False, means)
 
 
-def everywhere(placer, _trade):
-    return placer.assess(placer.candidates)
+def everywhere(own, _trade):
+    return own.assess(own.candidates)
 
 
 # For each method, the recipe and the stand-ins that leave it out.
 WITHOUT = {
     "nothing": ({}, []),
-    "the pair constraint": (
-        {"target": "x86-vnni"},
-        [(targets, "TARGETS", {"x86-vnni": replace(PORTABLE, exact_sums=True)})],
-    ),
-    "placement": ({}, [(placement.Placer, "choose", everywhere)]),
-    "the refit": ({}, [(rounding, "refit", no_refit)]),
+    "placement": ({}, [(placer.Placer, "choose", everywhere)]),
     "error feedback": ({}, [(rounding, "round_with_feedback", nearest)]),
-    "a scale for each channel": ({}, [(scales, "EXPONENT_DENSE", 0), (scales, "EXPONENT_DEPTHWISE", 0)]),
+    "a scale for each channel": ({}, [(ratios, "EXPONENTS", (0,)), (ratios, "EXPONENT_DENSE", 0)]),
     "clipping (`minmax`)": ({"calibration": "minmax"}, []),
-    "caution in clipping (`mse`)": ({}, [(ranges, "CAUTION", 1)]),
     "per-channel weights": ({"per_channel": False}, []),
-    "those and the refit": ({"per_channel": False}, [(rounding, "refit", no_refit)]),
+    "those and the refit": ({"per_channel": False}, [(build, "Corrections", no_refit)]),
 }
 
 
@@ -55,14 +45,11 @@ def main() -> None:
             with ExitStack() as stack:
                 for stand_in in stand_ins:
                     stack.enter_context(patch.object(*stand_in))
-                files[method] = case.quantized(f"without-{number}" if number else "octavo", **recipe), "onnxruntime"
+                files[method] = case.quantized(f"without-{number}" if number else "portable", **recipe), ORT
         scores = case.scores(files, arguments.limit)
-        for metric in scores["nothing"].keys() & {"flips", "drift_px", "agreement_map", "sqnr_db"}:
-            columns[f"{case.name}, {metric}"] = [
-                f"{scores[method][metric]:.{2 if metric == 'drift_px' else 1}f}" for method in WITHOUT
-            ]
-    names = sorted(columns)
-    print(table(["left out", *names], [[method, *(columns[n][i] for n in names)] for i, method in enumerate(WITHOUT)]))
+        columns[f"{case.name}, {score(scores['nothing'])[0]}"] = [score(scores[method])[1] for method in WITHOUT]
+    print(heading(), end="\n\n")
+    print(table(["left out", *columns], [list(row) for row in zip(WITHOUT, *columns.values(), strict=True)]))
 
 
 if __name__ == "__main__":

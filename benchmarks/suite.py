@@ -1,31 +1,21 @@
-"""Float, ONNX Runtime's stock recipes, NNCF and Octavo side by side, as the tables of docs/benchmarks.md.
+"""Float, ONNX Runtime's stock recipe, NNCF and Octavo side by side, as the first tables of docs/benchmarks.md.
 
 python -m benchmarks.suite --case SPEC CALIBRATION EVALUATION [--case ...] --out tables.md
 """
 
-import time
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-import numpy as np
-
 from benchmarks import peers
-from benchmarks.cases import Case, Scores, parser, table
-from octavo import runtimes
+from benchmarks.cases import NATIVE, ORT, Case, Scores, heading, on_random_input, parser, score, table
+from benchmarks.clock import Files, milliseconds
+from octavo import runtimes, targets
+from octavo.core.parallel import cores
 from octavo.measure.profile import profile
-from octavo.measure.timing import machine_lock
-from octavo.runtimes.feeds import random_feed
-from octavo.runtimes.machine import VNNI, fingerprint
 
-ORT = "onnxruntime"
-STOCK = "stock per-channel"
+STOCK = "stock"
 BATCH = 16
-LOADS = 3  # two loads of one file can differ by a tenth, so the best counts
-SHOWN = ("flips", "drift_px", "agreement_map", "sqnr_db")
-
-Files = dict[str, tuple[Path, str]]
 
 
 @dataclass(frozen=True)
@@ -34,46 +24,19 @@ class Row:
     files: Files
     scores: dict[str, Scores]
     single: dict[str, float]
-    batched: dict[str, float]
+    batched: dict[str, float]  # empty where the model's batch is fixed
 
-
-def contenders(case: Case, with_nncf: bool) -> Files:
-    files = {
-        "stock per-tensor": (case.quantized("per-tensor", engine=ORT, per_channel=False, weights="uint8"), ORT),
-        STOCK: (case.quantized("per-channel", engine=ORT), ORT),
-    }
-    if with_nncf:
-        files["NNCF"] = peers.nncf_file(case, ORT), ORT
-        files["NNCF on OpenVINO"] = peers.nncf_file(case, "openvino"), "openvino"
-    files["Octavo"] = case.quantized("octavo"), ORT
-    if fingerprint().cpu_class == VNNI:
-        files[f"Octavo, {VNNI}"] = case.quantized(f"octavo-{VNNI}", target=VNNI), ORT
-    return files
-
-
-def milliseconds(case: Case, files: Files, threads: int, batch: int, loads: int, runs: int) -> dict[str, float]:
-    """The lower quartile of interleaved rounds. Empty where the model's batch is fixed at another size."""
-    files, found = {"float": (case.reference, ORT), **files}, []
-    clock = time.process_time if threads == 1 else time.perf_counter  # CPU time is steadier on a shared machine
-
-    def lap(runner: runtimes.Runner, feed: runtimes.Feed) -> float:
-        if batch == 1:
-            runner.run(feed)  # brings a small model back into the caches
-        start = clock()
-        runner.run(feed)
-        return 1e3 * (clock() - start)
-
-    for _ in range(loads):
-        with ExitStack() as stack:
-            runners = [
-                stack.enter_context(runtimes.load(*file, threads=threads, for_timing=True)) for file in files.values()
-            ]
-            if isinstance(fixed := runners[0].inputs[0].shape[0], int) and fixed != batch:
-                return {}
-            feed = random_feed(runners[0].inputs, batch)
-            with machine_lock():
-                found.append(np.percentile([[lap(r, feed) for r in runners] for _ in range(runs)], 25, axis=0))
-    return dict(zip(files, np.min(found, axis=0), strict=True))
+    @classmethod
+    def measure(cls, case: Case, with_nncf: bool, limit: int | None) -> "Row":
+        paths = {STOCK: case.stock()} | ({"NNCF": peers.nncf_file(case)} if with_nncf else {})
+        for target in (targets.DEFAULT.name, NATIVE):
+            paths[f"Octavo, {target}"] = case.quantized(target, target=target)
+        files = {name: (path, ORT) for name, path in paths.items()}
+        timed = {"float": (case.reference, ORT), **files}
+        with runtimes.load(case.reference) as runner:
+            is_free = not isinstance(runner.inputs[0].shape[0], int)
+        batched = milliseconds(timed, on_random_input(BATCH), cores(), loads=1, runs=3) if is_free else {}
+        return cls(case, files, case.scores(files, limit), milliseconds(timed, on_random_input()), batched)
 
 
 def gain(times: dict[str, float], name: str) -> float:
@@ -81,15 +44,12 @@ def gain(times: dict[str, float], name: str) -> float:
 
 
 def tables(rows: list[Row]) -> str:
-    names, machine = list(rows[0].files), fingerprint()
+    names = list(rows[0].files)
     main, batched, limits = [], [], []
     best = names[-1]  # Octavo's file for this CPU
     for row in rows:
-        metric = next(name for name in SHOWN if name in row.scores["Octavo"])
-        cells = [
-            f"{row.scores[n][metric]:.{2 if metric == 'drift_px' else 1}f} / {row.single['float'] / row.single[n]:.2f}×"
-            for n in names
-        ]
+        metric = score(row.scores[best])[0]
+        cells = [f"{score(row.scores[n])[1]} / {row.single['float'] / row.single[n]:.2f}×" for n in names]
         main.append([row.case.name, metric, f"{row.single['float']:.2f}", *cells, f"{gain(row.single, best):.2f}×"])
         if row.batched:
             ratios = [f"{row.batched['float'] / row.batched[name]:.2f}×" for name in names]
@@ -109,11 +69,11 @@ def tables(rows: list[Row]) -> str:
     means = {name: geometric_mean(gain(row.single, name) for row in rows) for name in names if "Octavo" in name}
     return "\n\n".join(
         [
-            f"{machine.cpu} ({machine.cpu_class}). One thread, batch 1; a cell is score / speed over float.",
+            f"{heading()} One thread, batch 1; a cell is score / speed over float.",
             table(["model", "score", "float, ms", *names, over], main),
-            "Geometric mean over the faster of float and stock per-channel: "
+            "Geometric mean over the faster of float and stock: "
             + "; ".join(f"{mean:.2f}× for {name}" for name, mean in means.items()),
-            f"{machine.cores} threads, batch {BATCH}, for the models whose batch is free.",
+            f"All cores, batch {BATCH}, for the models whose batch is free.",
             table(["model", "float, ms", *names, over], batched),
             table(["model", "float → Octavo", "size over float", "multiply-adds in int8", "slowest operators"], limits),
         ]
@@ -126,13 +86,7 @@ def main() -> None:
     options.add_argument("--out", type=Path, help="a Markdown file for the tables")
     arguments, rows = options.parse_args(), []
     for given in arguments.case:
-        case = Case.open(*given, arguments.work)
-        files = contenders(case, not arguments.no_nncf)
-        single, batched = (
-            milliseconds(case, files, 1, 1, LOADS, 8),
-            milliseconds(case, files, fingerprint().cores, BATCH, 1, 5),
-        )
-        rows.append(Row(case, files, case.scores(files, arguments.limit), single, batched))
+        rows.append(Row.measure(Case.open(*given, arguments.work), not arguments.no_nncf, arguments.limit))
         if arguments.out:
             arguments.out.write_text(tables(rows) + "\n", encoding="utf-8")
     print(tables(rows))

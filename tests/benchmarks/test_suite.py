@@ -4,25 +4,45 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from PIL import Image
 
-from octavo.runtimes.machine import VNNI, fingerprint
+from octavo.runtimes.machine import fingerprint
+from octavo.targets import native_target
 from tests.quantizer.nets import Net
 
 
-def test_the_suite_tables_every_recipe_of_any_model(tmp_path):
-    net = Net(size=32)
-    onnx.save(net.model(net.conv(net.conv(net.input, 32, then="Relu"), 8)), tmp_path / "net.onnx")
-    (tmp_path / "mine.yaml").write_text("source: net.onnx\ntask: generic\n")
-    for folder in "calibration", "evaluation":
-        (tmp_path / folder).mkdir()
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder, net = tmp_path_factory.mktemp("benchmarks"), Net(size=32)
+    onnx.save(net.model(net.conv(net.conv(net.input, 32, then="Relu"), 8)), folder / "net.onnx")
+    (folder / "mine.yaml").write_text("source: net.onnx\ntask: generic\n")
+    for part in "calibration", "evaluation":
+        (folder / part).mkdir()
         for index in range(8):
-            Image.fromarray(net.random.integers(0, 256, (32, 32, 3), np.uint8)).save(tmp_path / folder / f"{index}.png")
-    case = [tmp_path / name for name in ("mine.yaml", "calibration", "evaluation")]
-    options = ["--case", *case, "--no-nncf", "--work", tmp_path / "work", "--out", tmp_path / "tables.md"]
-    subprocess.run([sys.executable, "-m", "benchmarks.suite", *options], cwd=Path(__file__).parents[2], check=True)
-    single, batched, _ = (line for line in (tmp_path / "tables.md").read_text("utf-8").splitlines() if "| mine" in line)
+            Image.fromarray(net.random.integers(0, 256, (32, 32, 3), np.uint8)).save(folder / part / f"{index}.png")
+    options = ["--case", *(folder / name for name in ("mine.yaml", "calibration", "evaluation")), "--work", folder]
+
+    def run(name, *more):
+        command = [sys.executable, "-m", f"benchmarks.{name}", *options, *more]
+        return subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8").splitlines()
+
+    return run
+
+
+def test_the_suite_tables_every_recipe_of_any_model(run):
+    single, batched, _ = (line for line in run("suite", "--no-nncf") if "| mine" in line)
     decibels = [float(cell.partition("/")[0]) for cell in single.split("|") if "/" in cell]
-    assert len(decibels) == 3 + (fingerprint().cpu_class == VNNI)
-    assert min(decibels[2:]) > 30
+    assert len(decibels) == 1 + len({"portable", native_target(fingerprint().cpu_class).name})
+    assert min(decibels[1:]) > 30
     assert batched.count("×") == len(decibels) + 1
+
+
+def test_the_whole_way_is_timed_on_one_core_and_on_all(run):
+    (row,) = (line for line in run("pixels_to_answers") if "| mine" in line)
+    assert row.count("×") == 3
+
+
+def test_each_method_can_be_left_out(run):
+    scores = dict(line.strip("| ").split(" | ") for line in run("methods")[4:])
+    assert float(scores["nothing"]) > float(scores["placement"]) > 20

@@ -5,6 +5,7 @@ import numpy as np
 from tests.quantizer.nets import Net
 
 SIDE, CLASSES = 64, 5
+NEAR = np.tile(-np.arange(16.0), 4)  # a bias for the bins of a box, which keeps it smaller than the image
 ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
 
 
@@ -58,7 +59,7 @@ def yolov8(batch=1, bias=-4.0, extras=0):
     """`extras` are further numbers in each row, as keypoints or the coefficients of masks are."""
     (net, found), tables = levels(batch), []
     for stride, x in found.items():
-        bins = net.op("Transpose", net.op("Reshape", head(net, x, 64), [0, 4, 16, -1]), perm=[0, 2, 1, 3])
+        bins = net.op("Transpose", net.op("Reshape", head(net, x, 64, NEAR), [0, 4, 16, -1]), perm=[0, 2, 1, 3])
         reach = net.op("Conv", net.op("Softmax", bins, axis=1), np.arange(16.0).reshape(1, 16, 1, 1))
         before, after = (part(net, net.op("Reshape", reach, [0, 4, -1]), at, at + 2, 1) for at in (0, 2))
         centres = net.op("Add", net.op("Mul", net.op("Sub", after, before), 0.5), cells(stride).reshape(2, -1) + 0.5)

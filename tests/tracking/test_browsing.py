@@ -95,6 +95,7 @@ def test_mlflow_serves_the_champion_from_the_projects_root(root):
     command = [PROGRAMS / "mlflow", "models", "serve", "-m", "models:/net@champion", "--env-manager", "local"]
     env = os.environ | {"PATH": os.pathsep.join([str(PROGRAMS), os.environ["PATH"]])}
     with services.running([*command, "--port", str(port)], lambda: services.answers(port), root / "serve.log", env=env):
-        images = {"inputs": np.ones((2, 3, 4, 4)).tolist()}
-        answer = requests.post(f"http://{services.HOST}:{port}/invocations", json=images, timeout=120)
-    assert answer.json() == {"predictions": {"logits": [[8, 8, 8]] * 2}}
+        bodies = [{key: np.ones((2, 3, 4, 4)).tolist()} for key in ("inputs", "instances")]
+        url = f"http://{services.HOST}:{port}/invocations"
+        answers = [requests.post(url, json=body, timeout=120).json() for body in bodies]
+    assert answers == [{"predictions": {"logits": [[8, 8, 8]] * 2}}] * 2

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -13,7 +14,7 @@ from octavo.graph.ending import Head
 from octavo.graph.exact import retrace
 from octavo.graph.exact.channels import pad_channels
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import operand
+from octavo.graph.exact.edit import constant, operand
 from octavo.graph.exact.stem import is_stem, widen_stem
 from octavo.graph.exact.trace import is_float
 from octavo.graph.passes import TOLERANCE
@@ -23,7 +24,7 @@ from octavo.measure.layers import Layer
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics
 from octavo.quantizer.emit.finish import finish_model
 from octavo.quantizer.emit.heads import find_heads
-from octavo.quantizer.emit.weights import weight_axes
+from octavo.quantizer.emit.weights import FEWEST, weight_axes
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.fitting.fit import Corrections, fit
 from octavo.quantizer.form import FileForm
@@ -135,7 +136,11 @@ def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> li
         if not (planned.stem and step.node in planned.stem.before)
         if not (form.target.fuses_activations and step.node.op_type in (*GATES, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
-        if not step.last or weight_axes(step.node)
+        if not step.last or _has_large_weights(step.node)
     )
     listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
     return [f"Octavo has no integer form for these operators, so they run in float: {listed}."] if counts else []
+
+
+def _has_large_weights(node: ir.Node) -> bool:
+    return any(np.size(np.asarray(constant(node, index))) >= FEWEST for index in weight_axes(node))

@@ -12,6 +12,7 @@ from typing import Any
 
 import mlflow.onnx
 import numpy as np
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 from mlflow.models.utils import _enforce_schema
 
@@ -59,5 +60,22 @@ def _on_disk(image: Any, spare: Path) -> Path:
     return spare
 
 
+def _take_every_kind_of_request() -> None:
+    """For a model that checks its own input, MLflow's server reads only `inputs`, and no `instances` or tables."""
+    from mlflow.pyfunc import scoring_server
+
+    as_sent = scoring_server._parse_json_data
+
+    def parse(request: Any, metadata: Any, schema: Any) -> Any:
+        try:
+            return as_sent(request, metadata, schema)
+        except MlflowException:
+            return as_sent(request, None, schema)  # as for any model with a signature
+
+    setattr(scoring_server, as_sent.__name__, parse)
+
+
 def _load_pyfunc(path: str) -> Answering:
+    if SERVING in os.environ:
+        _take_every_kind_of_request()
     return Answering(path)
