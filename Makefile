@@ -32,10 +32,11 @@ lint: setup
 setup: $(VENV)/.dev
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
+# Python compiles the few modules that are imported, which is far quicker than pip's compiling all of them.
 $(VENV)/.run: EXTRAS := torch
 $(VENV)/.dev: EXTRAS := torch,openvino,s3,postgres,ray,dev
 $(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(VENV)/bin/pip install --no-compile --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@touch $@ $(VENV)/.run
 
 $(VENV)/bin/pip:

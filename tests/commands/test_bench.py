@@ -54,7 +54,7 @@ def test_any_inputs_get_random_values_of_their_type(tmp_path):
 
 
 def test_a_missing_operator_is_named_and_the_other_runtime_is_still_timed(tmp_path):
-    timed, untimed = bench([beyond_tinygrad(tmp_path / "m.onnx")], runtime="all", runs=2)
+    timed, untimed = bench([beyond_tinygrad(tmp_path / "m.onnx")], runtime=["onnxruntime", "tinygrad"], runs=2)
     assert (type(timed), type(untimed)) == (Timing, Untimed)
     assert "lacks the operator Det" in untimed.error
 

@@ -95,13 +95,14 @@ def test_a_ruined_a_slower_and_a_wrongly_labelled_model_are_logged_refused_and_n
     failed = {name: [c.key for c in project.result(name).verdict.checks if c.status == "fail"] for name in models}
     assert failed == {"ruined": ["max_drop"], "slower": ["min_speedup"], "mislabelled": ["min_float"]}
     tags = {run.data.params["model"]: run.data.tags for run in project.runs()}
-    reasons = {"ruined": "accuracy is lost", "slower": "Dynamic mode seldom suits", "mislabelled": "wrong labels"}
+    reasons = {"ruined": "over the limit", "slower": "slower than float", "mislabelled": "wrong labels"}
     for name, reason in reasons.items():
         assert tags[name]["verdict"] == "fail"
         assert reason in tags[name]["reason"]
     assert {name for name, *_ in project.versions()} == {"net", *models}
     assert project.champions() == {"net": 1}
-    assert "accuracy is lost" in project.run("octavo", "pull", "ruined", "-o", "ruined.onnx", status=2)
+    assert "quant.mode=static" in tags["slower"]["action"]
+    assert "over the limit" in project.run("octavo", "pull", "ruined", "-o", "ruined.onnx", status=2)
 
 
 def test_the_report_takes_nothing_from_what_earlier_runs_left_behind(tmp_path):

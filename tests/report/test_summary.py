@@ -6,10 +6,10 @@ from tests.tracking.builders import model_file, result_for
 
 def test_a_row_holds_the_figures_and_a_name_is_not_markup(tmp_path, capsys):
     result = result_for(model_file(tmp_path), status="fail").model_copy(update={"name": "[/red]net"})
-    summary.show([result], {"cifar": "No data."})
+    summary.show([result], {"cifar": "cifar is skipped."})
     lines = capsys.readouterr().out.splitlines()
     assert lines[2].split() == ["[/red]net", "top-1", "80.5%", "80.0%", "5", "ms", "2.00×", "0.25×", "fails"]
-    assert lines[-2:] == ["[/red]net: The verdict is fail.", "cifar: skipped. No data."]
+    assert lines[-2:] == ["[/red]net: The verdict is fail.", "cifar is skipped."]
 
 
 def test_a_stand_in_is_never_shown_as_a_pass_and_its_note_comes_once(tmp_path, capsys):

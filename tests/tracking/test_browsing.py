@@ -25,12 +25,10 @@ LAPTOP = {"width": 1366, "height": 768}
 
 def shows_the_decision(page):  # noqa: F811
     """Without scrolling: the verdict, the score, the speed, the size and the recipe."""
-    row = page.get_by_role("row").filter(has_text="FAIL 9.0%")
-    expect(row.get_by_text("FAIL 9.0% 2.00×").first).to_be_in_viewport()
-    for cell in ("fail", "per-channel onnxruntime", "top-1 9.0%"):
-        expect(page.get_by_role("gridcell").get_by_text(cell, exact=True)).to_be_in_viewport(ratio=1)
-    for column in ("speedup", "size_mb"):
-        expect(page.get_by_role("columnheader", name=column).first).to_be_in_viewport(ratio=1)
+    name = page.get_by_role("link", name=re.compile(r"FAIL 9.0% 2.00× \S+MB net v3 per-channel onnxruntime")).first
+    expect(name).to_be_in_viewport(ratio=1)
+    page.wait_for_function("link => link.scrollWidth <= link.clientWidth", arg=name.element_handle())
+    assert name.bounding_box()["width"] > 350  # no ellipsis cuts it
 
 
 def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeypatch):  # noqa: F811
@@ -48,9 +46,8 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     command = [PROGRAMS / "octavo", "ui", "--port", str(port)]
     with services.running(command, lambda: "MLflow is at" in log.read_text(), log) as process:
         page.goto(re.search(r"MLflow is at (\S+)", log.read_text())[1])
-        expect(page.get_by_role("columnheader", name="speedup").first).to_be_visible()
-        page.screenshot(path=root / "1-runs.png")
         shows_the_decision(page)
+        page.screenshot(path=root / "1-runs.png")
         page.reload()
         shows_the_decision(page)
         for name in ("net v1 per-tensor (baseline)", "net v2 per-channel (finer)"):

@@ -14,7 +14,7 @@ from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
-from octavo.measure.gate import default_limits
+from octavo.measure.limits import default_limits
 from octavo.measure.result import Result
 from octavo.tracking.location import locate
 from octavo.tracking.pull import pull

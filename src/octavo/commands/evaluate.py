@@ -64,10 +64,11 @@ def evaluate(
         if predictions:
             named = [*own_files(resolved), *(own_files(second) if second else ())]
             check_destination(predictions, "--predictions", [model, data, reference, *named])
-        dataset = scoring_part(given.data(resolved))
-        other = stack.enter_context(open_predictor(second, data=dataset)) if second else None
-        predictor = stack.enter_context(open_predictor(resolved, runtime, dataset))
-        whole = prepare(dataset, predictor, need_labels=not second)
+        # A model of images is checked before any is looked for. One of arrays needs them for that.
+        arrays = scoring_part(given.data(resolved)) if resolved.example else None
+        other = stack.enter_context(open_predictor(second, data=arrays)) if second else None
+        predictor = stack.enter_context(open_predictor(resolved, runtime, arrays))
+        whole = prepare(arrays or scoring_part(given.data(resolved)), predictor, need_labels=not second)
         if not whole.labelled and not second and not metric:
             takes_labels = bool(predictor.task.with_labels)
             lack = f"{whole.dataset.source} has no labels for" if takes_labels else "there are no labels for"

@@ -11,8 +11,8 @@ from octavo.core.errors import OctavoError
 from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.batch_norm import fold_batch_norm
 from octavo.graph.bias import flatten_biases
+from octavo.graph.exact.gelu import order_gelus
 from octavo.graph.fold import fold_constants
-from octavo.graph.gelu import order_gelus
 from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
 from octavo.graph.variants import with_variants

@@ -13,9 +13,9 @@ import onnx_ir as ir
 
 from octavo.graph import walk
 from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
+from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, is_float, template
-from octavo.graph.gelu import ends_gelu, gelu_nodes
 from octavo.quantizer.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)

@@ -69,14 +69,14 @@ def move(
     if who != RULE:
         store.client.set_model_version_tag(name, number, "promoted_by", made.who)
         store.client.set_model_version_tag(name, number, "promoted_why", made.why)
-    store.client.set_registered_model_alias(name, alias, number)
-    if alias == CHAMPION:
+    if alias == CHAMPION:  # ahead of the alias, since an attempt that stops before that is made again
         cause = f"{made.why.rstrip('.')}." if who == RULE else f"{made.who} chose it: {made.why.rstrip('.')}."
         standing_note.say(store, name, number, f"It is the champion: {cause}")
         if previous is not None:
             standing_note.say(
                 store, name, str(previous), f"It was the champion until version {number} took over: {cause}"
             )
+    store.client.set_registered_model_alias(name, alias, number)
     return made
 
 

@@ -5,6 +5,7 @@ import json
 from octavo.tasks import headline_metrics
 
 _KEY = "octavo"
+_NAME = "attributes.`Run Name`"
 _VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
 # How our own JSON of the view begins. MLflow's UI writes it without spaces when a person saves over it.
 _OURS = '{"name": "Octavo", "createdAt": 0,'
@@ -12,17 +13,19 @@ _OURS = '{"name": "Octavo", "createdAt": 0,'
 
 def experiment_tags() -> dict[str, str]:
     widths = {
+        _NAME: 460,  # it holds the whole decision, and the other columns may be scrolled out of sight
         "tags.`verdict`": 100,
-        "params.`model`": 110,
-        "tags.`recipe`": 190,
         "tags.`score`": 160,
         "metrics.`speedup`": 100,
         "metrics.`size_mb`": 100,
         "metrics.`drop`": 90,
+        "params.`model`": 110,
+        "tags.`recipe`": 190,
     }
     # Runs of the first release have their score only as a metric.
     widths |= {f"metrics.`{metric.name}`": 90 for metric in headline_metrics()}
-    state = {"selectedColumns": list(widths), "columnWidths": widths}
+    # MLflow applies the widths only to the columns that the order lists.
+    state = {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
     return {
         "mlflow.experimentKind": "custom_model_development",  # opens the UI on runs, not on traces
         _VIEW_TAG: json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(state)}),

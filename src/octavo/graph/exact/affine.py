@@ -16,8 +16,8 @@ from octavo.graph.exact.edit import (
     replace,
     variables,
 )
+from octavo.graph.exact.gelu import ends_gelu
 from octavo.graph.exact.trace import dims, is_float
-from octavo.graph.gelu import ends_gelu
 
 AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
 

@@ -12,9 +12,9 @@ import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
+from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, template
-from octavo.graph.gelu import ends_gelu, gelu_nodes
 from octavo.quantizer.layers import WeightLayer
 from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import Amounts, Cpu, round_up
