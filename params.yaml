@@ -32,6 +32,7 @@ gate:
   max_drift: 1.5 # of landmarks, in percent of the input's width
   min_sqnr: 25.0 # dB, for generic models
   min_matches: 95.0 # percent of class numbers or rows that match, for generic models
+  max_metric_drop: 0.01 # in a metric of your own, given in Python
   min_speedup: 1.0
   max_size: 0.55 # of the float32 size
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5

@@ -9,12 +9,12 @@ from unittest.mock import patch
 from benchmarks.cases import ORT, Case, heading, parser, score, table
 from octavo.quantizer import build
 from octavo.quantizer.fitting import rounding
-from octavo.quantizer.fitting.fit import Corrections
+from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.planning import placer, ratios
 
 
-def nearest(refitted, scales, *, pair_constraint, largest):
-    return rounding.round_to_nearest(refitted.best, scales, pair_constraint=pair_constraint)
+def nearest(problem, scales, *, pair_constraint, largest):
+    return rounding.round_to_nearest(problem.best, scales, pair_constraint=pair_constraint)
 
 
 def no_refit(refit, means):

@@ -1,6 +1,7 @@
 """Faults injected into the real pipeline. After each, a rerun must end just as an undisturbed run does."""
 
 import os
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,7 @@ def end_state(project, pulled):
     client = project.client()
     runs = [
         (
-            run.info.run_name,
+            re.sub(r"\S+×", "", run.info.run_name),  # without its speed
             run.info.status,
             {key: value for key, value in run.data.params.items() if key not in ("source", "sha256")},
             sorted(run.data.metrics),

@@ -57,7 +57,7 @@ def test_no_pair_can_overflow(seed, inputs, per_channel, feedback):
     steps = rounding.weight_scales(weights, pair_constraint=True, per_channel=per_channel)
     if feedback:
         integers = rounding.round_with_feedback(
-            rounding.refit(weights, moments(weights, x, 0)), steps, pair_constraint=True
+            rounding.rounding_problem(weights, moments(weights, x, 0)), steps, pair_constraint=True
         )
     else:
         integers = rounding.round_to_nearest(weights, steps, pair_constraint=True)

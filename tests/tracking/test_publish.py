@@ -1,4 +1,3 @@
-import re
 import shutil
 import sqlite3
 import subprocess
@@ -36,7 +35,10 @@ def test_a_run_holds_the_parameters_metrics_data_files_and_origin(root, client, 
     put(root, artifacts=[root / "report.html", root / "plots"], quant={"per_channel": False, "calibration": "mse"})
 
     (run,) = all_runs(client)
-    assert (run.info.run_name, run.info.status) == ("net v1 per-tensor mse (finer)", "FINISHED")
+    assert (run.info.run_name, run.info.status) == (
+        "PASS 80.0% 2.00× 0.00019MB net v1 per-tensor mse (finer)",
+        "FINISHED",
+    )
     wanted = {"quant.per_channel": "false", "quant.samples": "256", "gate.max_drop": "1.0", "model": "net"}
     assert wanted.items() <= run.data.params.items()
     wanted = {"top1": 80, "float_top1": 80.5, "drop": 0.5, "speedup": 2, "p50_ms": 5, "float_p50_ms": 10}
@@ -110,14 +112,12 @@ def test_a_key_or_a_metric_that_a_release_adds_makes_no_new_run(root):
     assert put(root, gate={"min_matches": default - 1}).new_run
 
 
-def test_plain_mlflow_loads_the_champion_and_the_cards_snippet_runs(root, client):
+def test_plain_mlflow_loads_the_champion_and_runs_arrays_without_octavo(root):
     put(root, seed=7)
-    snippet = re.search(r"```python\n(.*?)```", client.get_model_version("net", "1").description, re.DOTALL)[1]
-    by_alias = (
-        'print(mlflow.pyfunc.load_model("models:/net@champion").predict(np.ones((2, 3, 4, 4), "f4"))["logits"][1])'
-    )
-    done = subprocess.run([sys.executable, "-c", snippet + by_alias], capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines() == ["{'logits': (1, 3)}", "[8. 8. 8.]"]
+    script = """import sys, mlflow, numpy as np
+sys.modules["octavo"] = None
+print(mlflow.pyfunc.load_model("models:/net@champion").predict(np.ones((2, 3, 4, 4), "f4"))["logits"][1])"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines() == ["[8. 8. 8.]"]
 
 
 def test_the_card_tells_source_recipe_data_and_verdict_with_users_text_inert(root, client):

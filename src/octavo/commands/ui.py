@@ -14,7 +14,7 @@ def ui(port: int, ready: Callable[[str], None], tracking_uri: str | None = None)
     if not location.is_server:
         server.check_port(port)
     with open_store(location) as store:
-        page = next(map(view.page, store.experiments()), "/")
+        page = next(map(view.shared_page if location.is_server else view.WELCOME.format, store.experiments()), "/")
     if location.is_server:
         ready(f"{str(location).rstrip('/')}{page}")
         return

@@ -18,13 +18,14 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure import intervals
 from octavo.measure.evaluation import prepare, tally
 from octavo.measure.gate_accuracy import drop_bound
+from octavo.measure.limits import exactly
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
-from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.quantized import Quantized
 from octavo.runtimes import Feed
 from octavo.targets import target_of
@@ -41,11 +42,13 @@ def search(
 ) -> tuple[Quantized, tuple[Trial, ...]]:
     trials: dict[int, Trial] = {}
     failing, keeping, rung = -1, None, 0  # the rungs between which the answer lies, and the next to try
+    fitting, unseen = hold_out(len(feeds)) if len(feeds) >= FEWEST_TO_HOLD_OUT else (list(range(len(feeds))), [])
+    images = images.holding(images.samples[index] for index in (*unseen, *fitting))
     with scratch_folder() as folder:
         while True:
-            candidate = first_that_works(model, Feeds.of(feeds), statistics, spec, rung=rung)
+            candidate = first_that_works(model, Feeds.of(feeds).only(fitting), statistics, spec, rung=rung)
             (path := folder / "candidate.onnx").write_bytes(candidate.model.SerializeToString())
-            trials[rung] = trial = _try(model, path, candidate, spec, images, feeds[0], base)
+            trials[rung] = trial = _try(model, path, candidate, spec, images, len(unseen), feeds[0], base)
             outcome = "keeps" if trial.keeps_limits else "misses"
             log.info(
                 "Search, file %d of at most %d: with %d of %d layers in integers, it %s the limits (%s %.2f).",
@@ -64,7 +67,10 @@ def search(
     return with_ends(best, model, feeds, spec), tuple(trials.values())
 
 
-def _try(model: Path, path: Path, candidate: Quantized, spec: Spec, images: Dataset, feed: Feed, base: Path) -> Trial:
+def _try(
+    model: Path, path: Path, candidate: Quantized, spec: Spec, images: Dataset, unseen: int, feed: Feed, base: Path
+) -> Trial:
+    """The file was fitted to all the images but the first `unseen`."""
     runtime, plain = target_of(spec.quant).runtime, spec.quant.model_copy(update={"input": "float"})
     with (
         Predictor(model, spec, base, runtime, data=images) as before,
@@ -77,9 +83,15 @@ def _try(model: Path, path: Path, candidate: Quantized, spec: Spec, images: Data
         found.reference
     )
     against_float = [(metric, scores[metric.name].estimate()) for metric in task.against_float if metric.name in scores]
+    forecasts = found.model.forecasts(unseen)
     keeps = [
         *(_keeps(drops[m.name], drop_bound(spec, m).value, upper=True) for m in task.with_labels if m.name in drops),
         *(_keeps(score, m.limit.bound(spec), upper=not m.higher_is_better) for m, score in against_float if m.limit),
+        *(
+            _keeps(exactly(forecasts[m.name]), m.limit.bound(spec), upper=not m.higher_is_better)
+            for m, _ in against_float
+            if m.limit and m.name in forecasts
+        ),
     ]
     with ExitStack() as stack:
         runners = [
@@ -97,7 +109,7 @@ def _try(model: Path, path: Path, candidate: Quantized, spec: Spec, images: Data
 
 
 def _keeps(measured: Estimate, limit: float, *, upper: bool) -> bool:
-    """With a margin of half its interval, since the file was fitted on these very images and others will differ."""
+    """With a margin of half its interval, since the file was fitted on most of these images and others will differ."""
     if measured == UNKNOWN:
         return True
     return (measured.value + measured.high) / 2 <= limit if upper else (measured.value + measured.low) / 2 >= limit

@@ -18,7 +18,7 @@ from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
 from octavo.quantizer.planning import costs
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.plan import Plan, Wishes
+from octavo.quantizer.planning.plan import Plan, PlanOptions
 from octavo.quantizer.steps import Kind, can_be_channelwise
 from octavo.targets.cpus import Amounts, Cpu
 
@@ -36,7 +36,7 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         swishes = frozenset(step for step in integer if name == "channelwise" and can_be_channelwise(step))
         if name == "channelwise" and (form.qdq or not swishes):
             return
-        made = {step.output for step in integer if step.kind is not Kind.LINEAR}
+        made = {step.output for step in integer if step.kind is not Kind.LAYER_TO_FLOAT}
         parts = [
             *(costs.in_integers(s, chains, cpu) if s in integer else costs.in_float(s, cpu.block) for s in steps),
             *map(costs.channelwise, swishes),
@@ -46,4 +46,7 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         for key, count in (item for part in parts for item in part.items()):
             amounts[key] += count
         placement = Placement(integer, swishes, frozenset(() if integer else steps))
-        yield amounts, write(network, statistics, form, Plan(placement, {}), Corrections(False, False), Wishes())[0]
+        yield (
+            amounts,
+            write(network, statistics, form, Plan(placement, {}), Corrections(False, False), PlanOptions())[0],
+        )

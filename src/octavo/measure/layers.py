@@ -4,7 +4,10 @@ from octavo.config.spec import Frozen
 
 
 class Layer(Frozen):
-    """A layer with weights. `loss` is its estimated share, from 0 to 1, of the error at the model's outputs."""
+    """A layer with weights. `loss` is its estimated share, from 0 to 1, of the error at the model's outputs.
+
+    `name` is the node's in the float file, so that `quant.exclude` finds it.
+    """
 
     name: str
     op: str

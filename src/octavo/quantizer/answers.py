@@ -13,7 +13,7 @@ from octavo.config.spec import Spec
 from octavo.graph.ending import Ending
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
-from octavo.quantizer.fallback import own_faults
+from octavo.quantizer.fallback import suppress_own_faults
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.quantized import Quantized
 from octavo.targets import target_of
@@ -42,7 +42,7 @@ def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: S
         return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     raw, faults = run(result.model), ["it knows no such outputs"]
     for write in endings:
-        with own_faults(faults):
+        with suppress_own_faults(faults):
             if write(ending := Ending(result.model, raw[0], result.heads, float_model)):
                 model = ending.finish()
                 pairs = zip(run(model), raw, strict=True)

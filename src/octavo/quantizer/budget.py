@@ -39,6 +39,8 @@ def _fewest_in_float(attempt: Callable[[Sequence[str]], Quantized], meets: Calla
     if meets(best):
         return best
     ranking = [layer.name for layer in sorted(best.layers, key=lambda layer: -layer.loss)]
+    if not ranking:
+        raise OctavoError(" ".join(["quant.max_error can't be met, since no layers could be ranked.", *best.notes]))
     failing, count = 0, 1
     while not meets(best := attempt(ranking[:count])):
         if count >= len(ranking):

@@ -14,7 +14,7 @@ from octavo.graph.ending import Head
 from octavo.graph.exact import retrace
 from octavo.graph.exact.channels import pad_channels
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import constant, operand
+from octavo.graph.exact.edit import constant, operand, origins
 from octavo.graph.exact.stem import is_stem, widen_stem
 from octavo.graph.exact.trace import is_float
 from octavo.graph.passes import TOLERANCE
@@ -26,15 +26,16 @@ from octavo.quantizer.emit.finish import finish_model
 from octavo.quantizer.emit.heads import find_heads
 from octavo.quantizer.emit.weights import FEWEST, weight_axes
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.fitting.fit import Corrections, fit
+from octavo.quantizer.fitting.corrections import Corrections
+from octavo.quantizer.fitting.fit import fit
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network, steps_for
 from octavo.quantizer.planning.costs import rewrite_pays
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.plan import Plan, Wishes, plan
+from octavo.quantizer.planning.plan import Plan, PlanOptions, plan
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.quantized import Quantized
-from octavo.quantizer.steps import GATES, Kind, Step, channels_last
+from octavo.quantizer.steps import SIGMOIDS, Kind, Step, channels_last
 from octavo.quantizer.verify import CheckFailed
 from octavo.targets.cpus import Cpu
 from octavo.tasks import task_type
@@ -44,14 +45,14 @@ _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"
 
 
 def build(
-    network: Network, statistics: Statistics, spec: Spec, wishes: Wishes, kept_tensors: Collection[str] = ()
+    network: Network, statistics: Statistics, spec: Spec, options: PlanOptions, kept_tensors: Collection[str] = ()
 ) -> Quantized:
     """Uses up the network. The `kept_tensors` keep their names."""
-    form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, wishes)
+    form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, options)
     layers = _describe(planned.errors, planned.placement.integer)
     notes = (*network.notes, *(_without_integer_form(network, form, planned) if form.static else ()))
     corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
-    model, heads = write(network, statistics, form, planned, corrections, wishes, kept_tensors)
+    model, heads = write(network, statistics, form, planned, corrections, options, kept_tensors)
     return Quantized(model, layers, notes, sum(planned.errors.values()), planned.rungs, heads)
 
 
@@ -61,12 +62,12 @@ def write(
     form: FileForm,
     planned: Plan,
     corrections: Corrections,
-    wishes: Wishes,
+    options: PlanOptions,
     kept_tensors: Collection[str] = (),
 ) -> tuple[onnx.ModelProto, tuple[Head, ...]]:
     """The model for a given plan, and its last layers."""
-    steps, tensors, placement, stem = network.steps, dict(statistics.tensors), planned.placement, planned.stem
-    if not wishes.only_layers and form.static and form.cpu and form.cpu.reshapes:
+    steps, tensors, placement, stem = network.steps, dict(statistics.tensors), planned.placement, planned.pixel_stem
+    if not options.only_layers and form.static and form.cpu and form.cpu.reshapes:
         steps, placement = _shape_for_kernels(network, planned, tensors, form, form.cpu)
     qparams = ScalePlanner(steps, tensors, form).plan(placement) if form.static else {}
     transposed = channels_last(steps, placement.integer)
@@ -75,9 +76,12 @@ def write(
         transposed.add(operand(stem.node))
     writer = Writer(network.model, qparams, form, transposed)
     heads = find_heads(writer, steps, placement, fit(writer, steps, network.feeds, placement, corrections, stem))
-    float_weights = {*wishes.untouched, *(str(node.name) for step in placement.untouched for node in step.nodes)}
+    float_weights = {
+        *options.excluded_nodes,
+        *(str(node.name) for step in placement.float32_weights for node in step.nodes),
+    }
     kept = {*kept_tensors, PIXELS, *(head.tensor for head in heads)}
-    return finish_model(writer, float_weights, kept, tidy=not wishes.only_layers), heads
+    return finish_model(writer, float_weights, kept, tidy=not options.only_layers), heads
 
 
 def _shape_for_kernels(
@@ -85,16 +89,19 @@ def _shape_for_kernels(
 ) -> tuple[list[Step], Placement]:
     """Pads channels and widens stems, as the kernels want them. Both are exact, and depend on the placement.
 
+    A stem is a dense convolution with fewer than four input channels, as a first layer is.
     The statistics in `tensors` are padded alike. The graph changes, so the steps and their placement are found anew.
     """
     model, placement = network.model, planned.placement
     before = probe.smooth_results(model, network.probes)
-    convolutions = {step.node: step for step in network.steps if step in placement.integer and step.kind is Kind.CONV}
+    convolutions = {
+        step.node: step for step in network.steps if step in placement.integer and step.kind is Kind.LAYER_TO_INTEGERS
+    }
     stems = [
         node
         for node, step in convolutions.items()
         if (conv := Conv.of(node)) and is_stem(conv) and cpu.may_be_direct(4, conv.window.taps)
-        if rewrite_pays(step, cpu) and not (planned.stem and planned.stem.node is node)
+        if rewrite_pays(step, cpu) and not (planned.pixel_stem and planned.pixel_stem.node is node)
     ]
     layouts = pad_channels(model.graph, convolutions.__contains__, cpu) if planned.pads_channels else {}
     for value, layout in layouts.items():
@@ -115,15 +122,22 @@ def _shape_for_kernels(
         return frozenset(step for step in steps if step.node in nodes)
 
     integer, channelwise = again(placement.integer, added), again(placement.channelwise)
-    return steps, replace(placement, integer=integer, channelwise=channelwise, untouched=again(placement.untouched))
+    return steps, replace(
+        placement, integer=integer, channelwise=channelwise, float32_weights=again(placement.float32_weights)
+    )
 
 
 def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
     total = max(sum(errors.values()), 1e-30)
     return tuple(
-        Layer(name=str(step.node.name), op=step.node.op_type, quantized=step in integer, loss=error / total)
+        Layer(name=_own_name(step.node), op=step.node.op_type, quantized=step in integer, loss=error / total)
         for step, error in errors.items()
     )
+
+
+def _own_name(node: ir.Node) -> str:
+    """A node that a rewrite made has the name of the one that it came from, followed by its own operator."""
+    return max((name for name in origins(node) if str(node.name).startswith(name)), key=len, default=min(origins(node)))
 
 
 def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> list[str]:
@@ -133,8 +147,8 @@ def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> li
         "Gelu" if step.gelu else step.node.op_type
         for step in network.steps
         if step.kind is Kind.FLOAT and step.node.op_type not in _MOVING
-        if not (planned.stem and step.node in planned.stem.before)
-        if not (form.target.fuses_activations and step.node.op_type in (*GATES, "LeakyRelu"))
+        if not (planned.pixel_stem and step.node in planned.pixel_stem.before)
+        if not (form.target.fuses_activations and step.node.op_type in (*SIGMOIDS, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
         if not step.last or _has_large_weights(step.node)
     )

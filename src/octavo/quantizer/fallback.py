@@ -18,7 +18,7 @@ from octavo.quantizer.emit.weights import store_weights
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
-from octavo.quantizer.planning.plan import Wishes
+from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.verify import Verifier
 from octavo.runtimes.ort_errors import reason
@@ -30,7 +30,7 @@ ONLY_WEIGHTS = "Every layer runs in float, from weights stored in 8 bits"
 
 
 @contextmanager
-def own_faults(faults: list[str]) -> Iterator[None]:
+def suppress_own_faults(faults: list[str]) -> Iterator[None]:
     """Ends the block at a fault of Octavo's own, and adds it to the list. Bad input and a full machine still raise."""
     try:
         yield
@@ -52,22 +52,30 @@ def first_that_works(
     """Tries the full form, then one with nothing but the layers in integers, then one with only 8-bit weights.
 
     The layers named in `in_float` keep their float weights, as do the nodes that `quant.exclude` matches.
-    `rung` is that of `Wishes`.
+    `rung` is that of `PlanOptions`.
     """
     form, source = FileForm.of(spec.quant), ir.load(path, format="protobuf")
     untouched = {*in_float, *excluded(source, spec.quant.exclude)}
     verifier = Verifier(source, feeds, form)
+    computes_in_integers = form.static or form.dynamic
     faults: list[str] = []
     # Without statistics, no tensor has a range to be quantized to.
     for only_layers in (False, True) if statistics.tensors else ():
-        with own_faults(faults), threadpool_limits(1):  # a library's threads would make sums depend on their number
+        with (
+            suppress_own_faults(faults),
+            threadpool_limits(1),
+        ):  # a library's threads would make sums depend on their number
             network = Network.load(path, feeds, form)
-            result = build(network, statistics, spec, Wishes(untouched, only_layers, rung), verifier.tensors)
+            result = build(network, statistics, spec, PlanOptions(untouched, only_layers, rung), verifier.tensors)
             verifier.check(result)
-            return _with_note(result, _because(ONLY_LAYERS, faults)) if faults else result
+            return (
+                _with_note(result, _because(ONLY_LAYERS if computes_in_integers else ONLY_WEIGHTS, faults))
+                if faults
+                else result
+            )
     store_weights(source, form, untouched)
     result = Quantized(ir.to_proto(source))
-    if not form.static and not faults:
+    if not computes_in_integers and not faults:
         return result
     return _with_note(
         result, _because(ONLY_WEIGHTS, faults) if faults else f"{ONLY_WEIGHTS}: none could be calibrated."

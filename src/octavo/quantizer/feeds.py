@@ -44,7 +44,7 @@ class Feeds:
 
 
 def hold_out(count: int) -> tuple[list[int], list[int]]:
-    """For `quant.max_error`: the samples to calibrate and fit on, and every fourth one to judge by."""
+    """For `quant.max_error` and `quant.search`: the samples to fit on, and every fourth one to judge by."""
     if count < FEWEST_TO_HOLD_OUT:
         raise OctavoError(
             f"quant.max_error needs at least {FEWEST_TO_HOLD_OUT} calibration images, as it holds a quarter of them "

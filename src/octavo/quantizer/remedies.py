@@ -42,7 +42,7 @@ def for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool = Fa
             "Its activations need more than 8 bits. This keeps the size, and runs in float.", _needed(quant, IN_FLOAT)
         )
     worst = [layer.name for layer in sorted(layers, key=lambda layer: -layer.loss)[:WORST_LAYERS] if layer.loss]
-    names = json.dumps([*quant.exclude, *worst], separators=(",", ":"))
+    names = json.dumps(list(dict.fromkeys([*quant.exclude, *worst])), separators=(",", ":"))
     return Remedy("The weights of a few layers need more than 8 bits.", (f"quant.exclude={names}",)) if worst else None
 
 

@@ -15,20 +15,20 @@ from octavo.graph import walk
 from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
 from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.pads import zero_padding
-from octavo.graph.exact.trace import dims, is_float, template
+from octavo.graph.exact.trace import dims, fixed_shape, is_float
 from octavo.quantizer.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)
 RAGGED = ("NonMaxSuppression", "NonZero", "Compress", "Unique")  # what follows has sizes that depend on the image
-GATES = ("Sigmoid", "HardSigmoid")
+SIGMOIDS = ("Sigmoid", "HardSigmoid")
 
 
 class Kind(Enum):
-    CONV = auto()  # a layer that reads integers and writes integers
-    LINEAR = auto()  # a layer that reads integers and writes float: a matrix product, or some convolutions
+    LAYER_TO_INTEGERS = auto()  # a layer that reads integers and writes integers
+    LAYER_TO_FLOAT = auto()  # a layer that reads integers and writes float: a matrix product, or some convolutions
     ADD = auto()
     MUL = auto()
-    GATE = auto()  # a sigmoid or a hard sigmoid
+    SIGMOID = auto()  # a sigmoid or a hard sigmoid
     SWISH = auto()  # x times its own gate
     LEAKY = auto()
     POOL = auto()  # an average
@@ -111,8 +111,8 @@ def _end_in_float(steps: list[Step]) -> None:
             feeds_a_layer.update(value for value in step.reads if is_float(value))
         if step.last and step.layer is None:
             step.leave_in_float()
-        elif step.last and step.kind is Kind.CONV and _is_last_product(step):
-            step.kind = Kind.LINEAR
+        elif step.last and step.kind is Kind.LAYER_TO_INTEGERS and _is_last_product(step):
+            step.kind = Kind.LAYER_TO_FLOAT
 
 
 def _is_last_product(step: Step) -> bool:
@@ -142,7 +142,7 @@ def channels_last(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Va
 
 def can_be_channelwise(step: Step) -> bool:
     """Whether it is a swish that can keep a scale for each channel, as `emit/lowering.py` writes one."""
-    if step.kind is not Kind.SWISH or template(step.output) is None:
+    if step.kind is not Kind.SWISH or fixed_shape(step.output) is None:
         return False
     return bool(0 < attribute(step.node, "beta", 0.5) < 1 and attribute(step.node, "alpha", 0.2) > 0)
 
@@ -162,20 +162,20 @@ def _step(node: ir.Node) -> Step:
         # After a GELU, a 1×1 convolution ends a transformer's block. Its sum holds outliers, so it is left in float.
         maker = layer.source.producer()
         ends_block = layer.pointwise and maker is not None and (maker.op_type == "Gelu" or ends_gelu(maker))
-        kind = Kind.CONV if layer.window and not ends_block else Kind.LINEAR
+        kind = Kind.LAYER_TO_INTEGERS if layer.window and not ends_block else Kind.LAYER_TO_FLOAT
         return _with_activation(Step(kind, list(layer.nodes), [layer.source], layer))
     sources = [value for value in variables(node) if is_float(value)]
     if not sources or not all(map(_is_feature_map, sources)) or not all(map(is_float, node.outputs)):
         return Step(Kind.FLOAT, [node])
     op = node.op_type
-    if op in GATES and (product := only_user(node.outputs[0], "Mul")) and sources[0] in product.inputs:
+    if op in SIGMOIDS and (product := only_user(node.outputs[0], "Mul")) and sources[0] in product.inputs:
         return Step(Kind.SWISH, [node, product], sources)
     if op in ("Add", "Mul") and len(sources) == 2:
         return _with_activation(Step(Kind.ADD if op == "Add" else Kind.MUL, [node], sources))
     if (bounds := clip_bounds(node)) and _holds_zero(bounds):
         return Step(Kind.CLAMP, [node], sources, bounds=bounds)
-    if op in GATES:
-        return Step(Kind.GATE, [node], sources)
+    if op in SIGMOIDS:
+        return Step(Kind.SIGMOID, [node], sources)
     if op == "LeakyRelu":
         return Step(Kind.LEAKY, [node], sources)
     if op in ("GlobalAveragePool", "AveragePool") and not is_awkward_average(node):

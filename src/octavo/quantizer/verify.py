@@ -24,9 +24,9 @@ from octavo.quantizer.quantized import Quantized
 SAMPLES = 8
 MOST_VALUES = 1 << 16  # of one tensor, for one sample
 # Errors are noise power over signal power.
-RUINED = 0.25  # 6 dB
+LEAST_FAULT = 0.25  # 6 dB
 UNFORESEEN = 50  # times the error that planning predicted
-NOTICEABLE = 0.01  # 20 dB
+LEAST_SHAPE_FAULT = 0.01  # 20 dB
 WORSE_AT_ANOTHER_SHAPE = 10  # times the error at the calibration shape
 
 
@@ -50,11 +50,11 @@ class Verifier:
         usual = _errors(expected, list(map(run, feeds)))
         for name, (mean, median) in usual.items():
             # A few peaks can decide the mean, and values near zero the median. A fault spoils both.
-            if min(mean, median) > RUINED and mean > UNFORESEEN * result.predicted_error:
+            if min(mean, median) > LEAST_FAULT and mean > UNFORESEEN * result.predicted_error:
                 raise CheckFailed(f'"{name}" is only {_decibels(mean)} from float')
         for feeds, expected in others:
             for name, (mean, _) in _errors(expected, list(map(run, feeds))).items():
-                if name in usual and mean > max(NOTICEABLE, WORSE_AT_ANOTHER_SHAPE * usual[name][0]):
+                if name in usual and mean > max(LEAST_SHAPE_FAULT, WORSE_AT_ANOTHER_SHAPE * usual[name][0]):
                     shapes = " and ".join("×".join(map(str, x.shape)) for x in feeds[0].values())
                     raise CheckFailed(f'"{name}" is only {_decibels(mean)} from float for an input of {shapes}')
 

@@ -46,7 +46,7 @@ class Target:
     # Whether it fuses a hard sigmoid only where that is spelled as a Clip.
     clips_hard_gates: bool = False
     # Whether it takes int8 only from a DequantizeLinear of weights, so that biases stay float.
-    float_biases: bool = False
+    dequantizes_weights: bool = False
     # The keys of `quant` that it allows only one value for, in static mode.
     fixed: Mapping[str, object] = field(default_factory=dict)
     # Whether its integer sums never saturate. Its files are then fitted and scored with exact sums on any machine.

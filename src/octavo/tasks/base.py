@@ -78,6 +78,13 @@ class Tally(ABC, Generic[Answer]):
         """
         return {}
 
+    def forecasts(self, unseen: int) -> dict[str, float]:
+        """By metric name, the score against the reference to expect on new samples, where the task can tell.
+
+        The file was fitted to all the samples but the first `unseen`.
+        """
+        return {}
+
     def per_class(self) -> dict[int, float]:
         return {}
 

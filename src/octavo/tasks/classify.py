@@ -34,6 +34,7 @@ FLIPS = Metric(
 )
 
 LEAST_PROBABILITY = 1e-6  # so that one wrong label can't decide the temperature
+MOST_LEADS = 1024  # the samples that a forecast takes
 SHOWN = 5  # the best classes, in an answer
 RIVALS = 5  # the classes that could take the answer
 
@@ -54,6 +55,7 @@ class Answers(Tally[Array]):
     def __init__(self) -> None:
         self._labels, self._answers, self._ranks, self._flips = array("i"), array("i"), array("i"), array("b")
         self._closeness = Closeness(alike=True)
+        self._leads = array("f")  # for each sample: the float answer's lead over its rivals, and how that changed
         # For each temperature: the labels' total surprise, and what each changed answer gave up in probability.
         self._surprise, self._given_up = np.zeros(len(TEMPERATURES)), array("d")
 
@@ -73,6 +75,11 @@ class Answers(Tally[Array]):
         self._closeness.against_reference({"scores": answer}, {"scores": reference})
         flipped = bool(answer.argmax() != reference.argmax())
         self._flips.append(flipped)
+        if len(self._flips) <= MOST_LEADS:
+            best = np.resize(np.argsort(-reference, kind="stable")[:RIVALS][1:], RIVALS - 1)
+            before, after = (np.log(probabilities(x).clip(1e-30)) for x in (reference, answer))
+            lead, new = (x[reference.argmax()] - x[best] for x in (before, after))
+            self._leads.extend([*lead, *(new - lead)])
         if flipped:
             shares = tempered(reference)
             self._given_up.extend(shares[:, reference.argmax()] - shares[:, answer.argmax()])
@@ -93,6 +100,14 @@ class Answers(Tally[Array]):
         best = reference._surprise.argmin() if reference._labels else len(TEMPERATURES) // 2
         losses = np.array(self._given_up).reshape(-1, len(TEMPERATURES))[:, best]
         return {TOP1.name: expected_loss(np.pad(losses, (0, len(self._flips) - len(losses))))}
+
+    def forecasts(self, unseen: int) -> dict[str, float]:
+        """A few dozen samples count flips badly. But noise has little to do with how close a call was, so each unseen
+        sample's noise can be tried on every sample's leads.
+        """
+        leads, changes = np.array(self._leads).reshape(-1, 2, RIVALS - 1).swapaxes(0, 1)
+        flips = (leads[:, None] + changes[:unseen] < 0).any(axis=2)
+        return {FLIPS.name: 100 * float(flips.mean())} if flips.size else {}
 
     def per_class(self) -> dict[int, float]:
         labels, right = np.array(self._labels), np.array(self._ranks) < 1

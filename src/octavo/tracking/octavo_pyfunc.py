@@ -64,7 +64,7 @@ def _take_every_kind_of_request() -> None:
     """For a model that checks its own input, MLflow's server reads only `inputs`, and no `instances` or tables."""
     from mlflow.pyfunc import scoring_server
 
-    as_sent = scoring_server._parse_json_data
+    as_sent: Any = scoring_server._parse_json_data
 
     def parse(request: Any, metadata: Any, schema: Any) -> Any:
         try:

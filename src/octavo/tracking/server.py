@@ -39,7 +39,7 @@ def serve(location: Location, port: int) -> Iterator[subprocess.Popen[bytes]]:
         "PYTHONWARNINGS": "ignore",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--uvicorn-opts", "--log-level warning"]
+    command += ["--app-name", "octavo", "--uvicorn-opts", "--log-level warning"]
     folder = location.artifacts.parent if location.artifacts else None
     with subprocess.Popen(command, env=os.environ | settings, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:

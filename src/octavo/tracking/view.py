@@ -4,6 +4,7 @@ import json
 
 from octavo.tasks import headline_metrics
 
+WELCOME = "/octavo/{}"  # the page of `ui_app.py`, for an experiment
 _KEY = "octavo"
 _NAME = "attributes.`Run Name`"
 _VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
@@ -11,7 +12,7 @@ _VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
 _OURS = '{"name": "Octavo", "createdAt": 0,'
 
 
-def experiment_tags() -> dict[str, str]:
+def state() -> dict[str, object]:
     widths = {
         _NAME: 460,  # it holds the whole decision, and the other columns may be scrolled out of sight
         "tags.`verdict`": 100,
@@ -25,10 +26,13 @@ def experiment_tags() -> dict[str, str]:
     # Runs of the first release have their score only as a metric.
     widths |= {f"metrics.`{metric.name}`": 90 for metric in headline_metrics()}
     # MLflow applies the widths only to the columns that the order lists.
-    state = {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
+    return {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
+
+
+def experiment_tags() -> dict[str, str]:
     return {
         "mlflow.experimentKind": "custom_model_development",  # opens the UI on runs, not on traces
-        _VIEW_TAG: json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(state)}),
+        _VIEW_TAG: json.dumps({"name": "Octavo", "createdAt": 0, "state": json.dumps(state())}),
     }
 
 
@@ -37,5 +41,10 @@ def is_ours(value: str) -> bool:
     return value.startswith(_OURS)
 
 
-def page(experiment: str) -> str:
-    return f"/#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey={_KEY}"
+def runs_page(experiment: str) -> str:
+    return f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+
+
+def shared_page(experiment: str) -> str:
+    """For a server that isn't ours. It shows the view until a reload, unless the person saves it as their own."""
+    return f"{runs_page(experiment)}&viewStateShareKey={_KEY}"

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import Array, attribute, constant, insert, operand, set_attributes, set_constant, variables
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Conv:
     def may_pad(self) -> bool:
         """Whether it pads at any size that the file admits, and not only at the traced one."""
         window = self.window
-        size_is_free = template(operand(self.node)) is None
+        size_is_free = fixed_shape(operand(self.node)) is None
         return any(window.pads) or (self.pads_vary and size_is_free and window.taps > 1)
 
     def update(self, weight: Array, bias: Array, groups: int | None = None) -> None:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import absorb, attribute, constant, made_by, nodes_of, operand, rewire, variables
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 
 Phases = list[tuple[int, int]]  # the row and column, within a block, of each group of channels
 TO_THE_END = 2**31 - 1  # exporters write an open end of a slice as this, or as a larger number
@@ -66,7 +66,7 @@ def _strided_slices(concat: ir.Node) -> tuple[ir.Value, int, Phases] | None:
         starts: dict[int, int] = {}
         while value is not None and (cut := made_by(value, "Slice")) and len(variables(cut)) == 1:
             first, ends, axes, steps = (constant(cut, index) for index in range(1, 5))
-            if ends is None or (template(value) is None and ends.min() < TO_THE_END):
+            if ends is None or (fixed_shape(value) is None and ends.min() < TO_THE_END):
                 return None  # at a larger size, it would stop short of the edge
             if first is None or axes is None or steps is None or set(steps) != {2} or starts.keys() & set(axes % 4):
                 return None
@@ -78,6 +78,6 @@ def _strided_slices(concat: ir.Node) -> tuple[ir.Value, int, Phases] | None:
         phases.append((starts[2], starts[3]))
     source = sources.pop()
     halved = tuple(2 * n for n in dims(concat.outputs[0])[2:]) == dims(source)[2:]
-    if template(source) is None and any(len(set(starts)) < 2 for starts in zip(*phases, strict=True)):
+    if fixed_shape(source) is None and any(len(set(starts)) < 2 for starts in zip(*phases, strict=True)):
         return None  # slices that all start alike also take odd sides, where blocks of 2 don't fit
     return (source, 2, phases) if halved and not sources and attribute(concat, "axis") % 4 == 1 else None

@@ -4,14 +4,14 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, variables
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 
 
 def fix_resize_scales(graph: ir.Graph) -> bool:
     """Whole, constant scales let Resize run in the convolutions' own layout."""
     changed = False
     for node in nodes_of(graph, "Resize"):
-        before, after = template(operand(node)), template(node.outputs[0])
+        before, after = fixed_shape(operand(node)), fixed_shape(node.outputs[0])
         scales = constant(node, 2)
         if before is None or after is None or (scales is not None and scales.size) or "axes" in node.attributes:
             continue
@@ -30,8 +30,8 @@ def name_flattens(graph: ir.Graph) -> bool:
     """A Reshape or Squeeze of pooled channels to a matrix as Flatten, which holds no channel count."""
     changed = False
     for node in nodes_of(graph, "Reshape", "Squeeze"):
-        before = template(operand(node)) if operand(node) in variables(node) else None
-        if before is not None and before[2:] == (1, 1) and template(node.outputs[0]) == before[:2]:
+        before = fixed_shape(operand(node)) if operand(node) in variables(node) else None
+        if before is not None and before[2:] == (1, 1) and fixed_shape(node.outputs[0]) == before[:2]:
             replace(node.outputs[0], insert(node, "Flatten", [operand(node)]))
             changed = True
     return changed

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import attribute, insert, nodes_of, operand, replace, variables
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 
 SHUFFLE = [0, 1, 4, 2, 5, 3]  # from (batch, channels, down, across, height, width)
 
@@ -12,7 +12,7 @@ SHUFFLE = [0, 1, 4, 2, 5, 3]  # from (batch, channels, down, across, height, wid
 def split_pixel_shuffles(graph: ir.Graph) -> bool:
     changed = False
     for node in nodes_of(graph, "Transpose", "DepthToSpace"):
-        sizes, after = _sizes(node), template(node.outputs[0])
+        sizes, after = _sizes(node), fixed_shape(node.outputs[0])
         if sizes is None or after is None or min(sizes) < 1:
             continue
         down, across, height, width = sizes
@@ -27,7 +27,7 @@ def split_pixel_shuffles(graph: ir.Graph) -> bool:
 
 def _sizes(node: ir.Node) -> tuple[int, ...] | None:
     """The block's height and width, then the input's. None where the node is no pixel shuffle."""
-    before = template(operand(node)) if operand(node) in variables(node) else None
+    before = fixed_shape(operand(node)) if operand(node) in variables(node) else None
     if before is None:
         return None
     if node.op_type == "Transpose":

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import insert, operand
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 
 WIDEST_PADDED_KERNEL = 5  # beyond it, the generic kernel beats multiplying zeros
 
@@ -16,7 +16,7 @@ def is_stem(conv: Conv) -> bool:
 
 def blocked_window(conv: Conv) -> Window | None:
     """The window of the same convolution over 2×2 blocks of pixels, where its stride of 2 allows one."""
-    window, sizes = conv.window, template(operand(conv.node))
+    window, sizes = conv.window, fixed_shape(operand(conv.node))
     if sizes is None or window.strides != (2, 2) or window.dilations != (1, 1) or sizes[2] % 2 or sizes[3] % 2:
         return None
     first = [(pad + 1) // 2 for pad in window.pads[:2]]

@@ -23,7 +23,7 @@ def session(
 
 
 def trace(model: ir.Model, feeds: Sequence[Feed]) -> None:
-    """Notes on each value what `dims`, `is_float`, `varies` and `template` tell.
+    """Notes on each value what `dims`, `is_float`, `varies` and `fixed_shape` tell.
 
     The sizes are those for the first feed. The others are its variants, which show the axes that are free.
     """
@@ -50,7 +50,7 @@ def trace(model: ir.Model, feeds: Sequence[Feed]) -> None:
         }
         sizes = tuple(-1 if axis in varying else size for axis, size in enumerate(shape))
         known = size_is_fixed and len(varying) <= 1
-        value.meta.update(dims=shape, floating=floating, varying=varying, template=sizes if known else None)
+        value.meta.update(dims=shape, floating=floating, varying=varying, fixed_shape=sizes if known else None)
 
 
 def dims(value: ir.Value) -> tuple[int, ...]:
@@ -67,7 +67,7 @@ def varies(value: ir.Value, axis: int) -> bool:
     return axis in value.meta.get("varying", ())
 
 
-def template(value: ir.Value) -> tuple[int, ...] | None:
+def fixed_shape(value: ir.Value) -> tuple[int, ...] | None:
     """The shape for any feed, with -1 where the batch goes; None where the image's size is free too."""
-    sizes: tuple[int, ...] | None = value.meta.get("template")
+    sizes: tuple[int, ...] | None = value.meta.get("fixed_shape")
     return sizes

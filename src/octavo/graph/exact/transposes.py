@@ -18,7 +18,7 @@ from octavo.graph.exact.edit import (
     replace,
     variables,
 )
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 
 TO_CHANNELS_LAST = [0, 2, 3, 1]
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -78,7 +78,7 @@ def join_split_transposes(graph: ir.Graph) -> bool:
         second = split and only_user(split.outputs[0], "Transpose")
         if _perm(first) != TO_CHANNELS_FIRST or split is None or second is None or not _perm(second):
             continue
-        before, after = template(first.outputs[0]), template(split.outputs[0])
+        before, after = fixed_shape(first.outputs[0]), fixed_shape(split.outputs[0])
         if (
             before is None
             or after is None

@@ -20,7 +20,7 @@ from octavo.graph.exact.trace import Feed, dims, is_float, session
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.gains import measure_gains
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics, histogram, occupied
-from octavo.quantizer.fallback import own_faults
+from octavo.quantizer.fallback import suppress_own_faults
 from octavo.quantizer.feeds import Feeds, hold_out
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import by_channel, channel_axis, channels
@@ -40,7 +40,7 @@ def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
     if spec.quant.max_error is not None:
         feeds = feeds.only(hold_out(len(feeds))[0])
     faults: list[str] = []
-    with own_faults(faults), threadpool_limits(1):
+    with suppress_own_faults(faults), threadpool_limits(1):
         network = Network.load(model, feeds, FileForm.of(spec.quant))
         summaries = _summarize(network)
         gains = measure_gains(network, spec, list(summaries))

@@ -31,7 +31,7 @@ def measure_gains(network: Network, spec: Spec, values: list[ir.Value]) -> dict[
     names = [str(value.name) for value in everything]
     runner, backward = session(ir.to_proto(network.model), names), Backward(network.model)
 
-    # Noise behind an activation's bound is discarded, so a bounded output takes the gradient from ahead of it.
+    # A clipped value carries no noise, so a ReLU's output takes the gradient of the ReLU's input.
     unbounded = {step.output: step.unbounded_output for step in network.steps if step.calibrated}
     takers: dict[ir.Value, list[ir.Value]] = {}
     for value in values:

@@ -29,15 +29,15 @@ def choose(method: str, values: Array, counts: Array, seen_through: Curve | None
     return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
 
 
-def headroom(samples: float, peaks: Array, variances: Array) -> Array:
+def headroom(value_count: float, peaks: Array, variances: Array) -> Array:
     """By what factor to widen ranges that were each seen over this many values.
 
     New images exceed the largest of n values with probability 1/n, so the margin that balances clipping against
     coarser steps grows with the logarithm of how few there were. It is for tails heavier than a normal one's.
     """
-    normal_peaks = np.sqrt(2 * math.log(samples) * variances)
+    normal_peaks = np.sqrt(2 * math.log(value_count) * variances)
     heaviness = (1 - normal_peaks / np.maximum(peaks, 1e-30)).clip(0, 1)
-    return np.asarray(1 + HEADROOM * heaviness * max(math.log(PLENTY / samples), 0))
+    return np.asarray(1 + HEADROOM * heaviness * max(math.log(PLENTY / value_count), 0))
 
 
 def under_relu(x: Array, addend: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from octavo.graph.ending import Head, IntegerWeights
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 from octavo.quantizer.emit.kernels import Rounded
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.planning.placement import Placement
@@ -17,11 +17,11 @@ def find_heads(
 ) -> tuple[Head, ...]:
     heads, form = [], writer.form
     for step in steps:
-        layer, shape = step.layer, template(step.output)
+        layer, shape = step.layer, fixed_shape(step.output)
         if not (step.last and layer and layer.window and shape and step.bounds == UNBOUNDED):
             continue
         name, plain_integers = str(step.output.name), form.static and not form.qdq and not form.unsigned_weights
-        if step in placement.integer and step.kind is Kind.LINEAR and plain_integers:
+        if step in placement.integer and step.kind is Kind.LAYER_TO_FLOAT and plain_integers:
             rounded, params = fitted[step], writer.qparams[layer.source]
             matrix = np.ascontiguousarray(rounded.integers[0].T)
             weights = IntegerWeights(matrix, writer.level(params.zero), rounded.scales * params.scale, rounded.bias)

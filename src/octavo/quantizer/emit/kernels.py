@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from octavo.graph.exact.edit import Array, operand
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.emit.lowering import clamp, requantize
 from octavo.quantizer.emit.writer import Operand, Writer
@@ -30,9 +30,9 @@ class Rounded:
 
 def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer, form = _layer(step), writer.form
-    if step.kind is Kind.CONV and not form.qdq:
+    if step.kind is Kind.LAYER_TO_INTEGERS and not form.qdq:
         _integer_conv(writer, step, rounded)
-    elif step.kind is Kind.CONV:
+    elif step.kind is Kind.LAYER_TO_INTEGERS:
         requantize(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
     elif form.qdq:
         _end_in_float(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
@@ -50,6 +50,11 @@ def write_float_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
 
 def _stored(writer: Writer, integers: Array, scales: Array) -> str:
     """Cast and Mul, which a runtime folds as it loads the file; DequantizeLinear would run with every image."""
+    if writer.form.target.dequantizes_weights:
+        axis = 0 if integers.ndim > 2 else 1
+        return writer.add(
+            "DequantizeLinear", _weights(writer, integers), *_parameters(writer, scales.ravel()), axis=axis
+        )
     weight = writer.add("Cast", _weights(writer, integers), to=onnx.TensorProto.FLOAT)
     if writer.form.unsigned_weights:
         weight = writer.add("Sub", weight, np.array(128, np.float32))
@@ -164,7 +169,7 @@ def _dequantized_weights(
 ) -> tuple[str, Operand]:
     scale = writer.qparams[layer.source].scale
     weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.scales), axis=axis)
-    if writer.form.target.float_biases:
+    if writer.form.target.dequantizes_weights:
         return weight, rounded.bias.astype(np.float32)
     bias_scales = np.asarray(_as_stored(writer, rounded.scales) * np.float32(scale))
     return weight, writer.add("DequantizeLinear", _integer_bias(rounded, scale), bias_scales, axis=0)
@@ -178,7 +183,7 @@ def _in_qdq(writer: Writer, layer: WeightLayer, rounded: Rounded, source: str) -
 
 def _integer_product(writer: Writer, layer: WeightLayer, rounded: Rounded) -> str:
     """Integers in and float out, which ONNX Runtime has for matrix products but not for convolutions."""
-    matrix, name, sizes = rounded.integers[0].T, layer.nodes[0].name, template(layer.result)
+    matrix, name, sizes = rounded.integers[0].T, layer.nodes[0].name, fixed_shape(layer.result)
     source = writer.as_float(layer.source) if writer.form.dynamic else writer.as_integers(layer.source)
     if layer.window:
         source = writer.add("Transpose", source, perm=TO_CHANNELS_LAST)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import attribute, constant, operand
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.emit.weights import weight_axes
@@ -73,7 +73,7 @@ def write_integer(writer: Writer, step: Step) -> None:
         clamp(writer, step)
     elif step.kind is Kind.SWISH and not writer.qparams[step.operands[0]].uniform:
         _channelwise_swish(writer, step)
-    elif step.kind in (Kind.GATE, Kind.SWISH):
+    elif step.kind in (Kind.SIGMOID, Kind.SWISH):
         _gate(writer, step)
     else:
         requantize(
@@ -128,7 +128,7 @@ def _gate(writer: Writer, step: Step) -> None:
     else:
         result = _apply(writer, node, {source: writer.dequantized(source)})
     gate = writer.add("QuantizeLinear", result, *params)
-    if step.kind is Kind.GATE:
+    if step.kind is Kind.SIGMOID:
         writer.integers[step.output] = gate
     else:
         factors = {source: writer.dequantized(source), node.outputs[0]: writer.add("DequantizeLinear", gate, *params)}
@@ -138,7 +138,7 @@ def _gate(writer: Writer, step: Step) -> None:
 def _channelwise_swish(writer: Writer, step: Step) -> None:
     """The gate's table knows one scale, so it reads a copy brought to one; the product keeps each channel's own."""
     source, node = step.operands[0], step.node
-    batch, channels, height, width = template(source) or ()
+    batch, channels, height, width = fixed_shape(source) or ()
     params, unit = writer.qparams[source], (np.array(1 / LEVELS, np.float32), writer.level(0))
     # A broadcast costs a call for each repeat, so whole rows of pixels are multiplied at once.
     pixels = writer.add("Transpose", writer.as_integers(source), perm=TO_CHANNELS_LAST)
@@ -188,7 +188,7 @@ def _pays(writer: Writer, step: Step) -> bool:
 
 def _repeat(writer: Writer, step: Step, source: str, times: tuple[int, int]) -> str:
     """Resize copies uint8 in NHWC one byte at a time; Expand copies each pixel's channels at once."""
-    batch, channels, height, width = template(step.operands[0]) or ()
+    batch, channels, height, width = fixed_shape(step.operands[0]) or ()
     spaced = np.array([-1, 1, width, 1, channels])
     pixels = writer.add("Reshape", writer.add("Transpose", source, perm=TO_CHANNELS_LAST), spaced)
     repeated = writer.add("Expand", pixels, np.array([1, times[0], 1, times[1], 1]), name=step.node.name)

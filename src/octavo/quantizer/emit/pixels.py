@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from octavo.graph.exact.edit import Array
-from octavo.graph.exact.trace import template
+from octavo.graph.exact.trace import fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.graph.pixels import PIXELS
 from octavo.quantizer.emit.kernels import Rounded, qlinear_conv
@@ -30,7 +30,7 @@ def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelSt
     kernel, fill = layer.kernel(rounded.integers)[:, order], writer.level(np.rint(stem.params.zeros))[order]
     (down, across), (top, left, bottom, right), name = layer.window.strides, layer.window.pads, str(step.node.name)
 
-    source, result = template(layer.source), template(layer.result)
+    source, result = fixed_shape(layer.source), fixed_shape(layer.result)
     if source is None or result is None:  # rows of any length can't be parted into blocks
         padded = _to_planes(writer, _pad(writer, pixels, (top, left, bottom, right), fill))
         whole = Rounded(kernel, rounded.scales, rounded.bias)

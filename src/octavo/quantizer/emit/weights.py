@@ -67,7 +67,7 @@ def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -
 def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: int) -> ir.Value:
     graph, name = value.graph, f"octavo/weight{number}"
     assert isinstance(graph, ir.Graph)
-    if form.target.float_biases and weight.ndim - len(axes) > 1:
+    if form.target.dequantizes_weights and weight.ndim - len(axes) > 1:
         axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
     largest = abs(weight).max(axes, keepdims=True) if form.per_channel else abs(weight).max()
     scales = np.asarray(np.maximum(largest / LARGEST, 1e-20), np.float32)
@@ -79,7 +79,7 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: 
         operands = [nodes[-1].outputs[0], *operands] if nodes else operands
         nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}/{op}")], name=f"{name}/{op}"))
 
-    if form.target.float_biases:
+    if form.target.dequantizes_weights:
         kept = [axis for axis, length in enumerate(scales.shape) if length > 1]
         parts = {"q": integers, "scale": scales.squeeze(), "zero": np.zeros_like(scales.squeeze(), np.int8)}
         operands = [add_constant(graph, f"{name}/{part}", x) for part, x in parts.items()]

@@ -20,6 +20,7 @@ from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import dims, session
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.fitting.stream import ActivationStore, Stream
 from octavo.quantizer.layers import WeightLayer
 
@@ -32,8 +33,8 @@ DEPTHWISE_EXAMPLES = 2048  # it has few weights to fit, and many inputs to gathe
 # A refit must also see the rare positions, such as those that hold an object, or it fits the background alone.
 REFIT_EXAMPLES = 24576
 SHARE_OF_POSITIONS = 1 / 4  # of one sample's; neighbouring positions tell much the same
-TASK_BYTES = 32 << 20  # of inputs that one thread gathers at once
-MOST_TASKS_WANTED = 4  # for a small layer, so that it too keeps several cores busy
+BATCH_BYTES = 32 << 20  # of inputs that one thread gathers at once
+FEWEST_BATCHES = 4  # for a small layer, so that it too keeps several cores busy
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Wanted:
 
 
 @dataclass(frozen=True)
-class Task:
+class ExampleBatch:
     """As many of a layer's examples as one thread takes at once."""
 
     layer: WeightLayer
@@ -66,14 +67,16 @@ class Task:
 
 
 class Examples:
-    def __init__(self, writer: Writer, layers: Sequence[WeightLayer], feeds: Feeds, folder: Path, refit: bool) -> None:
-        self._writer, self._layers, self._folder, self._refit = writer, layers, folder, refit
+    def __init__(
+        self, writer: Writer, layers: Sequence[WeightLayer], feeds: Feeds, folder: Path, corrections: Corrections
+    ) -> None:
+        self._writer, self._layers, self._folder, self._corrections = writer, layers, folder, corrections
         feeds = feeds.at_most(MOST_SAMPLES)
         # The first sample gave the shapes, so it stays first. The rest may be sorted, as a file of arrays often is.
         self._feeds = feeds.only([0, *(1 + np.random.default_rng(0).permutation(len(feeds) - 1))])
         self._groups: list[tuple[ActivationStore, Stream]] = []
 
-    def of(self, layer: WeightLayer, source: str, live: Collection[str]) -> Iterator[Task]:
+    def of(self, layer: WeightLayer, source: str, live: Collection[str]) -> Iterator[ExampleBatch]:
         """`source` names the layer's input in the written graph, and `live` all that it and later layers will read."""
         samples, groups = self._samples(layer), _groups(self._samples(layer))
         while len(self._groups) < len(groups):
@@ -83,8 +86,8 @@ class Examples:
         chunks = [(store, chunk) for store, _ in self._groups[: len(groups)] for chunk in store.chunks]
         count = min(self._examples(layer), samples * layer.positions)
         size = 4 * len(layer.matrix) * max(layer.matrix.shape[1:]) * count
-        each = math.ceil(len(chunks) / max(size / TASK_BYTES, MOST_TASKS_WANTED))
-        return (Task(layer, source, chunks[first : first + each]) for first in range(0, len(chunks), each))
+        each = math.ceil(len(chunks) / max(size / BATCH_BYTES, FEWEST_BATCHES))
+        return (ExampleBatch(layer, source, chunks[first : first + each]) for first in range(0, len(chunks), each))
 
     def drop(self, layer: WeightLayer) -> None:
         for store, _ in self._groups[: len(_groups(self._samples(layer)))]:
@@ -93,7 +96,7 @@ class Examples:
     def _examples(self, layer: WeightLayer) -> int:
         if layer.depthwise:
             return DEPTHWISE_EXAMPLES
-        if self._refit:
+        if self._corrections.refit:
             return REFIT_EXAMPLES
         return min(max(EXAMPLES_AN_INPUT * layer.matrix.shape[2], FEWEST_EXAMPLES), MOST_EXAMPLES)
 
@@ -108,7 +111,8 @@ class Examples:
         layers = [layer for layer in self._layers if self._samples(layer) > group.start]
         counts = [math.ceil(self._examples(layer) / self._samples(layer)) for layer in layers]
         names = [str(layer.result.name) for layer in layers]
-        inputs = [str(value.name) for value in self._writer.source.graph.inputs]
+        graph = self._writer.source.graph
+        inputs = [str(value.name) for value in graph.inputs]
         runner = session(ir.to_proto(self._writer.source), names)
         (folder := self._folder / str(group.start)).mkdir()
         store = ActivationStore(folder, group)
@@ -117,7 +121,12 @@ class Examples:
         def run(chunk: range) -> None:
             feeds, wanted = [self._feeds[index] for index in chunk], []
             for index, feed in zip(chunk, feeds, strict=True):
-                random, results = np.random.default_rng(index), runner.run(names, feed)
+                # Without a correction, only the outputs' shapes are wanted, and the traced ones mostly hold.
+                as_traced = all(feed[str(value.name)].shape == dims(value) for value in graph.inputs)
+                results = (
+                    [None] * len(names) if as_traced and not self._corrections.compare else runner.run(names, feed)
+                )
+                random = np.random.default_rng(index)
                 wanted.append([_pick(*each, random) for each in zip(layers, results, counts, strict=True)])
             for name in inputs:
                 store.write(name, chunk, [feed[name] for feed in feeds])
@@ -137,11 +146,13 @@ def _groups(samples: int) -> list[range]:
     return groups
 
 
-def _pick(layer: WeightLayer, y: Array, count: int, random: np.random.Generator) -> _Wanted:
-    """Takes one position of the output `y` from each of `count` equal stretches."""
-    available = y.size // layer.bias.size
-    if y.shape[2:] != dims(layer.result)[2:] and (conv := Conv.of(layer.nodes[0])) and conv.pads_vary:
+def _pick(layer: WeightLayer, y: Array | None, count: int, random: np.random.Generator) -> _Wanted:
+    """Takes one position of the output `y` from each of `count` equal stretches. Without `y`, its values are zeros."""
+    shape = dims(layer.result) if y is None else y.shape
+    available = math.prod(shape) // layer.bias.size
+    if shape[2:] != dims(layer.result)[2:] and (conv := Conv.of(layer.nodes[0])) and conv.pads_vary:
         available = 0  # at this size it pads otherwise than its window says
     count = min(count, available)
     positions = ((np.arange(count) + random.random(count)) * available / max(count, 1)).astype(np.intp)
-    return _Wanted(y.shape, positions, layer.outputs_at(y, positions))
+    outputs = np.zeros((layer.bias.size, count), np.float32) if y is None else layer.outputs_at(y, positions)
+    return _Wanted(shape, positions, outputs)

@@ -5,7 +5,6 @@ errors of the layers before it, and `Corrections` says where each one helps.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -20,21 +19,12 @@ from octavo.quantizer.emit.pixels import write_pixel_stem
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.fitting import rounding
-from octavo.quantizer.fitting.examples import Examples, Task
+from octavo.quantizer.fitting.corrections import Corrections
+from octavo.quantizer.fitting.examples import ExampleBatch, Examples
 from octavo.quantizer.fitting.rounding import Moments
 from octavo.quantizer.planning.pixels import PixelStem
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.steps import Kind, Step
-
-
-@dataclass(frozen=True)
-class Corrections:
-    # Regress the weights on the float model's outputs. That undoes a coarse rounding of earlier weights, as with one
-    # scale for a whole layer. But it also shrinks the signal to suppress noise that pooling would have averaged out.
-    refit: bool
-    # Move each bias until the output's mean is the float model's. That suits answers which come from the whole image.
-    # Where they come from a few places, the mean is that of the background, and often of a letterbox's border.
-    means: bool
 
 
 def fit(
@@ -48,11 +38,11 @@ def fit(
     """Writes every step, and returns the weights that it gave to the layers."""
     fitted = {}
     integer = placement.integer
-    layers = {step: step.layer for step in steps if step.layer and step not in placement.untouched}
+    layers = {step: step.layer for step in steps if step.layer and step not in placement.float32_weights}
     # In dynamic mode an integer step reads floats, and quantizes them itself.
     reading_integers = integer if writer.form.static else frozenset()
     with scratch_folder() as folder:
-        examples = Examples(writer, list(layers.values()), feeds, folder, corrections.refit)
+        examples = Examples(writer, list(layers.values()), feeds, folder, corrections)
         readers = _readers(steps, layers)
         for index, step in enumerate(track(steps, "Quantizing")):
             if step.layer and step not in reading_integers:
@@ -60,9 +50,9 @@ def fit(
             if layer := layers.get(step):
                 source = (writer.as_integers if step in reading_integers else writer.as_float)(layer.source)
                 later = {value: [steps[i] for i in found if i >= index] for value, found in readers.items()}
-                tasks = examples.of(layer, source, _live(writer, later, reading_integers))
+                batches = examples.of(layer, source, _live(writer, later, reading_integers))
                 pixels = stem if stem and stem.node is step.node else None
-                fitted[step] = _fit_layer(writer, step, tasks, corrections, step in integer, pixels is not None)
+                fitted[step] = _fit_layer(writer, step, batches, corrections, step in integer, pixels is not None)
                 if pixels:
                     write_pixel_stem(writer, step, fitted[step], pixels)
                 else:
@@ -98,7 +88,12 @@ def _live(writer: Writer, readers: dict[ir.Value, list[Step]], reading_integers:
 
 
 def _fit_layer(
-    writer: Writer, step: Step, tasks: Iterable[Task], corrections: Corrections, integer: bool, reads_pixels: bool
+    writer: Writer,
+    step: Step,
+    batches: Iterable[ExampleBatch],
+    corrections: Corrections,
+    integer: bool,
+    reads_pixels: bool,
 ) -> Rounded:
     """Fits the layer to its examples.
 
@@ -117,15 +112,15 @@ def _fit_layer(
         scale, zero = before.scale, int(writer.level(before.zero))
         zeros = before.zeros - before.zero + zero
         weights = weights * layer.by_column(before.scales / scale).astype(np.float32)
-        if step.kind is Kind.CONV:
+        if step.kind is Kind.LAYER_TO_INTEGERS:
             after = writer.qparams[step.output]
             stretch[:], shift[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
             weights = weights * stretch.reshape(groups, rows, 1)
     own_bias = (stretch * layer.bias + shift).reshape(groups, rows)
     own_bias = own_bias - (weights * layer.by_column(scale * (zeros - zero))).sum(axis=2)
 
-    def measure(task: Task) -> Moments:
-        x, y = task.gather(padding=np.rint(zeros))
+    def measure(batch: ExampleBatch) -> Moments:
+        x, y = batch.gather(padding=np.rint(zeros))
         x -= zero
         x *= scale
         y = (y * stretch[:, None] + shift[:, None]).reshape(groups, rows, -1)
@@ -136,7 +131,7 @@ def _fit_layer(
         )
         return Moments.of_inputs(x.swapaxes(1, 2), mean)
 
-    moments = reduce(Moments.add, in_parallel(measure, tasks))
+    moments = reduce(Moments.add, in_parallel(measure, batches))
     pairs = form.pair_constraint and integer and not layer.depthwise  # depthwise kernels widen each product
     # Weights on pixels are laid out anew, so any two may become neighbours.
     largest = rounding.PAIR_LIMIT // 2 if pairs and reads_pixels else rounding.LARGEST

@@ -42,7 +42,7 @@ class Moments:
 
     @classmethod
     def of_inputs(cls, x: Array, mean_residuals: Array) -> Self:
-        """Without the `products`, so that the weights are rounded but not refitted."""
+        """Without the `products`, so that the weights are rounded but not problem."""
         squares = x.swapaxes(1, 2) @ x if x.shape[2] <= MOST_INPUTS else np.zeros(0)
         return cls(x.shape[1], x.sum(1).astype(float), x.shape[1] * mean_residuals, squares, np.zeros(0))
 
@@ -56,7 +56,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Refit:
+class RoundingProblem:
     """The error of weights `w` is |(w - best)[:, order] @ factor|², where `factor` is lower triangular."""
 
     best: Array
@@ -74,8 +74,8 @@ def round_layer(
     largest: int = LARGEST,
 ) -> tuple[Array, Array, Array]:
     """The integers, none beyond ±`largest`, their scales, and the float bias."""
-    refitted = refit(weights, moments) if moments.squares.size else None
-    best = refitted.best if refitted else weights
+    problem = rounding_problem(weights, moments) if moments.squares.size else None
+    best = problem.best if problem else weights
     # Weights near zero would get a scale so fine that the bias, counted in it, overflows.
     floor = np.maximum(abs(corrected_bias(best - weights, moments))[..., None] / (input_scale * LARGEST_BIAS), 1e-12)
     scales = np.maximum(
@@ -83,14 +83,14 @@ def round_layer(
         floor if per_channel else floor.max(),
     )
     scales = scales.astype(np.float32)
-    if refitted:
-        integers = round_with_feedback(refitted, scales, pair_constraint=pair_constraint, largest=largest)
+    if problem:
+        integers = round_with_feedback(problem, scales, pair_constraint=pair_constraint, largest=largest)
     else:
         integers = round_to_nearest(best, scales, pair_constraint=pair_constraint)
     return integers, scales, corrected_bias(integers * scales - weights, moments)
 
 
-def refit(weights: Array, moments: Moments) -> Refit:
+def rounding_problem(weights: Array, moments: Moments) -> RoundingProblem:
     """The weights to round towards. Uses up `moments.squares`.
 
     With `moments.products`, they are a ridge regression of the float network's outputs on the quantized one's inputs.
@@ -109,10 +109,10 @@ def refit(weights: Array, moments: Moments) -> Refit:
     hessian[:, np.arange(size), np.arange(size)] = variances + damping
     factor = np.linalg.cholesky(hessian.take(order, 1).take(order, 2))
     if not moments.products.size:
-        return Refit(weights, factor, order)
+        return RoundingProblem(weights, factor, order)
     covariance = moments.products - mean[:, :, None] * moments.residuals[:, None]
     change = cho_solve((factor, True), covariance[:, order].astype(np.float32), check_finite=False)
-    return Refit(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
+    return RoundingProblem(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
 
 
 def corrected_bias(change: Array, moments: Moments) -> Array:
@@ -147,17 +147,19 @@ def round_to_nearest(weights: Array, scales: Array, *, pair_constraint: bool) ->
     return np.asarray(rounded, np.int8)
 
 
-def round_with_feedback(refitted: Refit, scales: Array, *, pair_constraint: bool, largest: int = LARGEST) -> Array:
+def round_with_feedback(
+    problem: RoundingProblem, scales: Array, *, pair_constraint: bool, largest: int = LARGEST
+) -> Array:
     """Rounds one input at a time, and lets those still to come make up for it (GPTQ: Frantar et al., 2022).
 
     Inputs are correlated, so a weight that was rounded up can be offset by lowering those of similar inputs. The
     Hessian's factor says by how much. The inputs that vary most go first, while many others can still make up for them.
     Errors from earlier blocks are applied in one matrix product, which is what makes this fast.
     """
-    order, size = refitted.order, len(refitted.order)
+    order, size = problem.order, len(problem.order)
     place = np.argsort(order)
-    wanted = np.ascontiguousarray((refitted.best / scales)[:, :, order].swapaxes(1, 2), np.float32)
-    feedback = refitted.factor / np.einsum("gii->gi", refitted.factor)[:, None]
+    wanted = np.ascontiguousarray((problem.best / scales)[:, :, order].swapaxes(1, 2), np.float32)
+    feedback = problem.factor / np.einsum("gii->gi", problem.factor)[:, None]
     rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
     for end in range(size, 0, -BLOCK):
         start = max(end - BLOCK, 0)

@@ -18,7 +18,7 @@ from octavo.graph.exact.trace import dims, varies
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channel_axis, channels
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.steps import GATES, Kind, Step
+from octavo.quantizer.steps import SIGMOIDS, Kind, Step
 
 COPYING = (Kind.MOVE, Kind.CLAMP)  # these pass integers on as they are, so their outputs inherit their inputs' scales
 
@@ -42,7 +42,7 @@ def _has_fixed_planes(value: ir.Value) -> bool:
 
 
 class ScaleConstraints:
-    """The constraints are on the *sources*: the tensors that get rounded, as opposed to copied from ones that were."""
+    """The constraints are on the *sources*: the tensors that get rounded, and not copied from ones that were."""
 
     def __init__(self, steps: Sequence[Step], placement: Placement, form: FileForm) -> None:
         self.sources: dict[ir.Value, list[ir.Value]] = {}  # for each integer tensor, those that its values come from
@@ -75,7 +75,7 @@ class ScaleConstraints:
         if step.kind in COPYING:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
             self.sources |= dict.fromkeys(step.outputs, found)
-        elif step.kind is not Kind.LINEAR:
+        elif step.kind is not Kind.LAYER_TO_FLOAT:
             self._start(step.output)
         self._constrain(step)
         if self._clips_at_one_level(step):
@@ -87,7 +87,7 @@ class ScaleConstraints:
         A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and uint8 saturates there.
         """
         low, high = step.bounds
-        if step.kind is Kind.LINEAR:
+        if step.kind is Kind.LAYER_TO_FLOAT:
             return False
         if -math.inf < low < 0:
             return True
@@ -100,11 +100,11 @@ class ScaleConstraints:
                 self._share_zero(operands[0])  # the kernel pads every channel with the one zero point that it is given
         elif step in self._channelwise:
             self._follow(step.output, operands[0])
-        elif kind in (Kind.GATE, Kind.SWISH):
+        elif kind in (Kind.SIGMOID, Kind.SWISH):
             self._make_uniform(operands[0], step.output)
         elif kind is Kind.MUL:
             # The product keeps the ratios of one factor, if the other has none. A gate has none anyway.
-            carrier, factor = sorted(operands, key=lambda value: made_by(value, *GATES) is not None)
+            carrier, factor = sorted(operands, key=lambda value: made_by(value, *SIGMOIDS) is not None)
             self._make_uniform(factor)
             self._follow(step.output, carrier)
         elif kind is Kind.ADD and len(operands) == 1:  # the other addend comes in float, at its true size

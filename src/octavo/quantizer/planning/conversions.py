@@ -58,7 +58,7 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
 
 def _beside_layers(steps: Collection[Step], integer: Collection[Step]) -> list[ir.Value]:
     """The converted tensors whose only integer neighbours are layers. Their scales bind no other tensor's."""
-    made = {value for step in integer if step.kind is not Kind.LINEAR for value in step.outputs}
+    made = {value for step in integer if step.kind is not Kind.LAYER_TO_FLOAT for value in step.outputs}
     read = {value for step in integer for value in step.operands}
     bound = {value for step in integer if not step.layer for value in (*step.operands, *step.outputs)}
     converted = (made ^ read) - bound

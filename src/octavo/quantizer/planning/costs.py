@@ -14,7 +14,7 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.quantizer.layers import WeightLayer
 from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import Amounts, Cpu, round_up
@@ -77,9 +77,9 @@ def _in_float(step: Step, block: int) -> Amounts:
             return both | {"float.stem.macs": outputs * columns, "float.stem.outputs": outputs}
         macs = {"float.dense.macs": outputs * columns, "float.dense.weights": layer.matrix.size}
         return both | {"float.dense.outputs": outputs} | macs
-    if step.kind in (Kind.GATE, Kind.SWISH) and node.op_type == "Sigmoid":
+    if step.kind in (Kind.SIGMOID, Kind.SWISH) and node.op_type == "Sigmoid":
         return {"node": 1, "float.sigmoid": outputs}
-    if step.kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY, Kind.CLAMP):
+    if step.kind in (Kind.SIGMOID, Kind.SWISH, Kind.LEAKY, Kind.CLAMP):
         return {"float.hard": outputs}
     if "Pool" in node.op_type:
         return {"node": 1, "float.pool": _pooled(step)}
@@ -115,7 +115,7 @@ def _in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu, *, rewritt
     outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
     if step.layer:
         return _layer(step, step.layer, paddable, cpu, rewritten)
-    if kind in (Kind.GATE, Kind.SWISH, Kind.LEAKY):
+    if kind in (Kind.SIGMOID, Kind.SWISH, Kind.LEAKY):
         gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
         return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
     if kind in (Kind.ADD, Kind.MUL):
@@ -138,7 +138,7 @@ def channelwise(step: Step) -> Amounts:
 
 def repeats(step: Step) -> tuple[int, int] | None:
     """For a nearest Resize that only repeats each pixel: how often, down and across."""
-    before, after, node = template(step.operands[0]), template(step.output), step.node
+    before, after, node = fixed_shape(step.operands[0]), fixed_shape(step.output), step.node
     modes = (attribute(node, "coordinate_transformation_mode", "half_pixel"), attribute(node, "nearest_mode", "round"))
     exact = modes == ("asymmetric", "floor") or (modes[0].endswith("half_pixel") and modes[1].startswith("round"))
     if before is None or after is None or not exact or after[2] % before[2] or after[3] % before[3]:
@@ -164,7 +164,7 @@ def _layer(step: Step, layer: WeightLayer, paddable: Container[ir.Value], cpu: C
     """
     groups, rows, columns = layer.matrix.shape
     positions, taps, width, extra = layer.positions, layer.taps, columns // layer.taps, {}
-    if step.kind is Kind.LINEAR and layer.pointwise:
+    if step.kind is Kind.LAYER_TO_FLOAT and layer.pointwise:
         work = {"int.matrix.macs": positions * rows * columns, "int.matrix.outputs": positions * rows}
         return {"node": 3, "int.dense.weights": layer.matrix.size} | work
     if layer.depthwise:

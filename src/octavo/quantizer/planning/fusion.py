@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from octavo.quantizer.steps import UNBOUNDED, Kind, Step
 
-ACTIVATIONS = (Kind.SWISH, Kind.GATE, Kind.LEAKY)
+ACTIVATIONS = (Kind.SWISH, Kind.SIGMOID, Kind.LEAKY)
 
 
 def fuse_activations(steps: Sequence[Step]) -> None:
@@ -17,7 +17,11 @@ def fuse_activations(steps: Sequence[Step]) -> None:
     for step in steps:
         alone = [value for value in step.reads if all(user in step.nodes for user in value.consumers())]
         before = [makers[value] for value in alone if value in makers and not value.is_graph_output()]
-        fusing = [each for each in before if each in unrounded or (each.kind is Kind.CONV and each.bounds == UNBOUNDED)]
+        fusing = [
+            each
+            for each in before
+            if each in unrounded or (each.kind is Kind.LAYER_TO_INTEGERS and each.bounds == UNBOUNDED)
+        ]
         if step.kind is Kind.ADD and fusing and len(set(step.operands)) == 2:
             fusing = [max(fusing, key=steps.index)]  # the other addend is the shortcut, which is read as integers
             step.operands.remove(fusing[0].output)
@@ -27,5 +31,5 @@ def fuse_activations(steps: Sequence[Step]) -> None:
         else:
             continue
         for each in fusing:
-            if each.kind is Kind.CONV:
-                each.kind = Kind.LINEAR
+            if each.kind is Kind.LAYER_TO_INTEGERS:
+                each.kind = Kind.LAYER_TO_FLOAT

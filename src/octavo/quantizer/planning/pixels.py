@@ -15,7 +15,7 @@ from octavo.config.spec import Preprocess
 from octavo.graph.exact.affine import AFFINE, affine_terms
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
-from octavo.graph.exact.trace import dims, template
+from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.planning.scales import QuantParams
@@ -47,13 +47,20 @@ class PixelStem:
                 break
             value = node.outputs[0]
             before.append(node)
-        step = next((step for step in candidates if step.kind is Kind.CONV and readers == [step.node]), None)
+        step = next(
+            (step for step in candidates if step.kind is Kind.LAYER_TO_INTEGERS and readers == [step.node]), None
+        )
         conv = step and Conv.of(step.node)
         if any(node.outputs[0].is_graph_output() for node in before) or graph.inputs[0].is_graph_output():
             return None
         if not conv or not conv.dense or conv.weight.shape[1] != 3 or conv.window.dilations != (1, 1):
             return None
         zeros = -shifts / scales
-        if (conv.pads_vary and template(value) is None) or scales.min() <= 0 or zeros.min() < 0 or zeros.max() > LEVELS:
+        if (
+            (conv.pads_vary and fixed_shape(value) is None)
+            or scales.min() <= 0
+            or zeros.min() < 0
+            or zeros.max() > LEVELS
+        ):
             return None
         return cls(conv.node, tuple(before), QuantParams(scales, zeros), preprocess.channels == "bgr")

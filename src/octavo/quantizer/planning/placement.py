@@ -9,11 +9,11 @@ from octavo.quantizer.steps import Step
 
 @dataclass(frozen=True)
 class Placement:
-    """Steps that are neither `integer` nor `untouched` run in float, from 8-bit weights if they have any."""
+    """Steps that are neither `integer` nor `float32_weights` run in float, from 8-bit weights if they have any."""
 
     integer: frozenset[Step] = frozenset()
     channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
-    untouched: frozenset[Step] = frozenset()  # these keep their float32 weights
+    float32_weights: frozenset[Step] = frozenset()  # these keep their float32 weights
     # Tensors that are converted to or from float, and for speed get one zero point, or one scale as well.
     one_zero: frozenset[ir.Value] = frozenset()
     uniform: frozenset[ir.Value] = frozenset()

@@ -20,12 +20,13 @@ from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import Cpu
 
+# Errors are noise power over signal power, at the model's outputs.
 SLACK = 1.1  # accuracy may cost this many times the time of everything in integers, but not more than stock int8 takes
-TRUST = 1 / 3  # of the time that rewrites are predicted to save over stock int8; on some CPUs they save no more
+SPENDABLE_SAVING = 1 / 3  # of the time that rewrites are predicted to save over stock int8; some CPUs save no more
 MARGIN = 0.95  # on a measured machine, integers must be predicted to take at most this much of float's time
-NOTICEABLE = 0.015  # an error of 18 dB, beyond which accuracy may cost more time, up to:
+ERROR_WORTH_MORE_TIME = 0.015  # from here on (under 18 dB), accuracy may cost more time, up to:
 STILL_WORTH_IT = 0.85  # of the time of the faster of float and stock int8
-RUINOUS = 0.1  # an error of 10 dB: a file that is predicted to be this far off is worth no speed
+ERROR_WORTH_ANY_TIME = 0.1  # a file that is predicted to be this far off (under 10 dB) is worth no speed
 PRICES = np.geomspace(0.3, 3000, 42)  # of a unit of error, in multiples of the fastest time
 
 
@@ -69,13 +70,15 @@ class Placer:
     ) -> None:
         self._required, self._cpu = required, cpu
         self.candidates = [step for step in steps if step in candidates]
-        self._weight_error, self._one_scale_error = sensitivity.integer_weights, sensitivity.one_scale
+        self._weight_error, self._one_scale_error = sensitivity.integer_weight_error, sensitivity.uniform_swish_error
         self._channelwise_ns = {step: cpu.nanoseconds(costs.channelwise(step)) for step in self._one_scale_error}
         self._float_ns = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
         self._integer_ns = {step: cpu.nanoseconds(costs.in_integers(step, paddable, cpu)) for step in self.candidates}
         stock_ns = sum(cpu.nanoseconds(costs.as_stock(step, cpu)) for step in self.candidates)
         self._saved_by_rewrites = stock_ns - sum(self._integer_ns.values())
-        makers = {value: step for step in self.candidates if step.kind is not Kind.LINEAR for value in step.outputs}
+        makers = {
+            value: step for step in self.candidates if step.kind is not Kind.LAYER_TO_FLOAT for value in step.outputs
+        }
         floats = {v for step in steps for v in step.reads if step not in candidates or v not in step.operands}
         self._tensors = [
             _Tensor(
@@ -83,10 +86,10 @@ class Placer:
                 [step for step in self.candidates if value in step.operands],
                 value in floats or value.is_graph_output(),
                 cpu.nanoseconds(costs.conversion(value)),
-                sensitivity.from_float[value],
-                sensitivity.from_integers[value],
+                sensitivity.input_rounding_error[value],
+                sensitivity.output_rounding_error[value],
             )
-            for value in sensitivity.from_integers
+            for value in sensitivity.output_rounding_error
         ]
 
     def choose(self, error_trade: float) -> Option:
@@ -102,7 +105,7 @@ class Placer:
         options, all_integer_ns = self.options, self.assess(self.candidates).nanoseconds
         limit = SLACK * all_integer_ns
         if self._cpu.reshapes:
-            limit = min(limit, all_integer_ns + TRUST * self._saved_by_rewrites)
+            limit = min(limit, all_integer_ns + SPENDABLE_SAVING * self._saved_by_rewrites)
         in_float = self.assess([self._required] if self._required else [])
         if self._cpu.measured:
             limit = min(limit, MARGIN * in_float.nanoseconds)
@@ -112,10 +115,10 @@ class Placer:
         def best_within(limit: float) -> Option:
             return min([option for option in options if option.nanoseconds <= limit] or options[:1], key=cost)
 
-        if (best := best_within(limit)).error > NOTICEABLE:
+        if (best := best_within(limit)).error > ERROR_WORTH_MORE_TIME:
             alternative = min(in_float.nanoseconds, all_integer_ns + self._saved_by_rewrites)
             best = best_within(max(limit, STILL_WORTH_IT * alternative))
-        return best if best.error < RUINOUS else min(options, key=cost)
+        return best if best.error < ERROR_WORTH_ANY_TIME else min(options, key=cost)
 
     @cached_property
     def options(self) -> list[Option]:
@@ -160,7 +163,8 @@ class Placer:
                 if step.node.op_type == "MaxPool":  # straight after float it gets a kernel that is ten times slower
                     cut.require(step, tensor.maker or FLOAT)
             # The tensor is rounded once if any user runs in integers, and more coarsely if its maker does. A copy's
-            # output has no error of its own, since that is counted at its source.
+            # output has no error of its own, since that is counted at its source. If the copy runs in float, the
+            # rounding after it goes uncounted here, since a cut can't express that. `assess` counts it.
             if tensor.maker is None:
                 cut.if_any_integer(users, price * tensor.error_from_float)
             else:

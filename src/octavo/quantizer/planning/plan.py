@@ -27,10 +27,10 @@ SMALLEST = 0.32  # of float's size: about what a file of 8-bit weights takes, wi
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PlanOptions:
     """What a caller asks of the plan, beyond the recipe."""
 
-    untouched: Collection[str] = ()  # the names of nodes that stay as they are
+    excluded_nodes: Collection[str] = ()  # the names of nodes that stay as they are
     only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float
     rung: int | None = None  # of `Placer.options`, the one to take in place of the placer's own choice
 
@@ -39,32 +39,34 @@ class Wishes:
 class Plan:
     placement: Placement
     errors: dict[Step, float]  # each layer's predicted share of the noise at the outputs, over their signal
-    stem: PixelStem | None = None
+    pixel_stem: PixelStem | None = None
     pads_channels: bool = True
     rungs: int = 0  # of `Placer.options`
 
 
-def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -> Plan:
+def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Plan:
     form, steps, graph = FileForm.of(spec.quant), network.steps, network.model.graph
     for step in steps:
         # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
         if any(value.name not in statistics.tensors for value in step.calibrated):
             step.leave_in_float()
-    names = wishes.untouched
-    pinned = {step for step in steps if step.node.name in names or not step.origins.isdisjoint(names)}
+    names = options.excluded_nodes
+    excluded = {step for step in steps if step.node.name in names or not step.origins.isdisjoint(names)}
     candidates = frozenset(
         step
         for step in steps
-        if step.kind is not Kind.FLOAT and step not in pinned and (step.layer or not wishes.only_layers)
+        if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or not options.only_layers)
     )
-    takes_pixels = spec.quant.input == "uint8" and form.static and not form.qdq and not wishes.only_layers
+    takes_pixels = spec.quant.input == "uint8" and form.static and not form.qdq and not options.only_layers
     stem = PixelStem.find(graph, candidates, spec.preprocess) if takes_pixels else None
     if stem:
         candidates = frozenset(step for step in candidates if step.node not in stem.before)
     planner = ScalePlanner(steps, statistics.tensors, form)
     sensitivity = Sensitivity.of(planner, candidates)
 
-    found = Plan(Placement(frozenset(s for s in candidates if form.dynamic and s.kind is Kind.LINEAR)), {}, stem)
+    found = Plan(
+        Placement(frozenset(s for s in candidates if form.dynamic and s.kind is Kind.LAYER_TO_FLOAT)), {}, stem
+    )
     if form.static:
         cpu = form.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
         paddable = _paddable(graph, candidates, cpu)
@@ -74,22 +76,22 @@ def plan(network: Network, statistics: Statistics, spec: Spec, wishes: Wishes) -
             task_type(spec.task).error_trade,
         )
         ladder = placer.options
-        if wishes.rung is not None:
-            chosen = ladder[min(wishes.rung, len(ladder) - 1)]
+        if options.rung is not None:
+            chosen = ladder[min(options.rung, len(ladder) - 1)]
         else:
             chosen = placer.choose(trade) if form.cpu else placer.assess(candidates)
         placement = chosen.placement
-        if form.cpu and wishes.rung is None:
+        if form.cpu and options.rung is None:  # a search has no one price of error, so it keeps every scale
             placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
         found = Plan(placement, {}, stem, bool(paddable), len(ladder))
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
-    room = 0 if wishes.rung is None else (spec.gate.max_size - SMALLEST) * 4 / 3
+    room = 0 if options.rung is None else (spec.gate.max_size - SMALLEST) * 4 / 3
     share = max(room, UNROUNDED_SHARE)
-    unrounded = _worth_keeping(
-        [step for step in steps if step not in pinned], found.placement.integer, sensitivity, share
+    sensitive = _worth_keeping(
+        [step for step in steps if step not in excluded], found.placement.integer, sensitivity, share
     )
-    placement = replace(found.placement, untouched=frozenset({*pinned, *unrounded}))
+    placement = replace(found.placement, float32_weights=frozenset({*excluded, *sensitive}))
     return replace(found, placement=placement, errors=sensitivity.by_layer(steps, placement))
 
 
@@ -106,7 +108,7 @@ def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Se
     """The float layers whose weights stay float32: those that save the most error for each byte."""
     sizes = {step: step.layer.matrix.size for step in steps if step.layer}
     room, kept = share * sum(sizes.values()), set()
-    for step in sorted(sizes, key=lambda step: -sensitivity.weights[step] / sizes[step]):
+    for step in sorted(sizes, key=lambda step: -sensitivity.float_weight_error[step] / sizes[step]):
         if step not in integer and sizes[step] <= room:
             room -= sizes[step]
             kept.add(step)

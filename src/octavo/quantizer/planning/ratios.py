@@ -15,19 +15,19 @@ from octavo.quantizer.calibration.ranges import LEVELS
 EXPONENT_DENSE = 0.5
 EXPONENT_DEPTHWISE = 0.75
 EXPONENTS = (0.5, 0.25, 0.75, 0.95)  # never 1, since a channel that calibration seldom saw active needs headroom
-SAYS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
+INFLUENCES = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)
 NARROWEST = 1e-3  # of the widest channel
 
 
 @dataclass(frozen=True)
-class Ranged:
+class ChannelRanges:
     """A tensor's lowest and highest value and its gain, for each channel."""
 
     low: Array
     high: Array
     gain: Array
     one_zero: bool
-    capped: bool  # by a ReLU6, which is kept only while no channel's scale reaches beyond the widest one's range
+    capped: bool  # it ends in a ReLU6, which saturation performs only while no channel's range passes 6
 
     @property
     def widths(self) -> Array:
@@ -50,27 +50,27 @@ def equalize(widths: Array, exponent: float) -> Array:
     return np.asarray(np.ceil(LEVELS * shares**exponent) / LEVELS)
 
 
-def by_rule(tensors: Sequence[Ranged], read_densely: bool) -> Array:
+def by_rule(tensors: Sequence[ChannelRanges], read_densely: bool) -> Array:
     """For where the weights' error can't be predicted: a channel's ratio follows its largest width in any tensor."""
     widest = np.max([tensor.widths for tensor in tensors], axis=0)
     return equalize(widest, EXPONENT_DENSE if read_densely else EXPONENT_DEPTHWISE)
 
 
-def least_error(tensors: Sequence[Ranged], weight_error: Callable[[Array], float]) -> Array:
+def least_error(tensors: Sequence[ChannelRanges], weight_error: Callable[[Array], float]) -> Array:
     """The ratios with the least predicted error of all these tensors and of the weights that read them.
 
-    The tensors may differ in which channels are wide, as before and after a gate. Giving one less *say* makes its own
-    scales coarser and the others' finer. Each tensor's say is tried in turn, and then the exponent.
+    The tensors may differ in which channels are wide, as before and after a gate. Giving one less influence makes
+    its own scales coarser and the others' finer. Each tensor's influence is tried in turn, and then the exponent.
     """
-    widths, says = np.array([tensor.widths for tensor in tensors]), np.ones(len(tensors))
+    widths, influences = np.array([tensor.widths for tensor in tensors]), np.ones(len(tensors))
 
-    def ratios(exponent: float, says: Array) -> Array:
-        return equalize((says[:, None] * widths).max(axis=0), exponent)
+    def ratios(exponent: float, influences: Array) -> Array:
+        return equalize((influences[:, None] * widths).max(axis=0), exponent)
 
     def error(found: Array) -> float:
         return sum(tensor.error(found) for tensor in tensors) + weight_error(found)
 
     for index in (index for index, tensor in enumerate(tensors) if len(tensors) > 1 and not tensor.capped):
-        trials = [np.r_[says[:index], say, says[index + 1 :]] for say in SAYS]
-        says = min(trials, key=lambda says: error(ratios(EXPONENT_DEPTHWISE, says)))
-    return min((ratios(exponent, says) for exponent in EXPONENTS), key=error)
+        trials = [np.r_[influences[:index], influence, influences[index + 1 :]] for influence in INFLUENCES]
+        influences = min(trials, key=lambda influences: error(ratios(EXPONENT_DEPTHWISE, influences)))
+    return min((ratios(exponent, influences) for exponent in EXPONENTS), key=error)

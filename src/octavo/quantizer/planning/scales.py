@@ -22,7 +22,7 @@ from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channels
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.ratios import Ranged, by_rule, least_error
+from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error
 from octavo.quantizer.planning.weight_noise import WeightNoise
 from octavo.quantizer.steps import Kind, Step
 
@@ -56,7 +56,7 @@ class QuantParams:
 def cover(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
     """One zero point for several ranges, and for each the finest scale that then covers it.
 
-    Of the zero points that the ranges would choose alone, it takes the one nearest the middle. No range then loses
+    It takes the zero point nearest 128 that lies between those which the ranges would choose alone. No range then loses
     more than one bit, whereas the zero point of an all-negative range would leave a positive one a single level.
     """
     pairs = list(zip(lows, highs, strict=True))
@@ -103,7 +103,7 @@ class ScalePlanner:
         qparams = self._from_ratios(constraints, ratios, integer)
         if not self.form.per_channel:
             for step in self.steps:
-                if step in integer and step.kind is Kind.CONV and np.ptp(ratios[step.output]):
+                if step in integer and step.kind is Kind.LAYER_TO_INTEGERS and np.ptp(ratios[step.output]):
                     _widen_for_weights(step, qparams[step.operands[0]], ratios[step.output])
                     qparams = self._from_ratios(constraints, ratios, integer)
         return qparams
@@ -117,7 +117,9 @@ class ScalePlanner:
         tensors = []
         for value, one_zero in members:
             capped = value in self._makers and self._makers[value].bounds[1] < math.inf
-            tensors.append(Ranged(*self.channel_ranges(value), self.statistics[str(value.name)].gain, one_zero, capped))
+            tensors.append(
+                ChannelRanges(*self.channel_ranges(value), self.statistics[str(value.name)].gain, one_zero, capped)
+            )
         if not self.form.per_channel:
             return by_rule(tensors, read_densely=bool(layers))
         if any(step.layer and channels(step.layer.source) != len(tensors[0].low) for step in layers):
@@ -133,7 +135,7 @@ class ScalePlanner:
 
     def _choose_ranges(self, value: ir.Value) -> tuple[Array, Array]:
         seen, maker = self.statistics[str(value.name)], self._makers.get(value)
-        if maker and maker.kind is Kind.GATE:
+        if maker and maker.kind is Kind.SIGMOID:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.form.calibration
         low, high = ranges.choose(method, seen.values, seen.counts, self._activation(value))
@@ -161,7 +163,7 @@ class ScalePlanner:
             return np.asarray((slope * x + attribute(node, "beta", 0.5)).clip(0, 1))
 
         curves: dict[Kind, ranges.Curve] = {
-            Kind.GATE: gate,
+            Kind.SIGMOID: gate,
             Kind.SWISH: lambda x: x * gate(x),
             Kind.LEAKY: lambda x: np.where(x > 0, x, slope * x),
             Kind.CLAMP: lambda x: x.clip(*step.bounds),

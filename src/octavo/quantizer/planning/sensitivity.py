@@ -20,11 +20,11 @@ from octavo.quantizer.steps import Kind, Step, can_be_channelwise
 
 @dataclass(frozen=True)
 class Sensitivity:
-    from_float: Mapping[ir.Value, float]  # of rounding a tensor that a float step wrote, for its integer readers
-    from_integers: Mapping[ir.Value, float]  # of an integer step's rounding its own output
-    weights: Mapping[Step, float]  # of rounding a float layer's weights
-    integer_weights: Mapping[Step, float]  # the same in integers, where they also hold their inputs' scales
-    one_scale: Mapping[Step, float]  # what a swish adds, unless it keeps a scale for each channel
+    input_rounding_error: Mapping[ir.Value, float]  # of rounding what a float step wrote, for its integer readers
+    output_rounding_error: Mapping[ir.Value, float]  # of an integer step's rounding its own output
+    float_weight_error: Mapping[Step, float]  # of rounding a float layer's weights
+    integer_weight_error: Mapping[Step, float]  # the same in integers, where they also hold their inputs' scales
+    uniform_swish_error: Mapping[Step, float]  # what a swish adds, unless it keeps a scale for each channel
 
     @classmethod
     def of(cls, planner: ScalePlanner, candidates: Collection[Step]) -> Self:
@@ -32,33 +32,36 @@ class Sensitivity:
         form, error, integer = planner.form, planner.error, frozenset(candidates)
         swishes = {step for step in candidates if form.per_channel and not form.qdq and can_be_channelwise(step)}
         fine, coarse = planner.plan(Placement(integer, frozenset(swishes))), planner.plan(Placement(integer))
-        one_scale = {
+        uniform_swish_error = {
             step: max(sum(error(v, coarse[v].scales) - error(v, fine[v].scales) for v in step.calibrated), 0)
             for step in swishes
         }
-        from_float, from_integers = {}, {}
+        input_rounding_error, output_rounding_error = {}, {}
         for value, params in fine.items():
-            from_integers[value] = error(value, params.scales)
+            output_rounding_error[value] = error(value, params.scales)
             # No integer step before it constrains the scales of a tensor that comes from float.
             low, high = planner.channel_ranges(value)
             unconstrained = (high - low).max() * equalize(high - low, EXPONENT_DENSE) / LEVELS
-            from_float[value] = min(from_integers[value], error(value, unconstrained))
+            input_rounding_error[value] = min(output_rounding_error[value], error(value, unconstrained))
         for step in candidates:
             if step.kind in COPYING:
-                from_integers |= dict.fromkeys(step.outputs, 0.0)
-        weights, integer_weights = {}, {}
+                output_rounding_error |= dict.fromkeys(step.outputs, 0.0)
+        weights, integer_weight_error = {}, {}
         for step in planner.steps:
             if step.layer:
                 noise, scaled = WeightNoise.of(step, planner.statistics, form), form.static and step in candidates
                 weights[step] = noise.error()
-                integer_weights[step] = noise.error(fine[step.layer.source].scales) if scaled else weights[step]
-        return cls(from_float, from_integers, weights, integer_weights, one_scale)
+                integer_weight_error[step] = noise.error(fine[step.layer.source].scales) if scaled else weights[step]
+        return cls(input_rounding_error, output_rounding_error, weights, integer_weight_error, uniform_swish_error)
 
     def by_layer(self, steps: list[Step], placement: Placement) -> dict[Step, float]:
         """Each layer's error, with that of its input's rounding and of the weightless steps that follow it."""
         integer, channelwise = placement.integer, placement.channelwise
-        errors = {step: (self.integer_weights if step in integer else self.weights)[step] for step in self.weights}
-        errors |= {step: 0.0 for step in errors if step in placement.untouched}
+        errors = {
+            step: (self.integer_weight_error if step in integer else self.float_weight_error)[step]
+            for step in self.float_weight_error
+        }
+        errors |= {step: 0.0 for step in errors if step in placement.float32_weights}
         owners: dict[ir.Value, Step] = {}  # for each tensor, the last layer before it
         rounded: set[ir.Value] = set()
         for step in steps:
@@ -66,10 +69,10 @@ class Sensitivity:
             if owner is not None:
                 owners |= dict.fromkeys(step.outputs, owner)
             if step in integer:
-                outputs = [] if step.kind is Kind.LINEAR else step.outputs
-                error = sum(self.from_float[value] for value in step.operands if value not in rounded)
-                error += sum(self.from_integers[value] for value in outputs)
-                error += 0 if step in channelwise else self.one_scale.get(step, 0)
+                outputs = [] if step.kind is Kind.LAYER_TO_FLOAT else step.outputs
+                error = sum(self.input_rounding_error[value] for value in step.operands if value not in rounded)
+                error += sum(self.output_rounding_error[value] for value in outputs)
+                error += 0 if step in channelwise else self.uniform_swish_error.get(step, 0)
                 rounded.update(step.operands, outputs)
                 if owner is not None:
                     errors[owner] += error
