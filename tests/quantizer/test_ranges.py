@@ -78,3 +78,12 @@ def test_what_a_relu_discards_of_a_sum_does_not_change_it(a, b):
 
 def test_equalization_narrows_small_channels_but_not_dead_ones():
     np.testing.assert_allclose(equalize(np.array([4, 1, 0]), 0.5), [1, 128 / 255, 1])
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "entropy"])
+def test_every_method_drops_what_an_activation_cannot_tell_apart(heavy, method):
+    plain = ranges.choose(method, *counted(5 * heavy))
+    low, high = ranges.choose(method, *counted(5 * heavy), seen_through=lambda x: x * expit(x))
+    assert plain[0] < -20 < -8 < low <= 0 and high == plain[1]
+    leaky = ranges.choose(method, *counted(5 * heavy), seen_through=lambda x: np.maximum(x, 0.1 * x))
+    assert leaky[0] < 0.9 * plain[0]

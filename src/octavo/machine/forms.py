@@ -13,7 +13,7 @@ from octavo.graph.exact.trace import Feed
 from octavo.quantizer.build import write
 from octavo.quantizer.calibration.collect import calibrate
 from octavo.quantizer.feeds import Feeds
-from octavo.quantizer.fitting.fit import Corrections
+from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.network import Network
 from octavo.quantizer.planning import costs

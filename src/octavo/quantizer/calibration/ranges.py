@@ -20,13 +20,19 @@ PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
 
 def choose(method: str, values: Array, counts: Array, seen_through: Curve | None = None) -> Range:
     """Always holds zero. `seen_through` is the activation that alone reads the tensor: what it discards is free."""
-    if method == "percentile":
-        return percentile(values, counts)
-    if method == "entropy":
-        return entropy(values, counts)
-    if method == "minmax":
-        return minmax(values)
-    return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
+    if method in ("auto", "mse"):
+        return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
+    low, high = (
+        minmax(values) if method == "minmax" else {"percentile": percentile, "entropy": entropy}[method](values, counts)
+    )
+    return (without_flat_start(low, high, seen_through) if seen_through else low), high
+
+
+def without_flat_start(low: float, high: float, activation: Curve) -> float:
+    """Raises the lower end while the activation's output stays within half a level, as SiLU's does far below 0."""
+    x = np.linspace(low, 0, LEVELS)
+    y, level = activation(x), np.ptp(activation(np.linspace(low, high, LEVELS))) / LEVELS
+    return float(x[np.logical_and.accumulate(abs(y - y[0]) <= level / 2)][-1])
 
 
 def headroom(value_count: float, peaks: Array, variances: Array) -> Array:

@@ -98,11 +98,14 @@ class Examples:
             return DEPTHWISE_EXAMPLES
         if self._corrections.refit:
             return REFIT_EXAMPLES
-        return min(max(EXAMPLES_AN_INPUT * layer.matrix.shape[2], FEWEST_EXAMPLES), MOST_EXAMPLES)
+        most = MOST_EXAMPLES if self._corrections.compare else MOST_EXAMPLES // 2
+        return min(max(EXAMPLES_AN_INPUT * layer.matrix.shape[2], FEWEST_EXAMPLES), most)
 
     def _samples(self, layer: WeightLayer) -> int:
         """How many samples the layer is fitted on. It ends where a group does."""
-        needed = self._examples(layer) / (SHARE_OF_POSITIONS * layer.positions)
+        # A mean differs from image to image, and needs more of them than rounding alone does.
+        share = SHARE_OF_POSITIONS if self._corrections.compare else 2 * SHARE_OF_POSITIONS
+        needed = self._examples(layer) / (share * layer.positions)
         doublings = max(math.ceil(math.log2(needed / FIRST_GROUP)), 0)
         return min(FIRST_GROUP << doublings, len(self._feeds))
 

@@ -112,8 +112,10 @@ class ScaleConstraints:
         elif kind not in COPYING:
             for value in operands:
                 self._follow(step.output, value)
-        elif joins_channels(step) and not self._form.qdq:
-            pass  # it copies bytes, and each channel takes its scale along
+        elif joins_channels(step):
+            # Each channel takes its scale along. In QDQ, bytes are copied only if the file shows one scale for all.
+            if self._form.qdq:
+                self._show_alike(step.output)
         elif not keeps_channels(step):
             self._make_uniform(step.output)
         elif kind is Kind.CLAMP or (step.node.op_type == "Pad" and zero_padding(step.node)):
@@ -133,10 +135,14 @@ class ScaleConstraints:
     def _make_uniform(self, *values: ir.Value) -> None:
         """Each of these gets one scale and one zero point."""
         for value in values:
-            self._share_zero(value)
-            self.one_scale.update(sources := self.sources[value])
-            for source in sources:
-                self.same_params.merge(source, sources[0])
+            self._show_alike(value)
+            self.one_scale.update(self.sources[value])
+
+    def _show_alike(self, value: ir.Value) -> None:
+        """The file shows the same scale and zero point for all its sources."""
+        self._share_zero(value)
+        for source in (sources := self.sources[value]):
+            self.same_params.merge(source, sources[0])
 
     def _follow(self, output: ir.Value, value: ir.Value) -> None:
         """The output's channels get the ratios of the input's, which a kernel that knows one scale then preserves."""
