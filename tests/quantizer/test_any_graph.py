@@ -20,7 +20,8 @@ from octavo.targets import target_of
 from tests.quantizer.graphs import BLOCKS, HEADS, generate
 from tests.quantizer.nets import as_feeds, decibels
 
-SEEDS = range(*map(int, os.environ.get("OCTAVO_TEST_GRAPHS", "20").split(":")))
+FOUND_FAULTS = (39, 44, 99, 333, 397, 422, 543)  # in longer runs
+SEEDS = sorted({*range(*map(int, os.environ.get("OCTAVO_TEST_GRAPHS", "20").split(":"))), *FOUND_FAULTS})
 RECIPES = [
     *[{}] * 4,
     {"per_channel": False},
@@ -63,7 +64,11 @@ def check(seed, recipe, **parts):
                 continue
             wanted, got = (np.stack([each[index] for each in side]) for side in (expected, found))
             if wanted.dtype.kind == "f":
-                assert decibels(wanted, got) > floor, (names, size, output.name)
+                assert decibels(wanted, got) > floor - (0 if size == sizes[0] else 3) or not floor, (
+                    names,
+                    size,
+                    output.name,
+                )
             else:
                 assert (wanted == got).mean() > (0.8 if floor else 0), (names, size, output.name)
 

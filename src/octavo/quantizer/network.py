@@ -1,14 +1,16 @@
 """The float model in the form that both calibrating and quantizing start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import onnx_ir as ir
 
-from octavo.graph import exact
+from octavo.graph import exact, walk
 from octavo.graph.exact.trace import Feed
+from octavo.graph.passes import run_checked
+from octavo.graph.prepare import converting
 from octavo.graph.variants import with_variants
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.form import FileForm
@@ -16,6 +18,9 @@ from octavo.quantizer.planning import costs
 from octavo.quantizer.planning.fusion import fuse_activations
 from octavo.quantizer.steps import Step, find_steps
 from octavo.targets.base import FOR_SPEED
+
+# In later opsets, ONNX Runtime on x86 adds pairs of its own to a graph with int8 activations, and then refuses them.
+NEWEST_FOR_INT8 = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Network:
     def load(cls, path: Path, feeds: Feeds, form: FileForm) -> Self:
         model = ir.load(path, format="protobuf")
         probes = with_variants(model, feeds[0])
+        if form.signed and walk.opset(model) > NEWEST_FOR_INT8:
+            model = run_checked(model, [replace(converting(NEWEST_FOR_INT8), optional=True)], probes)[0]
         rewrites = [exact.REWRITES[name] for name in form.target.rewrites]
         model, notes = exact.rewrite(model, probes, rewrites, partial(_pays, form))
         return cls(model, feeds, steps_for(model.graph, form), probes, notes)

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, variables
-from octavo.graph.exact.trace import fixed_shape
+from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, set_constant, variables
+from octavo.graph.exact.trace import dims, fixed_shape
 
 
 def fix_resize_scales(graph: ir.Graph) -> bool:
@@ -34,4 +34,21 @@ def name_flattens(graph: ir.Graph) -> bool:
         if before is not None and before[2:] == (1, 1) and fixed_shape(node.outputs[0]) == before[:2]:
             replace(node.outputs[0], insert(node, "Flatten", [operand(node)]))
             changed = True
+    return changed
+
+
+def spell_out_axes(graph: ir.Graph) -> bool:
+    """Gives a Pad or Resize a number for every axis. Where it lists only some, ONNX Runtime can't change its layout."""
+    changed = False
+    for node in nodes_of(graph, "Pad", "Resize"):
+        is_pad, rank = node.op_type == "Pad", len(dims(operand(node)))
+        axes, index = (constant(node, 3), 1) if is_pad else (attribute(node, "axes"), 2)
+        if axes is None or (given := constant(node, index)) is None or not given.size:
+            continue
+        whole = np.zeros((2, rank), given.dtype) if is_pad else np.ones((1, rank), given.dtype)
+        whole[:, list(axes)] = given.reshape(len(whole), -1)
+        set_constant(node, index, whole.ravel())
+        node.attributes.pop("axes", None)
+        node.resize_inputs(3)
+        changed = True
     return changed

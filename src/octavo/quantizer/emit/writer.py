@@ -118,8 +118,6 @@ class Writer:
         if self._has_fast_axis(value):
             scales, zeros = params.scales.astype(np.float32), self.level(params.zeros)
             return self.add("DequantizeLinear", source, scales, zeros, axis=1, output=name)
-        # From opset 21, ONNX Runtime carries int8 pairs on through a Transpose in a form that it then refuses on x86.
-        guarded = guarded or (self.form.signed and not self.form.target.compiled and walk.opset(self.source) >= 21)
         if params.uniform and not guarded:
             return self.add("DequantizeLinear", source, *self.parameters(params), output=name)
         if not np.ptp(params.zeros) and not guarded:

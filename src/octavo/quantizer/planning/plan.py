@@ -23,6 +23,7 @@ from octavo.targets.cpus import VNNI, Cpu
 from octavo.tasks import task_type
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
+RUINOUS_WEIGHTS = 0.003  # a float layer whose rounding would cause this error stays float32, whatever its size
 SMALLEST = 0.32  # of float's size: about what a file of 8-bit weights takes, with its scales
 
 
@@ -109,7 +110,7 @@ def _worth_keeping(steps: list[Step], integer: Collection[Step], sensitivity: Se
     sizes = {step: step.layer.matrix.size for step in steps if step.layer}
     room, kept = share * sum(sizes.values()), set()
     for step in sorted(sizes, key=lambda step: -sensitivity.float_weight_error[step] / sizes[step]):
-        if step not in integer and sizes[step] <= room:
+        if step not in integer and (sizes[step] <= room or sensitivity.float_weight_error[step] > RUINOUS_WEIGHTS):
             room -= sizes[step]
             kept.add(step)
     return kept
