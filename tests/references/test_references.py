@@ -8,8 +8,8 @@ from tests.references.measure import FIGURES, REAL, measure
 from tests.references.nets import NETS
 
 # Another CPU's float sums differ in their last bit, which sends some weights to the neighbouring integer.
-SMALL_DB = 0.5
-REAL_DB = 1.0
+SMALL_DB = 0.8
+REAL_DB = 2.5  # they calibrate on a few images; other float kernels alone have moved them by 1.6
 
 
 def check(name, tolerance, folder):
