@@ -28,7 +28,6 @@ def open_session(
     options.log_severity_level = 4  # its errors reach us as exceptions
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_reuse = False  # it shares buffers by inferred shapes, which are wrong after some pools
     if profile_to:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
     if exact_sums:

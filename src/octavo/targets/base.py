@@ -9,7 +9,6 @@ from octavo.targets.cpus import Cpu
 # The exact rewrites, by their names in `graph/exact/`. These leave the layers as they are, so they suit any compiler.
 NEUTRAL_REWRITES = (
     "spell_out_axes",
-    "drop_idle_ceil_modes",
     "sink_transposes",
     "fuse_hard_gates",
     "fold_affine",

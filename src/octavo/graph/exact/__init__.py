@@ -17,7 +17,7 @@ from octavo.graph.exact.focus import fold_focus
 from octavo.graph.exact.groups import split_groups
 from octavo.graph.exact.multiplier import expand_multipliers
 from octavo.graph.exact.pads import fold_pads
-from octavo.graph.exact.pools import cascade_max_pools, drop_idle_ceil_modes, drop_unit_dilations, name_global_pools
+from octavo.graph.exact.pools import cascade_max_pools, drop_unit_dilations, name_global_pools
 from octavo.graph.exact.shapes import fix_resize_scales, name_flattens, spell_out_axes
 from octavo.graph.exact.shuffle import split_pixel_shuffles
 from octavo.graph.exact.trace import Feed, trace
@@ -30,7 +30,6 @@ REWRITES: dict[str, Rewrite] = {
     function.__name__: function
     for function in (
         spell_out_axes,
-        drop_idle_ceil_modes,
         sink_transposes,
         fuse_hard_gates,
         fold_affine,

@@ -3,9 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.exact.convolution import Window
 from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, set_attributes
-from octavo.graph.exact.trace import dims, fixed_shape, is_float
+from octavo.graph.exact.trace import dims, is_float
 
 
 def cascade_max_pools(graph: ir.Graph) -> bool:
@@ -51,19 +50,3 @@ def drop_unit_dilations(graph: ir.Graph) -> bool:
     for node in stated:
         del node.attributes["dilations"]
     return bool(stated)
-
-
-def drop_idle_ceil_modes(graph: ir.Graph) -> bool:
-    """Where rounding up adds no window, ONNX's shape inference may still count one, and the runtime then trips."""
-    changed = False
-    for node in nodes_of(graph, "MaxPool", "AveragePool"):
-        before, after = fixed_shape(operand(node)), fixed_shape(node.outputs[0])
-        if not attribute(node, "ceil_mode", 0) or before is None or after is None or len(before) != 4:
-            continue
-        window = Window.of(node)
-        reach = (np.array(window.kernel) - 1) * window.dilations + 1
-        padded = np.array(before[2:]) + window.pads[:2] + window.pads[2:]
-        if tuple((padded - reach) // window.strides + 1) == after[2:]:
-            del node.attributes["ceil_mode"]
-            changed = True
-    return changed
