@@ -62,6 +62,13 @@ def test_labels_that_contradict_the_expectation_overrule_it():
     assert "own confidence" in agreeing.summary and "own confidence" not in contradicting.summary
 
 
+def test_labels_overrule_a_large_expected_drop_only_by_a_wide_margin():
+    expected = {"expected_drops": {"top1": around(2, 0.5)}}
+    narrowly, widely = (judge(classified(count, 800, 5, 5, **expected)) for count in (1000, 4000))
+    assert judge(classified(1000, 800, 5, 5)).status == "pass"
+    assert (narrowly.status, widely.status) == ("undecided", "pass") and narrowly.images_needed > 1000
+
+
 def test_the_expectation_fails_no_file_that_the_labels_find_good():
     assert judge(classified(100, 80, 3, 3, expected_drops={"top1": around(3, 1)})).status == "undecided"
 

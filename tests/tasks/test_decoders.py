@@ -108,6 +108,11 @@ def test_nms_inside_the_graph(outputs):
     assert_finds("yolov7", outputs, classes=None)
 
 
+def test_finished_rows_are_still_read_where_a_quantizer_has_blurred_their_classes():
+    rows = np.array([[[*BOX, 0.81, 2.4], [0, 0, 0, 0, 0, 0]]], "f4")
+    assert yolo.decode("yolov8", [rows], yolo.Known(SIZE, classes=5)).rows == pytest.approx(np.array([[*BOX, 0.81, 2]]))
+
+
 def test_nms_inside_the_graph_may_give_no_rows():
     assert yolo.decode("yolov7", [np.zeros((0, 7), "f4")], yolo.Known(SIZE)).rows.shape == (0, 6)
 

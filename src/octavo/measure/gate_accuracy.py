@@ -11,6 +11,7 @@ from octavo.tasks.statistics import UNKNOWN, Estimate
 
 FEWEST_SAMPLES = 10
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
+WARY = 2.0  # times an interval's reach
 ONE_SIDED = 1.645 / 1.96  # of a 95% interval's reach, for a test at 5% in one direction
 
 
@@ -86,6 +87,8 @@ def drop_check(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     change = f"{words} goes from {before:.{metric.decimals}f} to {after:.{metric.decimals}f}"
     labelled, expected = evaluation.drops[metric.name], evaluation.expected_drops.get(metric.name)
     by_labels = check(drop_bound(spec, metric, f"{change}, a drop of {{}}"), labelled, evaluation.samples)
+    if by_labels.status == "pass" and expected and expected.value > by_labels.limit:
+        return _doubted(by_labels, expected, drop_bound(spec, metric), evaluation.samples)
     if by_labels.status != "undecided" or expected is None or _contradicts(labelled, expected):
         return by_labels
     says = f"{change} on these images. The float model's own confidence puts the drop at {{}}"
@@ -95,6 +98,16 @@ def drop_check(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     if by_expectation.point_passes != by_labels.point_passes:
         return by_labels
     return min(by_labels, by_expectation, key=lambda found: found.images_needed or math.inf)
+
+
+def _doubted(passed: Check, expected: Estimate, bound: Bound, samples: int) -> Check:
+    """Labels overrule an expected drop that is over the limit only if they would with a wider interval too."""
+    found = passed.estimate
+    wider = check(bound, found.model_copy(update={"high": found.value + WARY * (found.high - found.value)}), samples)
+    if wider.status == "pass":
+        return passed
+    sentence = f"{passed.sentence} But the float model's own confidence puts the drop at {expected.value:.2f}."
+    return passed.model_copy(update={"status": "undecided", "sentence": sentence, "images_needed": wider.images_needed})
 
 
 def _contradicts(labelled: Estimate, expected: Estimate) -> bool:

@@ -122,6 +122,9 @@ DECODERS = {"yolov5": yolov5, "yolov6": yolov6, "yolov7": yolov5, "yolov8": yolo
 
 def decode(name: str, outputs: Sequence[Array], known: Known) -> Boxes | None:
     one_row_a_cell = any(output.ndim == 3 and per_cell(output, known.size) for output in outputs)
+    if not one_row_a_cell and (known.classes or 0) > 2 and [x.shape[2:] for x in outputs] == [(6,)]:
+        # Six columns can't hold so many classes' scores, so these are finished rows, even if a quantizer blurred them.
+        outputs = [np.dstack([outputs[0][..., :5], outputs[0][..., 5].round().clip(0, (known.classes or 0) - 1)])]
     finished = None if one_row_a_cell else already_suppressed(outputs)
     return finished or DECODERS[name]([output.astype(np.float32, copy=False) for output in outputs], known)
 
