@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 .PHONY: repro quick test fuzz lint setup repository constraints references
 
 repro: $(VENV)/.run repository
-	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
+	PYTHONDONTWRITEBYTECODE= DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
 	@$(VENV)/bin/dvc exp save --quiet --force --name baseline --include-untracked metrics.json
 
 quick: setup
@@ -32,11 +32,12 @@ lint: setup
 setup: $(VENV)/.dev
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
-# Python compiles the few modules that are imported, which is far quicker than pip's compiling all of them.
+# It imports few of the installed modules, so it is far quicker to let it compile those than pip all of them.
 $(VENV)/.run: EXTRAS := torch
+$(VENV)/.run: PIP_OPTIONS := --no-compile
 $(VENV)/.dev: EXTRAS := torch,openvino,s3,postgres,ray,dev
 $(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --no-compile --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(VENV)/bin/pip install $(PIP_OPTIONS) --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@touch $@ $(VENV)/.run
 
 $(VENV)/bin/pip:
