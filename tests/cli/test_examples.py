@@ -31,7 +31,7 @@ def follow(tmp_path, monkeypatch):
     """Saves a section's files and runs its commands. Gives what each printed."""
     monkeypatch.chdir(tmp_path)
 
-    def follow(title, **environment):
+    def follow(title, *settings, **environment):
         (section,) = (section for section in SECTIONS if section.startswith(title))
         for text, name in re.findall(r"```yaml\n(# (\S+)\n.*?)```", section, re.DOTALL):
             Path(name).write_text(text, "utf-8")
@@ -39,7 +39,7 @@ def follow(tmp_path, monkeypatch):
         for line in re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines():
             program, *arguments = shlex.split(line, comments=True)
             if arguments[0] == "quantize":
-                arguments += ["-S", "gate.min_speedup=0"]  # no test may depend on the clock
+                arguments += ["-S", "gate.min_speedup=0", *settings]  # no test may depend on the clock
             command = [Path(sys.executable).with_name(program), *arguments]
             done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
             assert done.returncode == (3 if "exits with 3" in line else 0), f"{line}\n{done.stdout}\n{done.stderr}"
@@ -103,7 +103,7 @@ def test_accelerator(follow, shared):
     shutil.copy(shared / "models/yolov5n.onnx", ".")
     for part in ("images/train2017", "images/val2017", "labels/val2017"):
         copy_some(shared / "data/coco256" / part, f"coco/{part}", 4)
-    _, scores, _ = follow("Cut a YOLO")
+    _, scores, _ = follow("Cut a YOLO", "-S", "gate.max_drop=5")  # four images calibrate poorly
     assert metric("map50", scores) > 40
     model = onnx.load("yolo-int8.onnx")
     taken = model.graph.input[0].type.tensor_type

@@ -34,7 +34,8 @@ def check(net, x, scaling, size, layout="nhwc", **recipe):
     images = list(inputs(photographs(16, size, 0))[:, None])
     _, result = quantize(model, images, preprocess=scaling, input="uint8", layout=layout, **recipe)
     pixels = photographs(2, size, 1)
-    (found,) = session(result.model).run(None, {"image": pixels if layout == "nhwc" else pixels.transpose(0, 3, 1, 2)})
+    runner = session(result.model, exact_sums="target" in recipe)
+    (found,) = runner.run(None, {"image": pixels if layout == "nhwc" else pixels.transpose(0, 3, 1, 2)})
     (expected,) = session(model).run(None, {"image": inputs(pixels)})
     # The rim is held apart, since wrong padding would spoil only that.
     assert min(decibels(expected, found), decibels(expected[..., 0], found[..., 0])) > 25
