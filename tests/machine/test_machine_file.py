@@ -62,6 +62,24 @@ def test_a_rewrite_is_left_out_where_the_machine_loses_by_it(tmp_path):
         assert ("Concat" in {node.op_type for node in result.model.graph.node}) == joined
 
 
+def focus(net):
+    rows = [net.op("Slice", net.input, [start], [99], [2], [2]) for start in (0, 1)]
+    parts = [net.op("Slice", x, [start], [99], [3], [2]) for x in rows for start in (0, 1)]
+    return net.conv(net.op("Concat", *parts, axis=1, channels=12), 16, then="Relu")
+
+
+def pixel_shuffle(net):
+    return net.op("DepthToSpace", net.conv(net.input, 64), blocksize=2, mode="CRD", channels=16)
+
+
+@pytest.mark.parametrize(("start", "slow"), [(focus, "Slice"), (pixel_shuffle, "DepthToSpace")])
+def test_copies_of_single_values_are_rewritten_on_a_measured_machine_too(tmp_path, start, slow):
+    net = Net(size=64)
+    model = net.model(net.conv(start(net), 16))
+    result = quantize(model, net.images(4), machine=machine(tmp_path / "machine.json", node=0))[1]
+    assert slow not in {node.op_type for node in result.model.graph.node}
+
+
 def test_the_same_machine_file_gives_the_same_bytes_wherever_it_lies(tmp_path):
     onnx.save(mobile_net()[1], model := tmp_path / "net.onnx")
     images, files = flat(tmp_path / "images", 12), [tmp_path / "a.onnx", tmp_path / "b.onnx"]

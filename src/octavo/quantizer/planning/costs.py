@@ -11,8 +11,9 @@ from collections.abc import Container, Iterable
 import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import attribute
+from octavo.graph.exact.edit import attribute, constant, operand
 from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
+from octavo.graph.exact.shuffle import SHUFFLE
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.quantizer.layers import WeightLayer
@@ -107,8 +108,18 @@ def at_best(steps: Iterable[Step], cpu: Cpu) -> float:
     total = 0.0
     for step in steps:
         forms = [in_float(step, cpu.block), *([] if step.kind is Kind.FLOAT else [in_integers(step, (), cpu)])]
+        if _moves_single_values(step.node):  # as slowly as an integer Resize does, in either type
+            forms = [{"node": 1, "int.average": size(step.output)}]
         total += min(map(cpu.nanoseconds, forms))
     return total
+
+
+def _moves_single_values(node: ir.Node) -> bool:
+    """Other copies move whole rows. These take 10 to 20 times as long, which is why they are rewritten."""
+    if node.op_type == "Slice":
+        strides, before, after = constant(node, 4), dims(operand(node)), dims(node.outputs[0])
+        return strides is not None and bool((strides != 1).any()) and before[-1] != after[-1]
+    return node.op_type == "DepthToSpace" or list(attribute(node, "perm", [])) == SHUFFLE
 
 
 def _in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu, *, rewritten: bool) -> Amounts:
