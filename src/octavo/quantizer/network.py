@@ -1,7 +1,6 @@
 """The float model in the form that both calibrating and quantizing start from."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +17,7 @@ from octavo.quantizer.planning import costs
 from octavo.quantizer.planning.fusion import fuse_activations
 from octavo.quantizer.steps import Step, find_steps
 from octavo.targets.base import FOR_SPEED
+from octavo.targets.cpus import Cpu
 
 # In later opsets, ONNX Runtime on x86 adds pairs of its own to a graph with int8 activations, and then refuses them.
 NEWEST_FOR_INT8 = 20
@@ -32,6 +32,7 @@ class Network:
     steps: list[Step]
     probes: list[Feed]  # the first feed, and its variants at the other batch and sizes that the model admits
     notes: list[str]  # a sentence for each rewrite that failed its check
+    stock_offset_ns: float  # on a measured machine, how much longer the stock file takes for lacking the rewrites
 
     @classmethod
     def load(cls, path: Path, feeds: Feeds, form: FileForm) -> Self:
@@ -40,8 +41,9 @@ class Network:
         if form.signed and walk.opset(model) > NEWEST_FOR_INT8:
             model = run_checked(model, [replace(converting(NEWEST_FOR_INT8), optional=True)], probes)[0]
         rewrites = [exact.REWRITES[name] for name in form.target.rewrites]
-        model, notes = exact.rewrite(model, probes, rewrites, partial(_pays, form))
-        return cls(model, feeds, steps_for(model.graph, form), probes, notes)
+        weigher = _Weigher(form.cpu)
+        model, notes = exact.rewrite(model, probes, rewrites, weigher.pays)
+        return cls(model, feeds, steps_for(model.graph, form), probes, notes, weigher.stock_offset_ns)
 
 
 def steps_for(graph: ir.Graph, form: FileForm) -> list[Step]:
@@ -51,8 +53,19 @@ def steps_for(graph: ir.Graph, form: FileForm) -> list[Step]:
     return steps
 
 
-def _pays(form: FileForm, name: str, before: ir.Graph, after: ir.Graph) -> bool:
+@dataclass
+class _Weigher:
     """On a measured machine, a rewrite that is made for speed must be predicted to give some."""
-    if name not in FOR_SPEED or form.cpu is None or not form.cpu.measured:
+
+    cpu: Cpu | None
+    stock_offset_ns: float = 0
+
+    def pays(self, name: str, before: ir.Graph, after: ir.Graph) -> bool:
+        if name not in FOR_SPEED or self.cpu is None or not self.cpu.measured:
+            return True
+        old, new = find_steps(before), find_steps(after)
+        if costs.at_best(new, self.cpu) > costs.at_best(old, self.cpu):
+            return False
+        # This can be negative: a folded Focus layer would be slow in the stock file, but that file doesn't fold it.
+        self.stock_offset_ns += costs.all_as_stock(old, self.cpu) - costs.all_as_stock(new, self.cpu)
         return True
-    return costs.at_best(find_steps(after), form.cpu) <= costs.at_best(find_steps(before), form.cpu)

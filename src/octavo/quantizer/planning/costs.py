@@ -105,13 +105,22 @@ def rewrite_pays(step: Step, cpu: Cpu) -> bool:
 
 def at_best(steps: Iterable[Step], cpu: Cpu) -> float:
     """The nanoseconds of a graph with each step in whichever type is faster, to weigh a rewrite by."""
-    total = 0.0
-    for step in steps:
-        forms = [in_float(step, cpu.block), *([] if step.kind is Kind.FLOAT else [in_integers(step, (), cpu)])]
-        if _moves_single_values(step.node):  # as slowly as an integer Resize does, in either type
-            forms = [{"node": 1, "int.average": size(step.output)}]
-        total += min(map(cpu.nanoseconds, forms))
-    return total
+    return sum(min(_times(step, cpu, rewritten=True)) for step in steps)
+
+
+def all_as_stock(steps: Iterable[Step], cpu: Cpu) -> float:
+    """The nanoseconds of a graph as the stock quantizer writes it, with every step in integers that can be."""
+    return sum(_times(step, cpu, rewritten=False)[-1] for step in steps)
+
+
+def _times(step: Step, cpu: Cpu, *, rewritten: bool) -> list[float]:
+    """A step's nanoseconds in float, and then in integers if it has such a form."""
+    if _moves_single_values(step.node):  # as slowly as an integer Resize does, in either type
+        return [cpu.nanoseconds({"node": 1, "int.average": size(step.output)})]
+    forms = [in_float(step, cpu.block)]
+    if step.kind is not Kind.FLOAT:
+        forms.append(in_integers(step, (), cpu) if rewritten else as_stock(step, cpu))
+    return list(map(cpu.nanoseconds, forms))
 
 
 def _moves_single_values(node: ir.Node) -> bool:

@@ -56,7 +56,7 @@ class _Tensor:
 class Placer:
     """`candidates` are the steps that may run in integers, and `paddable` the tensors whose channels can be padded.
 
-    The `required` step runs in integers whatever that costs.
+    The `required` step runs in integers whatever that costs. `stock_offset_ns` is that of the `Network`.
     """
 
     def __init__(
@@ -66,7 +66,8 @@ class Placer:
         sensitivity: Sensitivity,
         paddable: Container[ir.Value],
         cpu: Cpu,
-        required: Step | None = None,
+        required: Step | None,
+        stock_offset_ns: float,
     ) -> None:
         self._required, self._cpu = required, cpu
         self.candidates = [step for step in steps if step in candidates]
@@ -74,7 +75,7 @@ class Placer:
         self._channelwise_ns = {step: cpu.nanoseconds(costs.channelwise(step)) for step in self._one_scale_error}
         self._float_ns = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
         self._integer_ns = {step: cpu.nanoseconds(costs.in_integers(step, paddable, cpu)) for step in self.candidates}
-        stock_ns = sum(cpu.nanoseconds(costs.as_stock(step, cpu)) for step in self.candidates)
+        stock_ns = stock_offset_ns + sum(cpu.nanoseconds(costs.as_stock(step, cpu)) for step in self.candidates)
         self._saved_by_rewrites = stock_ns - sum(self._integer_ns.values())
         makers = {
             value: step for step in self.candidates if step.kind is not Kind.LAYER_TO_FLOAT for value in step.outputs

@@ -73,7 +73,7 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         paddable = _paddable(graph, candidates, cpu)
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer, trade = (
-            Placer(steps, candidates, sensitivity, paddable, cpu, required),
+            Placer(steps, candidates, sensitivity, paddable, cpu, required, network.stock_offset_ns),
             task_type(spec.task).error_trade,
         )
         ladder = placer.options
