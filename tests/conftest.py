@@ -34,7 +34,8 @@ QUICK = (
     "core/",
     "datasets/",
     "graph/",
-    "jobs/",
+    "jobs/test_data.py",
+    "jobs/test_evaluate.py",
     "measure/",
     "models/",
     "report/",
@@ -43,11 +44,13 @@ QUICK = (
     "targets/test_tensorrt.py",
     "machine/test_machine_file.py::test_the_fit",
     "commands/test_evaluate.py",
-    "cli/test_main.py",
+    "cli/test_main.py::test_a_quantized_file",
+    "cli/test_main.py::test_bad_input",
+    "cli/test_main.py::test_help",
     "pipeline/test_dag.py",
     "pipeline/test_plan.py::test_a_parameter",
     "project/test_add.py",
-    "pytorch/",
+    "pytorch/test_checkpoints.py",
     "quantizer/test_min_cut.py",
     "quantizer/test_ranges.py",
     "quantizer/test_rounding.py",
@@ -60,12 +63,23 @@ QUICK = (
     "tracking/test_champion.py::test_a_better_score",
     "tracking/test_pull.py::test_each_form",
 )
+# The few among those that take many seconds.
+TOO_SLOW = (
+    "commands/test_evaluate.py::test_ten_times",
+    "formats/test_samples.py::test_a_stored_run",
+    "measure/test_expected.py::test_a_good_file",
+    "measure/test_intervals.py::test_map",
+    "sources/test_hub.py",
+    "sources/test_processors.py",
+    "tasks/test_shapes.py::test_each_is_quantized",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(QUICK) and "shared" not in item.fixturenames:
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(QUICK) and not name.startswith(TOO_SLOW) and "shared" not in item.fixturenames:
             item.add_marker(pytest.mark.quick)
 
 
