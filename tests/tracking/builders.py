@@ -130,6 +130,7 @@ def state(uri, name="net"):
     run_ids = {run.info.run_id for run in runs}
     experiments = list({run.info.experiment_id for run in runs})
     logged = client.search_logged_models(experiments, max_results=1000) if runs else []
+    model = client.get_registered_model(name) if versions else None
     view = {
         "runs": sorted(
             (
@@ -147,9 +148,9 @@ def state(uri, name="net"):
         "versions": sorted(
             (int(v.version), sorted(v.tags.items()), v.description, v.run_id in run_ids) for v in versions
         ),
-        "logged": sorted(str(model.status) for model in logged if model.source_run_id in run_ids),
-        "aliases": {k: int(v) for k, v in client.get_registered_model(name).aliases.items()} if versions else {},
-        "moves": sorted(client.get_registered_model(name).tags) if versions else [],
+        "logged": sorted(str(each.status) for each in logged if each.source_run_id in run_ids),
+        "aliases": sorted((alias, int(version)) for alias, version in model.aliases.items()) if model else [],
+        "moves": sorted(model.tags) if model else [],
     }
     return repr(view).replace(name, "NAME")
 
