@@ -59,10 +59,10 @@ def _small(name, folder):
     return path, Spec(source="net.onnx", task="generic"), as_feeds(net.images(96))
 
 
-def real_model(name):
+def real_model(name, more_images=0):
     data, count = REAL[name]
     resolved = resolve(SHARED / "specs" / f"{name}.yaml")
-    path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(2 * count)
+    path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(2 * count + more_images)
     return path, resolved.spec, list(model_inputs(path, resolved.spec, images))
 
 

@@ -47,11 +47,12 @@ def test_under_emulation_it_answers_as_on_x86_and_from_integer_kernels(tmp_path)
 
 
 @pytest.mark.usefixtures("shared")
-@pytest.mark.parametrize("name", ["mobilenetv2", "yolox_nano"])
-def test_a_real_model_scores_within_1_db_of_x86_under_emulation(name, tmp_path):
-    path, spec, feeds = real_model(name)
+@pytest.mark.parametrize(("name", "scored"), [("mobilenetv2", 32), ("yolox_nano", 8)])
+def test_a_real_model_scores_within_1_db_of_x86_under_emulation(name, scored, tmp_path):
+    """The two CPUs round differently. On only 4 images, that alone can move a classifier's score by over 1 dB."""
+    path, spec, feeds = real_model(name, more_images=scored)
     spec = spec.model_copy(update={"quant": spec.quant.model_copy(update={"target": "arm64"})})
-    engine, calibration, scoring = engine_of(spec.quant), feeds[:-4], feeds[-4:]
+    engine, calibration, scoring = engine_of(spec.quant), feeds[:-scored], feeds[-scored:]
     result = engine.quantize(path, calibration, engine.calibrate(path, calibration, spec), spec)
     found, operators = on_arm(result.model, [next(iter(feed.values())) for feed in scoring], tmp_path)
     expected = exactly(onnx.load(path), scoring)
