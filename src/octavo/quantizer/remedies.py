@@ -32,7 +32,8 @@ def for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool = Fa
         return Remedy("With only its weights in 8 bits, no activation is rounded.", _needed(quant, IN_FLOAT))
     if not target_of(quant).recipe(quant).per_channel:
         return Remedy(
-            "One scale for all of a layer's weights is too coarse for this model.", ("quant.per_channel=true",)
+            "One scale for all of a layer's weights is often too coarse, so try one for each channel first.",
+            ("quant.per_channel=true",),
         )
     if quant.mode == "static" and not quant.search:
         overrides = _needed(quant, ("quant.search=true", "quant.max_error=null"))
