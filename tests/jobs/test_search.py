@@ -1,11 +1,13 @@
 """`quant.search`."""
 
+import onnx
 import pytest
 
 import octavo
 from octavo.core.errors import OctavoError
 from octavo.jobs import search
 from tests.cli.test_actions import LENIENT, user  # noqa: F401
+from tests.quantizer.nets import Net
 
 pytestmark = pytest.mark.usefixtures("user")
 
@@ -41,6 +43,16 @@ def test_where_no_file_keeps_the_limit_it_gives_the_most_exact_and_says_so():
     result = searched("gate.min_sqnr=140")
     assert search.NONE_KEPT in result.notes and result.verdict.status == "fail"
     assert max(result.trials, key=lambda trial: trial.score.value).chosen
+
+
+def test_on_stand_in_images_a_classifier_is_held_to_decibels_as_the_gate_holds_it():
+    net = Net()
+    scores = net.op("GlobalAveragePool", net.conv(net.conv(net.input, 64, then="Relu"), 10, 1))
+    onnx.save(net.model(net.op("Flatten", scores)), "net.onnx")
+    overrides = [*LENIENT, "task=classify", "quant.search=true", "gate.max_flips=0", "gate.max_drop=0"]
+    result = octavo.quantize("net.onnx", "builtin:photographs", "out.onnx", overrides=overrides)
+    assert [(trial.metric, trial.keeps_limits) for trial in result.trials] == [("sqnr_db", True)]
+    assert result.metric == "sqnr_db" and search.NONE_KEPT not in result.notes
 
 
 @pytest.mark.parametrize("setting", ["quant.mode=weights", "quant.max_error=3", "quant.engine=onnxruntime"])

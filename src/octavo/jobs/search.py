@@ -17,7 +17,7 @@ from octavo.core.scratch import scratch_folder
 from octavo.datasets.dataset import Dataset
 from octavo.measure import intervals
 from octavo.measure.evaluation import prepare, tally
-from octavo.measure.gate_accuracy import drop_bound
+from octavo.measure.gate_accuracy import drop_bound, judged_against_float
 from octavo.measure.limits import exactly
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
@@ -82,10 +82,11 @@ def _try(
     drops = {name: references[name].drop_to(scores[name]) for name in references} | found.model.expected_drops(
         found.reference
     )
-    against_float = [(metric, scores[metric.name].estimate()) for metric in task.against_float if metric.name in scores]
+    with_labels = () if images.stand_in else task.with_labels
+    against_float = [(m, scores[m.name].estimate()) for m in judged_against_float(spec, scores, images.stand_in)]
     forecasts = found.model.forecasts(unseen)
     keeps = [
-        *(_keeps(drops[m.name], drop_bound(spec, m).value, upper=True) for m in task.with_labels if m.name in drops),
+        *(_keeps(drops[m.name], drop_bound(spec, m).value, upper=True) for m in with_labels if m.name in drops),
         *(_keeps(score, m.limit.bound(spec), upper=not m.higher_is_better) for m, score in against_float if m.limit),
         *(
             _keeps(exactly(forecasts[m.name]), m.limit.bound(spec), upper=not m.higher_is_better)

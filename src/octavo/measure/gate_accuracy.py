@@ -1,6 +1,7 @@
 """The gate's checks of accuracy."""
 
 import math
+from collections.abc import Container
 
 from octavo.config.spec import Spec
 from octavo.measure.limits import Bound, check, exactly
@@ -24,15 +25,24 @@ def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -
 
     The user's own metric takes the place of them all.
     """
-    task, measured = task_type(spec.task), evaluation.quantized.metrics
+    task = task_type(spec.task)
     with_labels = [metric for metric in task.with_labels if metric.name in evaluation.drops]
-    against_float = [metric for metric in task.against_float if metric.name in measured]
+    against_float = judged_against_float(spec, evaluation.quantized.metrics, stand_in)
     if stand_in:
-        gated = (*task.against_float, *(metric for metric in task.reported if metric.limit))
-        return [metric for metric in gated if metric.name in measured and metric.holds_on_stand_ins] or against_float
+        return against_float
     if OWN.name in evaluation.drops:
         return [OWN]
     return [*with_labels, *(against_float if task.always_against_float or not with_labels else ())]
+
+
+def judged_against_float(spec: Spec, measured: Container[str], stand_in: bool) -> list[Metric]:
+    """On stand-in images, without those that would mislead there, unless the task has no others."""
+    task = task_type(spec.task)
+    usual = [metric for metric in task.against_float if metric.name in measured]
+    if not stand_in:
+        return usual
+    gated = (*usual, *(metric for metric in task.reported if metric.limit and metric.name in measured))
+    return [metric for metric in gated if metric.holds_on_stand_ins] or usual
 
 
 def _finite(evaluation: Evaluation) -> list[Check]:

@@ -40,7 +40,8 @@ def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) ->
 def _search(result: Result) -> Iterable[str]:
     for trial in result.trials:
         score = f"{words.metric_name(trial.metric)} {words.score(trial.score.value, trial.metric)}"
-        yield f"Tried {trial.integer_layers} integer layers: {score}, {trial.speedup:.2f}× ({words.outcome(trial)})."
+        layers = f"{trial.integer_layers} integer layer{'' if trial.integer_layers == 1 else 's'}"
+        yield f"Tried {layers}: {score}, {trial.speedup:.2f}× ({words.outcome(trial)})."
 
 
 def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = None) -> None:
