@@ -87,6 +87,11 @@ def run(model, images):
     return [np.concatenate(parts) for parts in zip(*(runner.run(None, {"image": x}) for x in images), strict=True)]
 
 
+def exactly(model, feeds):
+    runner = session(model, exact_sums=True)
+    return np.concatenate([runner.run(None, feed)[0] for feed in feeds])
+
+
 def decibels(expected, found):
     return 10 * np.log10(expected.var() / max(np.mean((expected - found) ** 2), 1e-30))
 

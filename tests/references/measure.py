@@ -61,8 +61,12 @@ def _small(name, folder):
 
 def real_model(name, more_images=0):
     data, count = REAL[name]
+    return shared_model(name, data, 2 * count + more_images)
+
+
+def shared_model(name, data, count):
     resolved = resolve(SHARED / "specs" / f"{name}.yaml")
-    path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(2 * count + more_images)
+    path, images = prepared(resolved), open_dataset(str(SHARED / "data" / data), Path()).first(count)
     return path, resolved.spec, list(model_inputs(path, resolved.spec, images))
 
 

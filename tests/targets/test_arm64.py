@@ -1,21 +1,14 @@
 """Files for ONNX Runtime on Arm."""
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 from octavo.graph.exact.edit import constant
-from octavo.graph.exact.trace import session
 from octavo.quantizer.engines import engine_of
-from tests.quantizer.nets import Net, decibels, mobile_net, quantize, run
+from tests.quantizer.nets import Net, decibels, exactly, mobile_net, quantize, run
 from tests.references.measure import real_model
 from tests.targets.arm import on_arm
-
-
-def exactly(model, feeds):
-    runner = session(model, exact_sums=True)
-    return np.concatenate([runner.run(None, feed)[0] for feed in feeds])
 
 
 def test_activations_are_int8_and_weights_take_the_full_range():

@@ -66,6 +66,11 @@ class Step:
         return self.output if self.bounds == UNBOUNDED else operand(self.nodes[-1])
 
     @property
+    def is_rectified_sum(self) -> bool:
+        """A sum with a ReLU behind it, as ends a ResNet's block."""
+        return self.kind is Kind.ADD and self.bounds[0] == 0
+
+    @property
     def reads(self) -> list[ir.Value]:
         """Every tensor that it needs from other steps, those that an If or a Loop captures included."""
         values = dict.fromkeys(value for node in self.nodes for value in walk.reads(node) if array(value) is None)

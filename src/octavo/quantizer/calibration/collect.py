@@ -25,7 +25,7 @@ from octavo.quantizer.feeds import Feeds, hold_out
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import by_channel, channel_axis, channels
 from octavo.quantizer.network import Network
-from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.steps import Step
 
 logger = logging.getLogger(__name__)
 
@@ -150,6 +150,6 @@ def _is_broken(x: Array) -> bool:
 
 def _rectified_addends(steps: list[Step]) -> dict[ir.Value, ir.Value]:
     """Tensors that nothing reads but a sum under a ReLU, each with what is added to it."""
-    sums = [step for step in steps if step.kind is Kind.ADD and step.bounds[0] == 0]
+    sums = [step for step in steps if step.is_rectified_sum]
     pairs = [step.operands for step in sums if len(step.operands) == 2]  # a fused sum reads one addend in float
     return {a: b for pair in pairs for a, b in (pair, pair[::-1]) if only_user(a) and dims(a) == dims(b)}

@@ -5,6 +5,7 @@ errors of the layers before it, and `Corrections` says where each one helps.
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from octavo.core.parallel import in_parallel
 from octavo.core.progress import track
 from octavo.core.scratch import scratch_folder
+from octavo.graph.exact.edit import only_user
 from octavo.quantizer.emit.kernels import Rounded, write_float_layer, write_integer_layer
 from octavo.quantizer.emit.lowering import write_float, write_integer
 from octavo.quantizer.emit.pixels import write_pixel_stem
@@ -41,6 +43,9 @@ def fit(
     layers = {step: step.layer for step in steps if step.layer and step not in placement.float32_weights}
     # In dynamic mode an integer step reads floats, and quantizes them itself.
     reading_integers = integer if writer.form.static else frozenset()
+    # Most of such an addend's mean lies where the ReLU discards the sum. Matching it would move the error from there
+    # onto the values that count, and block after block would make that worse.
+    rectified = {value for step in steps if step.is_rectified_sum for value in step.reads if only_user(value)}
     with scratch_folder() as folder:
         examples = Examples(writer, list(layers.values()), feeds, folder, corrections)
         readers = _readers(steps, layers)
@@ -52,7 +57,8 @@ def fit(
                 later = {value: [steps[i] for i in found if i >= index] for value, found in readers.items()}
                 batches = examples.of(layer, source, _live(writer, later, reading_integers))
                 pixels = stem if stem and stem.node is step.node else None
-                fitted[step] = _fit_layer(writer, step, batches, corrections, step in integer, pixels is not None)
+                own = replace(corrections, means=False) if step.output in rectified else corrections
+                fitted[step] = _fit_layer(writer, step, batches, own, step in integer, pixels is not None)
                 if pixels:
                     write_pixel_stem(writer, step, fitted[step], pixels)
                 else:
