@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from octavo.measure.result import Estimate, Result, Verdict
     from octavo.measure.timing import Timing, Untimed
     from octavo.tasks.prediction import Prediction
-    from octavo.tracking.pull import Pulled
+    from octavo.tracking.registry.pull import Pulled
 
     Model = str | Path | ModelProto | Callable[..., Any]  # the last is a torch.nn.Module
     Data = str | Path | Iterable[Any]
@@ -178,7 +178,7 @@ def predict(
 
 def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
     """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
-    from octavo.tracking.pull import pull
+    from octavo.tracking.registry.pull import pull
 
     return pull(reference, out, tracking_uri)
 

@@ -6,7 +6,7 @@ import shutil
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from octavo.tracking.location import locate
+from octavo.tracking.store.location import locate
 
 
 def restore_store(root, sample, model):

@@ -25,7 +25,7 @@ from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.targets import DEFAULT
 from octavo.targets.machine_file import measured_cpu
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
 from tests.formats.stores import restore_store
 
 V1 = Path(__file__).parent / "v1"

@@ -15,7 +15,7 @@ from octavo.tasks.base import Tally, Task, summaries
 from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.statistics import Mean
-from octavo.tracking.location import locate
+from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat
 from tests.tasks.builders import write_model
 

@@ -20,7 +20,7 @@ from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
 from octavo.measure.timing import Timing
 from octavo.runtimes.machine import Machine
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
 
 
 def model_file(folder, seed=0):

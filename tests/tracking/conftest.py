@@ -3,8 +3,8 @@ import shutil
 import pytest
 from mlflow import MlflowClient
 
-from octavo.tracking import local
-from octavo.tracking.location import locate
+from octavo.tracking.store import local
+from octavo.tracking.store.location import locate
 
 
 @pytest.fixture(scope="session")

@@ -4,11 +4,11 @@ import pytest
 
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
-from octavo.tracking import identity
-from octavo.tracking.champion import Contest
-from octavo.tracking.pull import pull
-from octavo.tracking.rule import beats
-from octavo.tracking.standing import Standing
+from octavo.tracking.registry.champion import Contest
+from octavo.tracking.registry.pull import pull
+from octavo.tracking.registry.rule import beats
+from octavo.tracking.runs import identity
+from octavo.tracking.runs.standing import Standing
 from tests.tracking.builders import all_runs, model_file, put, result_for
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from octavo.cli.main import app
 from octavo.commands.compare import compare
 from octavo.core.errors import OctavoError
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
 from tests.tracking.builders import put
 
 

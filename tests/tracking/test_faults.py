@@ -7,8 +7,8 @@ from mlflow.entities import ViewType
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from octavo.core.errors import OctavoError
-from octavo.tracking import local
-from octavo.tracking.location import locate
+from octavo.tracking.store import local
+from octavo.tracking.store.location import locate
 from tests.tracking.builders import all_runs, assert_published_once, assert_sound, octavo, publishers, put, state
 from tests.tracking.services import HOST, relay
 

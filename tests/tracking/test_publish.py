@@ -15,8 +15,8 @@ from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.measure.limits import default_limits
 from octavo.measure.result import Result
-from octavo.tracking.location import locate
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
+from octavo.tracking.store.location import locate
 from tests.tracking.builders import all_runs, model_file, put, result_for, state
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
 from tests.tracking.builders import put
 
 

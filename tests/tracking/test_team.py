@@ -12,7 +12,7 @@ from octavo.commands.compare import compare
 from octavo.commands.promote import promote
 from octavo.core.errors import OctavoError
 from octavo.core.files import sha256
-from octavo.tracking.pull import pull
+from octavo.tracking.registry.pull import pull
 from tests.pipeline.projects import Project
 from tests.tracking import services
 from tests.tracking.builders import all_runs, assert_published_once, assert_sound, octavo, publishers, put, state

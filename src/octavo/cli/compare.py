@@ -28,7 +28,7 @@ def compare(
 
     from octavo.commands.compare import compare
     from octavo.core.tables import console
-    from octavo.tracking import tables
+    from octavo.tracking.runs import tables
 
     rows = compare(runs or (), limit or (None if json or csv else _TABLE_ROWS), tracking_uri)
     if not rows:

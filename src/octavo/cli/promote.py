@@ -6,7 +6,7 @@ import typer
 
 from octavo.cli.store_options import TrackingUri
 from octavo.core.errors import OctavoError
-from octavo.tracking.names import CHAMPION
+from octavo.tracking.store.names import CHAMPION
 
 
 def promote(

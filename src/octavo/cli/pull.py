@@ -14,7 +14,7 @@ def pull(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Fetch a registered model as one ONNX file."""
-    from octavo.tracking.pull import pull
+    from octavo.tracking.registry.pull import pull
 
     pulled = pull(reference, out, tracking_uri)
     print(f"Wrote {pulled.name} version {pulled.version} to {pulled.path} (sha256 {pulled.sha256}).")

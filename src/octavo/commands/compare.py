@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from octavo.tracking.comparison import Row, rows
-from octavo.tracking.location import locate
-from octavo.tracking.store import open_store
+from octavo.tracking.runs.comparison import Row, rows
+from octavo.tracking.store.client import open_store
+from octavo.tracking.store.location import locate
 
 log = logging.getLogger(__name__)
 

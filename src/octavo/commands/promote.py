@@ -4,11 +4,11 @@ from pathlib import Path
 
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.root import nearest_root
-from octavo.tracking import history, promotion, registry
-from octavo.tracking.location import locate
-from octavo.tracking.names import CHAMPION, Reference
-from octavo.tracking.origin import who
-from octavo.tracking.store import locked, open_store
+from octavo.tracking.registry import history, lookup, promotion
+from octavo.tracking.runs.origin import who
+from octavo.tracking.store.client import locked, open_store
+from octavo.tracking.store.location import locate
+from octavo.tracking.store.names import CHAMPION, Reference
 
 
 def promote(
@@ -36,7 +36,7 @@ def moves(reference: str, tracking_uri: str | None = None, alias: str = CHAMPION
     """Every move of the model's alias, oldest first."""
     name = Reference.parse(reference).name
     with open_store(locate(tracking_uri)) as store:
-        aliases, found = registry.model(store, name).aliases, history.moves(store, name, alias)
+        aliases, found = lookup.model(store, name).aliases, history.moves(store, name, alias)
     if not found and alias not in (CHAMPION, *aliases):
         raise OctavoError(f'--alias: {name} has no alias "{alias}"{did_you_mean(alias, aliases)}')
     return found

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from octavo.core.errors import OctavoError
-from octavo.tracking import server, view
-from octavo.tracking.location import locate
-from octavo.tracking.store import open_store
+from octavo.tracking.store import view
+from octavo.tracking.store.client import open_store
+from octavo.tracking.store.location import locate
+from octavo.tracking.ui import server
 
 
 def ui(port: int, ready: Callable[[str], None], tracking_uri: str | None = None) -> None:

@@ -8,11 +8,11 @@ from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
 from octavo.measure.result import Result
-from octavo.tracking.location import locate
-from octavo.tracking.names import check_name
-from octavo.tracking.origin import origin
-from octavo.tracking.publishing import Published, Publisher
-from octavo.tracking.store import locked, open_store
+from octavo.tracking.registry.publishing import Published, Publisher
+from octavo.tracking.runs.origin import origin
+from octavo.tracking.store.client import locked, open_store
+from octavo.tracking.store.location import locate
+from octavo.tracking.store.names import check_name
 
 __all__ = ["Published", "check_name", "check_store", "publish"]
 

@@ -55,7 +55,7 @@ def obtain(spec: Spec, base: Path, arrays: Dataset | None = None) -> Origin:
         case "hub":
             return _from_hub(spec, base)
         case "registry":
-            from octavo.tracking.pull import pull
+            from octavo.tracking.registry.pull import pull
 
             with _temporary_folder() as folder:
                 pull(spec.source, folder / "model.onnx")

@@ -8,8 +8,8 @@ from octavo.core.errors import OctavoError
 from octavo.measure.result import Result
 from octavo.project.check import Checked
 from octavo.report import words
-from octavo.tracking.fields import plain
-from octavo.tracking.rival import Rival, rivals
+from octavo.tracking.registry.rival import Rival, rivals
+from octavo.tracking.runs.fields import plain
 
 log = logging.getLogger(__name__)
 

@@ -151,17 +151,18 @@ def _disk(folder: Path) -> Iterator[Finding]:
 
 
 def _store(root: Path | None) -> Iterator[Finding]:
-    from octavo.tracking import local, registry
-    from octavo.tracking.location import locate
-    from octavo.tracking.store import open_store
+    from octavo.tracking.registry import lookup
+    from octavo.tracking.store import local
+    from octavo.tracking.store.client import open_store
+    from octavo.tracking.store.location import locate
 
     location = locate(root=root)
     if location.file and not local.exists(location.file):
         yield Finding("ok", "store", f"the first `dvc repro` will make {location}")
         return
     with open_store(location) as store:
-        champions = registry.champions(store)
-        lost = [f"{v.name}/{v.version}" for v in champions if not registry.has_file(store, v)]
+        champions = lookup.champions(store)
+        lost = [f"{v.name}/{v.version}" for v in champions if not lookup.has_file(store, v)]
     yield Finding("ok", "store", f"{location} answers; champions: {len(champions)}")
     if lost:
         yield Finding(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from octavo.measure.result import Result
-from octavo.tracking.rule import beats
-from octavo.tracking.standing import Standing
+from octavo.tracking.registry.rule import beats
+from octavo.tracking.runs.standing import Standing
 
 
 @dataclass(frozen=True)

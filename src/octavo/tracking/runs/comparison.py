@@ -7,13 +7,13 @@ from mlflow.entities import Run
 
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.tracking import fields, runs
-from octavo.tracking.identity import KEY_TAG
-from octavo.tracking.names import CHAMPION, target_alias
-from octavo.tracking.origin import EXPERIMENT_TAG
-from octavo.tracking.runs import VERSION_TAG
-from octavo.tracking.standing import Standing
-from octavo.tracking.store import Store, pages
+from octavo.tracking.runs import fields, records
+from octavo.tracking.runs.identity import KEY_TAG
+from octavo.tracking.runs.origin import EXPERIMENT_TAG
+from octavo.tracking.runs.records import VERSION_TAG
+from octavo.tracking.runs.standing import Standing
+from octavo.tracking.store.client import Store, pages
+from octavo.tracking.store.names import CHAMPION, target_alias
 
 _SHORTEST_ID = 6
 
@@ -43,7 +43,7 @@ class Row(Frozen):
 
 def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) -> tuple[list[Row], int]:
     """The newest `limit` of the finished runs that any selector names, oldest first, and how many there are in all."""
-    found = list(filter(runs.is_finished, runs.search(store, store.experiments(), f"tags.`{KEY_TAG}` LIKE '%'")))
+    found = list(filter(records.is_finished, records.search(store, store.experiments(), f"tags.`{KEY_TAG}` LIKE '%'")))
     aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
     for selector in selectors:
         if not any(_selects(selector, run, aliases) for run in found):

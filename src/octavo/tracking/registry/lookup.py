@@ -9,8 +9,8 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from octavo.core import files
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.tracking.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
-from octavo.tracking.store import Store, if_present, pages
+from octavo.tracking.store.client import Store, if_present, pages
+from octavo.tracking.store.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
 
 _LISTED = 10
 

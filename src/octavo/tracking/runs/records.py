@@ -12,12 +12,12 @@ from mlflow.entities.model_registry import ModelVersion
 from octavo.measure.result import Images, Result
 from octavo.sources.urls import scrub
 from octavo.tasks import metric_named
-from octavo.tracking import fields, identity
-from octavo.tracking.identity import KEY_TAG
-from octavo.tracking.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, check_format
-from octavo.tracking.origin import EXPERIMENT_TAG
-from octavo.tracking.standing import STANDING_TAG, Standing
-from octavo.tracking.store import Store
+from octavo.tracking.runs import fields, identity
+from octavo.tracking.runs.identity import KEY_TAG
+from octavo.tracking.runs.origin import EXPERIMENT_TAG
+from octavo.tracking.runs.standing import STANDING_TAG, Standing
+from octavo.tracking.store.client import Store
+from octavo.tracking.store.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, check_format
 
 VERSION_TAG = "version"
 _WHOLE_TAG = "octavo.whole"

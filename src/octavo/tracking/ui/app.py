@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
-from octavo.tracking import view
+from octavo.tracking.store import view
 
 _PAGE = Template("""<!doctype html><title>Octavo</title><script>
 const stored = JSON.parse(localStorage.getItem($key) || "{}");

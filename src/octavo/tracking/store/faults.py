@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from octavo.core.errors import OctavoError
 from octavo.sources.urls import scrub
-from octavo.tracking.location import Location
+from octavo.tracking.store.location import Location
 
 _LIBRARIES = ("alembic", "boto", "mlflow", "psycopg", "requests", "sqlalchemy", "sqlite3", "urllib3")
 _EXTRAS = {"boto3": "s3", "botocore": "s3", "psycopg": "postgres"}

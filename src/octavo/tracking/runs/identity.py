@@ -13,8 +13,8 @@ from octavo.config.stable import stable_json
 from octavo.measure.limits import changed_limits, with_default_limits
 from octavo.measure.result import Result
 from octavo.sources.cache import made_by
-from octavo.tracking import fields
-from octavo.tracking.standing import Standing
+from octavo.tracking.runs import fields
+from octavo.tracking.runs.standing import Standing
 
 KEY_TAG = "octavo.key"
 SCORES_TAG = "octavo.scores"

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from octavo.measure.result import Result
-from octavo.tracking import history, registry, runs
-from octavo.tracking.location import locate
-from octavo.tracking.names import CHAMPION, SHA256_TAG
-from octavo.tracking.standing import Standing
-from octavo.tracking.store import Store, if_present, open_store
+from octavo.tracking.registry import history, lookup
+from octavo.tracking.runs import records
+from octavo.tracking.runs.standing import Standing
+from octavo.tracking.store.client import Store, if_present, open_store
+from octavo.tracking.store.location import locate
+from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def rivals(results: Sequence[Result], root: Path) -> dict[str, Rival]:
 
 
 def _rival(store: Store, result: Result) -> Rival | None:
-    if (version := registry.holder(store, result.name)) is None:
+    if (version := lookup.holder(store, result.name)) is None:
         return None
     if replaced := version.tags.get(SHA256_TAG) == result.quantized.sha256:
         earlier = history.predecessors(history.moves(store, result.name, CHAMPION), int(version.version))
@@ -37,5 +38,5 @@ def _rival(store: Store, result: Result) -> Rival | None:
         if version is None:
             return Rival(None)
     basis = (result.evaluation_data.sha256, result.metric)
-    standing = next((each for each in runs.standings(store, version) if (each.data, each.metric) == basis), None)
+    standing = next((each for each in records.standings(store, version) if (each.data, each.metric) == basis), None)
     return Rival(int(version.version), replaced, standing, float(version.tags.get("size_mb", 0)) or None)

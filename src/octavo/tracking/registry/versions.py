@@ -11,10 +11,12 @@ from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Result
 from octavo.tasks import metrics
-from octavo.tracking import fields, packaging, standing_note
-from octavo.tracking.card import card
-from octavo.tracking.names import FORMAT, FORMAT_TAG, MODEL_FILE, SHA256_TAG, check_format
-from octavo.tracking.store import Store, if_present, pages
+from octavo.tracking.registry import standing_note
+from octavo.tracking.registry.card import card
+from octavo.tracking.runs import fields
+from octavo.tracking.serving import packaging
+from octavo.tracking.store.client import Store, if_present, pages
+from octavo.tracking.store.names import FORMAT, FORMAT_TAG, MODEL_FILE, SHA256_TAG, check_format
 
 _MODEL_ID = re.compile(r"/(m-[0-9a-f]{32})\b")
 

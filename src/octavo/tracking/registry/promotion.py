@@ -7,26 +7,27 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 
 from octavo.core.errors import OctavoError
-from octavo.tracking import fields, history, registry, runs
-from octavo.tracking.names import CHAMPION, Reference, target_alias
-from octavo.tracking.store import Store, if_present
+from octavo.tracking.registry import history, lookup
+from octavo.tracking.runs import fields, records
+from octavo.tracking.store.client import Store, if_present
+from octavo.tracking.store.names import CHAMPION, Reference, target_alias
 
 log = logging.getLogger(__name__)
 
 
 def promote(store: Store, reference: Reference, alias: str, who: str, why: str) -> history.Move | None:
     """None where the version holds the alias already."""
-    version = registry.version(store, reference)
+    version = lookup.version(store, reference)
     return _assign(store, alias, version, who, why, rollback=False)
 
 
 def roll_back(store: Store, name: str, alias: str, who: str, why: str) -> history.Move | None:
     """Gives the alias back to its latest earlier holder that still exists."""
-    registry.model(store, name)
-    holder = registry.holder(store, name, alias)
+    lookup.model(store, name)
+    holder = lookup.holder(store, name, alias)
     for number in history.predecessors(history.moves(store, name, alias), int(holder.version) if holder else None):
         if if_present(store.client.get_model_version, name, str(number)):
-            version = registry.version(store, Reference(name, version=number))
+            version = lookup.version(store, Reference(name, version=number))
             return _assign(store, alias, version, who, why, rollback=True)
     raise OctavoError(
         f"{name} has no earlier {alias} to roll back to. Name a version: `octavo promote {name}/VERSION --why REASON`."
@@ -37,25 +38,25 @@ def _assign(
     store: Store, alias: str, version: ModelVersion, who: str, why: str, *, rollback: bool
 ) -> history.Move | None:
     """A champion that a person chose is also their choice for its target, so it takes that alias too."""
-    label, target = f"{version.name}/{version.version}", runs.target_of_version(store, version)
+    label, target = f"{version.name}/{version.version}", records.target_of_version(store, version)
     own = [target_alias(target)] if target else []
     if alias not in (CHAMPION, *own):
         raise OctavoError(f'--alias: {label} can be {" or ".join((CHAMPION, *own))}, and not "{alias}". Choose one.')
-    holder = registry.holder(store, version.name, alias)
+    holder = lookup.holder(store, version.name, alias)
     if holder is not None and holder.version == version.version:
         return None
 
     with tempfile.TemporaryDirectory() as folder:
-        registry.download(store, version, Path(folder, "check.onnx"))  # a champion that can't be pulled is an outage
-    if doubt := registry.doubt(version):
+        lookup.download(store, version, Path(folder, "check.onnx"))  # a champion that can't be pulled is an outage
+    if doubt := lookup.doubt(version):
         log.warning("%s", doubt)
-    before = runs.target_of_version(store, holder) if holder else None
+    before = records.target_of_version(store, holder) if holder else None
     if before and target and before != target:
         log.warning("%s is made for %s, and the last champion for %s. Tell those who pull it.", label, target, before)
 
     why = fields.clip(why)
     for other in set(own) - {alias}:
-        replaced = registry.holder(store, version.name, other)
+        replaced = lookup.holder(store, version.name, other)
         if replaced is None or replaced.version != version.version:
             history.move(store, other, version, replaced, target, who, why, rollback=rollback)
     return history.move(store, alias, version, holder, target, who, why, rollback=rollback)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import requests
 
 from octavo.core.errors import OctavoError
-from octavo.tracking.location import Location
+from octavo.tracking.store.location import Location
 
 HOST = "127.0.0.1"
 _START_S = 300

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from octavo.core import tables
-from octavo.tracking.comparison import Row
-from octavo.tracking.names import CHAMPION, target_alias
+from octavo.tracking.runs.comparison import Row
+from octavo.tracking.store.names import CHAMPION, target_alias
 
 _COLOURS = {"pass": "green", "undecided": "yellow", "fail": "red"}
 _NUMBERS = {"drop": ("lost", ".2f"), "speedup": ("speed-up", ".2f"), "p50_ms": ("ms", ".3g"), "size_mb": ("MB", ".3g")}

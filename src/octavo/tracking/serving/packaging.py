@@ -9,7 +9,7 @@ import onnx
 from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from octavo.tracking.names import MODEL_FILE
+from octavo.tracking.store.names import MODEL_FILE
 
 LOADER = Path(__file__).with_name("octavo_pyfunc.py")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from octavo.core.errors import OctavoError
-from octavo.tracking.names import Reference
+from octavo.tracking.store.names import Reference
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +26,13 @@ def pull(reference: str, out: str | Path, tracking_uri: str | None = None) -> Pu
     if out.is_dir():
         raise OctavoError(f"expected a file to write, and {out} is a folder. Try {out / f'{wanted.name}.onnx'}.")
 
-    from octavo.tracking import registry
-    from octavo.tracking.location import locate
-    from octavo.tracking.store import open_store
+    from octavo.tracking.registry import lookup
+    from octavo.tracking.store.client import open_store
+    from octavo.tracking.store.location import locate
 
     with open_store(locate(tracking_uri)) as store:
-        version = registry.version(store, wanted)
-        sha256 = registry.download(store, version, out)
-    if doubt := registry.doubt(version):
+        version = lookup.version(store, wanted)
+        sha256 = lookup.download(store, version, out)
+    if doubt := lookup.doubt(version):
         log.warning("%s", doubt)
     return Pulled(out, version.name, int(version.version), sha256)

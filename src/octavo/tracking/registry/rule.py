@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from octavo.tracking.standing import Standing
+from octavo.tracking.runs.standing import Standing
 
 
 def beats(challenger: Standing, holder: Standing) -> tuple[bool, str]:

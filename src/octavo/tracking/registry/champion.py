@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
-from octavo.tracking import history, identity, registry, runs, versions
-from octavo.tracking.names import CHAMPION, SHA256_TAG
-from octavo.tracking.rule import beats, comparable
-from octavo.tracking.standing import Standing
-from octavo.tracking.store import Store, if_present
+from octavo.tracking.registry import history, lookup, versions
+from octavo.tracking.registry.rule import beats, comparable
+from octavo.tracking.runs import identity, records
+from octavo.tracking.runs.standing import Standing
+from octavo.tracking.store.client import Store, if_present
+from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
 ALREADY = "it was champion already"
 
@@ -31,7 +32,7 @@ class Contest:
     def decide(self) -> tuple[bool, str]:
         """Gives the alias to the version if the rule says so. Returns whether it holds it now, and why."""
         seen = set(self._moves())
-        holder = registry.holder(self.store, self.version.name, self.alias)
+        holder = lookup.holder(self.store, self.version.name, self.alias)
         if holder is None and self.alias != CHAMPION and (heir := self._best_so_far()):
             seen.add(self._move(heir, None, "it was the best file of its target before the alias existed"))
             holder = heir
@@ -49,7 +50,7 @@ class Contest:
             seen.update(unseen)
             for move in unseen:
                 rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
-                theirs = comparable(runs.standings(self.store, rival), held) if rival else None
+                theirs = comparable(records.standings(self.store, rival), held) if rival else None
                 if rival and theirs and theirs.eligible and (outcome := beats(theirs, held))[0]:
                     seen.add(self._move(rival, best, outcome[1]))
                     best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
@@ -64,7 +65,7 @@ class Contest:
                 return self._refuse(f"the last champion was made for {last}, and this file is for {target}")
             return True, "there was no champion"
 
-        known, rival = runs.standings(self.store, holder), f"version {holder.version}"
+        known, rival = records.standings(self.store, holder), f"version {holder.version}"
         if not known:
             return self._refuse(f"{rival} has no scores in this store, so the two can't be compared")
         if known[0].target != target:
@@ -90,7 +91,7 @@ class Contest:
         """Why this run can't overrule a person's choice. Only a file that the user has newly made can."""
         tags = self.run.data.tags
         earlier = [
-            run for run in runs.published(self.store, self.version.name) if run.info.run_id != self.run.info.run_id
+            run for run in records.published(self.store, self.version.name) if run.info.run_id != self.run.info.run_id
         ]
         if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Standing.read(run).eligible for run in earlier):
             return "this file is not new"
@@ -102,12 +103,12 @@ class Contest:
     def _best_so_far(self) -> ModelVersion | None:
         """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
         store, name = self.store, self.version.name
-        champion = registry.holder(store, name, CHAMPION)
-        if champion is not None and runs.target_of_version(store, champion) == self.standing.target:
+        champion = lookup.holder(store, name, CHAMPION)
+        if champion is not None and records.target_of_version(store, champion) == self.standing.target:
             return champion
         best: tuple[ModelVersion, Standing] | None = None
         judged = {self.run.data.tags[SHA256_TAG]}
-        for run in runs.published(store, name):
+        for run in records.published(store, name):
             sha256, standing = run.data.tags[SHA256_TAG], Standing.read(run)
             if sha256 in judged or not comparable([standing], self.standing):
                 continue

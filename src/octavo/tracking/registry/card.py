@@ -10,8 +10,8 @@ from octavo.measure.result import Estimate, Images, Result
 from octavo.runtimes import runtime_named
 from octavo.targets import target_of
 from octavo.tasks import metric_named, task_type
-from octavo.tracking.fields import LONGEST, clip, in_words, plain
-from octavo.tracking.standing_note import LONGEST_NOTE
+from octavo.tracking.registry.standing_note import LONGEST_NOTE
+from octavo.tracking.runs.fields import LONGEST, clip, in_words, plain
 
 _SHORTEST_OPENING = 500
 _LONGEST_FACT = 600

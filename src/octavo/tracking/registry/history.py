@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel, ConfigDict
 
-from octavo.tracking import standing_note
-from octavo.tracking.fields import LONGEST, clip
-from octavo.tracking.names import CHAMPION
-from octavo.tracking.store import Store
+from octavo.tracking.registry import standing_note
+from octavo.tracking.runs.fields import LONGEST, clip
+from octavo.tracking.store.client import Store
+from octavo.tracking.store.names import CHAMPION
 
 RULE = "the champion rule"
 _HIDDEN = "mlflow.octavo."  # MLflow's UI shows no tag that starts with "mlflow.". The first release had no prefix.

@@ -1,7 +1,7 @@
 """The sentence that opens a version's description: why it is the champion, or why it isn't."""
 
-from octavo.tracking.fields import clip, plain
-from octavo.tracking.store import Store, if_present
+from octavo.tracking.runs.fields import clip, plain
+from octavo.tracking.store.client import Store, if_present
 
 LONGEST_NOTE = 600
 _OPENING = "**It "

@@ -11,8 +11,8 @@ from mlflow import MlflowClient
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from octavo.core.files import atomic, clear_drafts
-from octavo.tracking.location import ARTIFACTS, local
-from octavo.tracking.names import FORMAT_TAG
+from octavo.tracking.store.location import ARTIFACTS, local
+from octavo.tracking.store.names import FORMAT_TAG
 
 log = logging.getLogger(__name__)
 

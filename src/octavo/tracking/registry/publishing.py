@@ -17,12 +17,13 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from octavo.measure.result import Result
-from octavo.tracking import fields, registry, runs, standing_note, versions
-from octavo.tracking.champion import ALREADY, Contest
-from octavo.tracking.faults import is_worth_retrying
-from octavo.tracking.names import CHAMPION, target_alias
-from octavo.tracking.standing import Standing
-from octavo.tracking.store import Store
+from octavo.tracking.registry import lookup, standing_note, versions
+from octavo.tracking.registry.champion import ALREADY, Contest
+from octavo.tracking.runs import fields, records
+from octavo.tracking.runs.standing import Standing
+from octavo.tracking.store.client import Store
+from octavo.tracking.store.faults import is_worth_retrying
+from octavo.tracking.store.names import CHAMPION, target_alias
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +67,19 @@ class Publisher:
         return self._attempt()
 
     def _attempt(self) -> Published:
-        runs.end_abandoned(self.store)
+        records.end_abandoned(self.store)
         version = self._record()
-        run = runs.keep_one(self.store, self.result, self.name, version.run_id)
+        run = records.keep_one(self.store, self.result, self.name, version.run_id)
         if run is None:
             raise MlflowException("the run was deleted while it was being written")
         versions.drop_spare_models(self.store, self._uploaded_for, version)
 
         number = str(version.version)
-        fresh = run.data.tags.get(runs.VERSION_TAG) != number
+        fresh = run.data.tags.get(records.VERSION_TAG) != number
         note = self._settle(run, version, fresh)
         if fresh:
-            runs.conclude(self.store, run, self.result, number)
-        holder = registry.holder(self.store, self.name)
+            records.conclude(self.store, run, self.result, number)
+        holder = lookup.holder(self.store, self.name)
         holding = int(holder.version) if holder else None
         new_run, new_version = run.info.run_id in self._logged, int(number) in self._registered
         return Published(self.name, int(number), run.info.run_id, new_run, new_version, holding, note)
@@ -87,21 +88,21 @@ class Publisher:
         """Sees to it that a finished run and a version with its file exist."""
         store, result, name, sha256 = self.store, self.result, self.name, self.result.quantized.sha256
         version = versions.keep_one(store, name, sha256)
-        run = next(iter(runs.find(store, result, name)), None) or runs.start(store, result, name, self.origin)
-        if not runs.is_finished(run):
+        run = next(iter(records.find(store, result, name)), None) or records.start(store, result, name, self.origin)
+        if not records.is_finished(run):
             self._logged.add(run.info.run_id)
         if version is not None:
             if versions.restore(store, version, self.file):
                 log.warning("The file of %s version %s was missing or cut off, and is back.", name, version.version)
-            if not runs.is_finished(run):
+            if not records.is_finished(run):
                 known = versions.logged_model(store, version)
-                runs.fill(store, run, result, name, self.artifacts, known.model_id if known else None)
+                records.fill(store, run, result, name, self.artifacts, known.model_id if known else None)
             return version
 
         self._uploaded_for.add(run.info.run_id)
         model = versions.upload(store, run, result, name, self.file)
-        if not runs.is_finished(run):
-            runs.fill(store, run, result, name, self.artifacts, model.model_id)
+        if not records.is_finished(run):
+            records.fill(store, run, result, name, self.artifacts, model.model_id)
         # Looking again after the slow part spares most duplicates, each of which would use up a number.
         if version := versions.keep_one(store, name, sha256):
             return version
@@ -133,7 +134,7 @@ class Publisher:
 
     def _contend(self, alias: str, run: Run, version: ModelVersion, fresh: bool) -> tuple[bool, str]:
         """A run contends once, so that a repeat never undoes a promotion, and again whenever the alias is vacant."""
-        holder = registry.holder(self.store, self.name, alias)
+        holder = lookup.holder(self.store, self.name, alias)
         holds = holder is not None and holder.version == version.version
         if not Standing.read(run).eligible:
             return holds, run.data.tags.get("reason") or run.data.tags["accuracy"]
@@ -147,7 +148,7 @@ class Publisher:
         shown, now = version.tags, fields.headline(self.result)
         if shown.get("data") != now["data"] or shown.get(metric) == now[metric]:
             return False
-        others = runs.of_setup(self.store, self.result, self.name)
+        others = records.of_setup(self.store, self.result, self.name)
         return any(fields.two_decimals(Standing.read(run).score) == shown.get(metric) for run in others)
 
 

@@ -23,10 +23,10 @@ from sqlalchemy import NullPool, create_engine
 
 from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
-from octavo.tracking import local
-from octavo.tracking.faults import explained, is_absent
-from octavo.tracking.location import Location
-from octavo.tracking.names import FORMAT, FORMAT_TAG
+from octavo.tracking.store import local
+from octavo.tracking.store.faults import explained, is_absent
+from octavo.tracking.store.location import Location
+from octavo.tracking.store.names import FORMAT, FORMAT_TAG
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Registered versions, their cards, and the aliases that say which one to ship."""

@@ -1,0 +1,1 @@
+"""A result as an MLflow run, and runs read back."""

@@ -1,0 +1,1 @@
+"""A file as an MLflow model that loads and serves."""

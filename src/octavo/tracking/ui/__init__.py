@@ -1,0 +1,1 @@
+"""MLflow's UI, as `octavo ui` starts it."""
