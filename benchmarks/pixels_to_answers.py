@@ -13,7 +13,7 @@ from benchmarks.clock import milliseconds
 from octavo import runtimes
 from octavo.config.spec import Preprocess
 from octavo.core.parallel import cores
-from octavo.datasets.preprocess import arrange, resize
+from octavo.datasets.images.preprocess import arrange, resize
 from octavo.runtimes.base import is_channels_last
 from octavo.tasks import task_for
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from octavo.datasets.cifar import CLASSES
+from octavo.datasets.builtin.cifar import CLASSES
 from tests.datasets.builders import class_folders
 
 SECTIONS = re.split(r"^## ", (Path(__file__).parents[2] / "docs/jobs.md").read_text("utf-8"), flags=re.MULTILINE)[1:]

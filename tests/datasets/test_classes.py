@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.datasets.classes import UnrelatedLabels, align, readable
 from octavo.datasets.dataset import Dataset, Listing, Record
+from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
+from octavo.datasets.labels.names import imagenet
 from octavo.datasets.layouts.folders import with_labels
-from octavo.datasets.names import imagenet
 
 
 def numbers(labels, classes=(), count=None):

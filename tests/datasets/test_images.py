@@ -6,8 +6,8 @@ from octavo.config.spec import Preprocess
 from octavo.core import limits
 from octavo.core.errors import OctavoError
 from octavo.datasets import images
+from octavo.datasets.images.preprocess import normalize, resize
 from octavo.datasets.inputs import ImageInput
-from octavo.datasets.preprocess import normalize, resize
 from octavo.runtimes import Port
 from tests.datasets.builders import save, tinted
 

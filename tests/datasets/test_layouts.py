@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.datasets import cifar, images
+from octavo.datasets import images
+from octavo.datasets.builtin import cifar
 from octavo.datasets.dataset import Box
+from octavo.datasets.labels.names import read_names
 from octavo.datasets.layouts import open_dataset
-from octavo.datasets.names import read_names
 from octavo.datasets.splits import scoring_part
 from tests.datasets.builders import COLOURS, class_folders, flat, labels_of, save, tinted
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 
 from octavo.config.spec import Preprocess
-from octavo.datasets.preprocess import normalize
+from octavo.datasets.images.preprocess import normalize
 from octavo.graph.pixels import take_pixels
 from tests.graph.builders import build, run
 

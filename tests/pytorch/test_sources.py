@@ -8,8 +8,8 @@ import pytest
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.datasets.images.preprocess import normalize
 from octavo.datasets.inputs import pixels
-from octavo.datasets.preprocess import normalize
 from octavo.jobs.data import data
 from octavo.jobs.export import export
 from octavo.jobs.train import train

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from octavo.config.spec import Preprocess
-from octavo.datasets.preprocess import normalize, resize
+from octavo.datasets.images.preprocess import normalize, resize
 from octavo.sources import processors
 from octavo.sources.processor_defaults import DEFAULTS, for_model_type
 

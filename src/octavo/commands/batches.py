@@ -12,8 +12,8 @@ from PIL import Image
 
 from octavo.core.errors import OctavoError
 from octavo.datasets import arrays
-from octavo.datasets.array_feeds import is_batch
 from octavo.datasets.arrays import LABELS, Arrays
+from octavo.datasets.arrays.feeds import is_batch
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.files import relative
 from octavo.datasets.layouts import as_dataset, feeds, folders

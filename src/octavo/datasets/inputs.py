@@ -13,10 +13,10 @@ from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
 from octavo.datasets import images
-from octavo.datasets.array_feeds import as_feed, listed
 from octavo.datasets.arrays import LABELS
+from octavo.datasets.arrays.feeds import as_feed, listed
 from octavo.datasets.dataset import Content, Dataset, Record
-from octavo.datasets.preprocess import Framing, arrange, normalize, resize
+from octavo.datasets.images.preprocess import Framing, arrange, normalize, resize
 from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed, Port
 from octavo.runtimes.base import is_channels_last

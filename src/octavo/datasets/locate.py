@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.datasets import arrays, builtin, cifar, parquet
+from octavo.datasets import arrays, builtin, parquet
+from octavo.datasets.builtin import cifar
 from octavo.datasets.files import is_image
 from octavo.sources.archives import unpack
 from octavo.sources.fetch import fetch

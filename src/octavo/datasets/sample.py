@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.datasets.dataset import Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.runtimes.base import Feed
 
 

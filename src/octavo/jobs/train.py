@@ -8,8 +8,8 @@ from octavo.config.spec import Spec, Train
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores
 from octavo.datasets.dataset import Dataset
+from octavo.datasets.images.preprocess import normalize
 from octavo.datasets.inputs import pixels
-from octavo.datasets.preprocess import normalize
 from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
 from octavo.sources.kinds import kind

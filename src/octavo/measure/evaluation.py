@@ -13,8 +13,8 @@ import numpy as np
 
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
-from octavo.datasets.classes import UnrelatedLabels, align, readable
 from octavo.datasets.dataset import Dataset, Record
+from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
 from octavo.datasets.layouts import feeds
 from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, Example, NotFinite, Scores

@@ -15,9 +15,9 @@ from octavo.config.spec import Quant, Spec
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores, in_parallel, workers
 from octavo.datasets import images
-from octavo.datasets.classes import IMAGENET
 from octavo.datasets.dataset import Content, Dataset, Record
 from octavo.datasets.inputs import Feeder, feeder_for
+from octavo.datasets.labels.classes import IMAGENET
 from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed
 from octavo.targets import target_of

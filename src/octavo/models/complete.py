@@ -8,7 +8,7 @@ from typing import Any
 
 from octavo.config.spec import Preprocess, Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.names import read_names
+from octavo.datasets.labels.names import read_names
 from octavo.graph.adapt import Facts
 from octavo.graph.metadata import Metadata
 from octavo.sources.fetch import fetch

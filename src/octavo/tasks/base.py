@@ -14,7 +14,7 @@ from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.imports import load_function
 from octavo.datasets.dataset import Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.metric import Metric

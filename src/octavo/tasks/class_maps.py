@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from octavo.datasets import masks
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
+from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import (
     Array,

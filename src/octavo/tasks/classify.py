@@ -9,8 +9,8 @@ import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.classes import customary_names
 from octavo.datasets.dataset import Record
+from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, is_row, shapes, softmax
 from octavo.tasks.closeness import SQNR, Closeness, incomparable

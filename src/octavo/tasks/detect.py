@@ -8,9 +8,9 @@ import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.classes import customary_names
 from octavo.datasets.dataset import Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
+from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
 from octavo.tasks import detr, yolo
 from octavo.tasks.base import Array, Clues, Outputs, Task, anywhere, class_name, shapes, within_unit

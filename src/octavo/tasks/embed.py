@@ -12,7 +12,7 @@ from PIL import Image
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, class_name, is_row, random_signs, shapes
 from octavo.tasks.closeness import SQNR, Closeness, incomparable

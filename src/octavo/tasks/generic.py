@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from octavo.core.errors import OctavoError
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Outputs, Task, noise_weights, random_signs, summaries
 from octavo.tasks.closeness import MATCHES, SQNR, Closeness

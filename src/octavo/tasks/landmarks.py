@@ -8,7 +8,7 @@ import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, shapes
 from octavo.tasks.drawing import Canvas

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from octavo.core.errors import OctavoError
-from octavo.datasets import masks
+from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import Array, Outputs, shapes
 from octavo.tasks.metric import Limit, Metric

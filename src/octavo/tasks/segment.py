@@ -9,7 +9,7 @@ from PIL import Image
 
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Outline, Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks import yolo
 from octavo.tasks.base import Array, Clues, Outputs, anywhere, random_signs, sigmoid

@@ -10,7 +10,7 @@ from PIL import Image
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
-from octavo.datasets.preprocess import Framing
+from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.tasks.base import (
     Array,

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from octavo.core.errors import OctavoError
-from octavo.datasets import arrays, masks
+from octavo.datasets import arrays
 from octavo.datasets.dataset import Dataset, Listing
 from octavo.datasets.files import IMAGE_SUFFIXES, files_under, images_under, is_image, printable
+from octavo.datasets.labels import masks
 from octavo.datasets.layouts import coco, feeds, folders, lists, voc, yolo
 from octavo.datasets.locate import locate, root_of
 from octavo.sources.urls import file_name, redact

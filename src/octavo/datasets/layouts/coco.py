@@ -12,9 +12,10 @@ from pydantic import BaseModel, FiniteFloat
 
 from octavo.config.reading import parse_json, validate
 from octavo.core.errors import OctavoError
-from octavo.datasets import images, names
+from octavo.datasets import images
 from octavo.datasets.dataset import AREA_OF_A_BOX, Box, Keypoints, Listing, Outline, Record
 from octavo.datasets.files import entries, find_listed, relative, split_named
+from octavo.datasets.labels import names
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from octavo.core.errors import OctavoError
 from octavo.datasets import arrays
-from octavo.datasets.array_feeds import is_batch
+from octavo.datasets.arrays.feeds import is_batch
 from octavo.datasets.dataset import Dataset, Listing, Record
 from octavo.datasets.files import files_under
+from octavo.datasets.labels.names import names_near
 from octavo.datasets.layouts import folders
-from octavo.datasets.names import names_near
 from octavo.runtimes import Port
 
 

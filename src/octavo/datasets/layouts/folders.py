@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octavo.datasets.dataset import Listing, Record, Split
 from octavo.datasets.files import printable, split_named
-from octavo.datasets.names import SYNSET, names_near
+from octavo.datasets.labels.names import SYNSET, names_near
 
 NOT_CLASSES = {"images", "imgs", "img", "data", "jpegimages"}
 

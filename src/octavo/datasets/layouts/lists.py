@@ -12,8 +12,8 @@ from octavo.config.reading import read_text
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Listing, Record, Split
 from octavo.datasets.files import IMAGE_SUFFIXES, entries, find_listed, is_image, relative, split_named
+from octavo.datasets.labels.names import names_near
 from octavo.datasets.layouts import folders, yolo
-from octavo.datasets.names import names_near
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from octavo.core import limits
 from octavo.core.errors import OctavoError
-from octavo.datasets import deep
+from octavo.datasets.images import deep
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.datasets import names
 from octavo.datasets.dataset import Dataset, Record
+from octavo.datasets.labels import names
 
 log = logging.getLogger(__name__)
 

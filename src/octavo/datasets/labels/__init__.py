@@ -1,0 +1,1 @@
+"""What labels mean: class names, class numbers and masks."""
