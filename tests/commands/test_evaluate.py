@@ -13,7 +13,7 @@ from octavo.datasets import images
 from octavo.datasets.layouts import open_dataset
 from octavo.jobs.evaluate import evaluate
 from octavo.measure.result import NotFinite
-from octavo.runtimes.ort import OrtRunner
+from octavo.runtimes.ort.runtime import OrtRunner
 from tests.datasets.builders import class_folders, flat, save, tinted
 from tests.graph.builders import build
 from tests.tasks.builders import colour_classifier, constant, red_finder, scaler, spec_of

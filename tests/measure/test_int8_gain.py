@@ -4,7 +4,7 @@ import pytest
 from octavo.measure import int8_gain
 from octavo.measure.profile import kernels
 from octavo.runtimes.base import Lap
-from octavo.runtimes.ort_runner import OrtRunner
+from octavo.runtimes.ort.runner import OrtRunner
 from octavo.runtimes.site import open_site
 
 

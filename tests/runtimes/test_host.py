@@ -10,8 +10,8 @@ from octavo import runtimes
 from octavo.core.errors import OctavoError
 from octavo.machine.blocks import cases
 from octavo.machine.measure import measure_machine
-from octavo.runtimes.host import check_host
 from octavo.runtimes.machine import fingerprint
+from octavo.runtimes.remote.host import check_host
 from tests.datasets.builders import flat
 from tests.pipeline.projects import Project, stages_run
 from tests.runtimes.sshd import board  # noqa: F401

@@ -9,8 +9,9 @@ from octavo.core.errors import OctavoError
 from octavo.core.formats import TARGET_KEY
 from octavo.graph.metadata import KEY, Metadata
 from octavo.jobs.benchmark import benchmark
-from octavo.runtimes import CannotRun, Port, machine, ort_runner
+from octavo.runtimes import CannotRun, Port, machine
 from octavo.runtimes.feeds import random_feed
+from octavo.runtimes.ort import runner as ort_runner
 from octavo.targets import target_named
 from tests.runtimes.builders import Graph, convolution, dense, scale
 

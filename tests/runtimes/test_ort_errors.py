@@ -1,6 +1,6 @@
 import pytest
 
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 CPP = "/src/core/graph/model.cc:180 onnxruntime::Model::Model(onnx::ModelProto&&, const PathString&)"
 

@@ -5,7 +5,7 @@ import pytest
 
 from octavo import runtimes
 from octavo.runtimes.feeds import random_feed
-from octavo.runtimes.ort_runner import exact_runner
+from octavo.runtimes.ort.runner import exact_runner
 from tests.runtimes.builders import Graph, scale
 from tests.runtimes.cache import empty_cache  # noqa: F401
 

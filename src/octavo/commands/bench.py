@@ -16,7 +16,7 @@ from octavo.models.resolve import resolve
 from octavo.runtimes import CannotRun, Feed, Runner, Runtime
 from octavo.runtimes.base import RefusedInput
 from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
-from octavo.runtimes.host import Host
+from octavo.runtimes.remote.host import Host
 from octavo.sources.urls import redact
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.models.schema import parse_spec
 from octavo.quantizer.engines import check_recipe
-from octavo.runtimes.host import Host
+from octavo.runtimes.remote.host import Host
 from octavo.targets import target_of
 from octavo.tasks import own_metric
 

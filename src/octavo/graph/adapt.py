@@ -10,7 +10,7 @@ from octavo.core.errors import OctavoError
 from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
 from octavo.graph.passes import run_checked
 from octavo.graph.variants import with_variants
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 MODEL, TRIAL = "model.onnx", "trial.npz"
 

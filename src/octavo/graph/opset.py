@@ -12,7 +12,7 @@ from octavo.core.errors import OctavoError
 from octavo.graph import probe
 from octavo.graph.tidy import settle_ir_version
 from octavo.graph.walk import add_constant, constant, opset
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 OLDEST = 13  # the first with per-channel QuantizeLinear
 

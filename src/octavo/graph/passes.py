@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from octavo.core.errors import OctavoError
 from octavo.graph import probe, tidy
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 TOLERANCE = 1e-3  # of an output's norm: float32 sums in another order stay far below it
 

@@ -17,7 +17,7 @@ from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
 from octavo.graph.variants import with_variants
 from octavo.graph.widen import widen
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 logger = logging.getLogger(__name__)
 

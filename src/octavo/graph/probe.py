@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from octavo.core import limits
 from octavo.graph import image_input
 from octavo.graph.walk import activations, downstream, inputs
-from octavo.runtimes.ort_errors import reason
-from octavo.runtimes.ort_session import open_session
+from octavo.runtimes.ort.errors import reason
+from octavo.runtimes.ort.session import open_session
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -21,7 +21,7 @@ from octavo.quantizer.network import Network
 from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.verify import Verifier
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
 
 logger = logging.getLogger(__name__)
 

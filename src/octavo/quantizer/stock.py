@@ -21,8 +21,8 @@ from octavo.core.progress import track
 from octavo.core.scratch import scratch_folder
 from octavo.graph import load, metadata, select, walk
 from octavo.quantizer.feeds import Feeds
-from octavo.runtimes.ort_errors import reason
-from octavo.runtimes.ort_session import open_session
+from octavo.runtimes.ort.errors import reason
+from octavo.runtimes.ort.session import open_session
 
 Ranges = dict[str, tuple[float, float]]
 

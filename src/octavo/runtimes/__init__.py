@@ -11,7 +11,7 @@ __all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtim
 
 # Each module has a `RUNTIME`, and is imported only when it is asked for.
 RUNTIMES = {
-    "onnxruntime": "octavo.runtimes.ort",
+    "onnxruntime": "octavo.runtimes.ort.runtime",
     "tinygrad": "octavo.runtimes.tiny.runner",
     "openvino": "octavo.runtimes.open_vino",
 }

@@ -5,7 +5,7 @@ from functools import cache
 
 from octavo.config.spec import Frozen
 from octavo.core.parallel import cores
-from octavo.runtimes.host_worker import describe_cpu
+from octavo.runtimes.remote.worker import describe_cpu
 
 VNNI = "x86-vnni"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from octavo import runtimes
 from octavo.runtimes.base import Runner
-from octavo.runtimes.host import Host
 from octavo.runtimes.machine import Machine, fingerprint
+from octavo.runtimes.remote.host import Host
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from octavo.graph.exact.edit import Array
-from octavo.runtimes.ort_session import open_session
+from octavo.runtimes.ort.session import open_session
 
 Feed = Mapping[str, Array]
 

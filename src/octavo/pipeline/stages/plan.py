@@ -17,8 +17,8 @@ from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
 from octavo.quantizer.engines import check_recipe, engine_of
-from octavo.runtimes.host import check_host
 from octavo.runtimes.machine import fingerprint
+from octavo.runtimes.remote.host import check_host
 from octavo.targets import target_of
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from octavo.core.files import sha256
 from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner, Runtime
 from octavo.runtimes.feeds import scrambled
-from octavo.runtimes.ort_runner import exact_runner
+from octavo.runtimes.ort.runner import exact_runner
 from octavo.runtimes.tiny.agreement import disagreement
 from octavo.runtimes.tiny.messages import Compile, Request, Run, Time
 from octavo.runtimes.tiny.process import Worker, WorkerError

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from octavo import runtimes
 from octavo.core.errors import OctavoError
-from octavo.runtimes import host_worker
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, RefusedInput, Runner
 from octavo.runtimes.machine import described
-from octavo.runtimes.ort_errors import reason
+from octavo.runtimes.ort.errors import reason
+from octavo.runtimes.remote import worker
 
 PYTHON_VARIABLE = "OCTAVO_HOST_PYTHON"
 # A dead connection is noticed within a minute.
@@ -53,7 +53,7 @@ class Host:
             self._ssh = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors)
         except FileNotFoundError:
             raise OctavoError("host: there is no `ssh` on this machine. Install OpenSSH's client.") from None
-        self._answered, source = False, Path(host_worker.__file__).read_bytes()
+        self._answered, source = False, Path(worker.__file__).read_bytes()
         try:
             found = self.ask("hello", start=b"%d\n%b" % (len(source), source), runtime=runtime)
         except BaseException:
@@ -81,7 +81,7 @@ class Host:
             self._ssh.stdin.write(start + json.dumps({"do": do, "size": len(content), **request}).encode() + b"\n")
             self._ssh.stdin.write(content)
             self._ssh.stdin.flush()
-        mark = host_worker.MARK.encode()
+        mark = worker.MARK.encode()
         line = next((line for line in self._ssh.stdout if line.startswith(mark) and line.endswith(b"\n")), None)
         if line is None:
             raise OctavoError(self._why_it_ended())

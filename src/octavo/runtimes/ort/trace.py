@@ -11,7 +11,7 @@ from typing import Any
 
 from octavo.runtimes.base import Feed, Kernel, Options
 from octavo.runtimes.feeds import random_feed
-from octavo.runtimes.ort_runner import OrtRunner
+from octavo.runtimes.ort.runner import OrtRunner
 
 CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast"}
 Shape = tuple[int, ...]

@@ -15,8 +15,8 @@ from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, RefusedInput, Runner
 from octavo.runtimes.feeds import describe
 from octavo.runtimes.made_for import made_for, warn_of_saturation
-from octavo.runtimes.ort_errors import reason
-from octavo.runtimes.ort_session import CPU, open_session
+from octavo.runtimes.ort.errors import reason
+from octavo.runtimes.ort.session import CPU, open_session
 
 log = logging.getLogger(__name__)
 

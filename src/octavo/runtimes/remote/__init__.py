@@ -1,0 +1,1 @@
+"""Timing on another machine, through ssh."""
