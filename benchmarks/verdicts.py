@@ -18,8 +18,8 @@ from octavo.measure.evaluation import prepare
 from octavo.measure.gate_accuracy import drop_check
 from octavo.measure.predictor import Predictor, stream
 from octavo.measure.result import Evaluation, Scores
+from octavo.metrics.statistics import UNKNOWN
 from octavo.models.resolve import resolve
-from octavo.tasks.statistics import UNKNOWN
 
 
 def evaluation(task, answers) -> Evaluation:

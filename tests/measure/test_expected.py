@@ -7,11 +7,11 @@ import pytest
 
 from octavo.datasets.dataset import Record
 from octavo.measure.result import Evaluation, Scores
+from octavo.metrics.precision import Matcher
 from octavo.tasks.base import softmax
 from octavo.tasks.class_maps import ClassMap, Overlaps
 from octavo.tasks.classify import Answers
 from octavo.tasks.expected_precision import expected_drop, pairs
-from octavo.tasks.precision import Matcher
 from tests.measure.test_gate import around, classified, judge
 
 IMAGES = 256

@@ -3,7 +3,7 @@ import pytest
 
 from octavo.measure import gate
 from octavo.measure.result import Estimate, Evaluation, NotFinite, Scores
-from octavo.tasks.statistics import Share
+from octavo.metrics.statistics import Share
 from tests.tasks.builders import spec_of
 
 FASTER = Estimate(value=2, low=1.9, high=2.1)

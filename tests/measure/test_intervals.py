@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from octavo.measure import intervals
-from octavo.tasks.precision import FOUND, OBJECT, AveragePrecision
-from octavo.tasks.statistics import MAX_DB, Decibels, Mean, PooledShare, Share
+from octavo.metrics.precision import FOUND, OBJECT, AveragePrecision
+from octavo.metrics.statistics import MAX_DB, Decibels, Mean, PooledShare, Share
 
 
 def estimate(statistic):

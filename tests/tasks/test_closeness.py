@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from octavo.metrics.statistics import UNKNOWN
 from octavo.tasks.closeness import Closeness
-from octavo.tasks.statistics import UNKNOWN
 
 
 def scored(pair, samples=12):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.tasks import landmarks, task_for, yolo
-from octavo.tasks.boxes import suppress
+from octavo.tasks import landmarks, task_for
+from octavo.tasks.detection import yolo
+from octavo.tasks.detection.boxes import suppress
 from tests.tasks.builders import spec_of
 
 SIZE = (64, 96)

@@ -9,12 +9,12 @@ from mlflow import MlflowClient
 from onnx import helper
 
 import octavo
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import Mean
 from octavo.report.summary import show
 from octavo.tasks import TASKS
 from octavo.tasks.base import Tally, Task, summaries
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
-from octavo.tasks.statistics import Mean
 from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat
 from tests.tasks.builders import write_model

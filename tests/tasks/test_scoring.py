@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from octavo.datasets.dataset import Record
 from octavo.datasets.sample import Sample
+from octavo.metrics.precision import Matcher
 from octavo.tasks.classify import Answers
 from octavo.tasks.closeness import Closeness
-from octavo.tasks.precision import Matcher
 
 
 def scenes(seed, count=10):

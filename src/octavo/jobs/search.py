@@ -22,6 +22,7 @@ from octavo.measure.limits import exactly
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
+from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
@@ -29,7 +30,6 @@ from octavo.quantizer.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.quantized import Quantized
 from octavo.runtimes import Feed
 from octavo.targets import target_of
-from octavo.tasks.statistics import UNKNOWN, Estimate
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
 from octavo.datasets.layouts import feeds
 from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, Example, NotFinite, Scores
+from octavo.metrics.statistics import Statistic
 from octavo.tasks import own_metric
 from octavo.tasks.base import Tally, class_name
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.own_metric import OWN, Average
-from octavo.tasks.statistics import Statistic
 
 log = logging.getLogger(__name__)
 

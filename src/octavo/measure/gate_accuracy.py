@@ -6,9 +6,9 @@ from collections.abc import Container
 from octavo.config.spec import Spec
 from octavo.measure.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
+from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.tasks import Metric, task_type
 from octavo.tasks.own_metric import OWN
-from octavo.tasks.statistics import UNKNOWN, Estimate
 
 FEWEST_SAMPLES = 10
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from octavo.config.spec import Spec
 from octavo.measure.limits import Bound, check
 from octavo.measure.result import Check
+from octavo.metrics.statistics import Estimate
 from octavo.targets import Target, target_of
-from octavo.tasks.statistics import Estimate
 
 KEY = "min_speedup"
 LEAST_INT8_GAIN = 1.2  # where a CPU multiplies int8 less than this much faster than float, no file is sure to gain

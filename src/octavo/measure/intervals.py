@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import bdtr
 
-from octavo.tasks.statistics import TAIL, WIDEST_LOG, Estimate
+from octavo.metrics.statistics import TAIL, WIDEST_LOG, Estimate
 
 
 def speedup(reference_ms: Sequence[float], other_ms: Sequence[float]) -> Estimate:

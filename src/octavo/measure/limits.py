@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from octavo.config.spec import Gate
 from octavo.measure.result import Check, Status
+from octavo.metrics.statistics import Estimate
 from octavo.tasks import metrics
-from octavo.tasks.statistics import Estimate
 
 
 @dataclass(frozen=True)

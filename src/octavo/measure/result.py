@@ -6,9 +6,9 @@ from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
+from octavo.metrics.statistics import Estimate as Estimate
 from octavo.targets import target_of
 from octavo.tasks import metric_named
-from octavo.tasks.statistics import Estimate as Estimate
 
 Status = Literal["pass", "fail", "undecided"]
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError, did_you_mean
+from octavo.metrics.metric import Metric
 from octavo.tasks.base import Task
 from octavo.tasks.classify import Classify
-from octavo.tasks.detect import Detect
+from octavo.tasks.detection.detect import Detect
+from octavo.tasks.detection.pose import Pose
+from octavo.tasks.detection.segment import Segment
 from octavo.tasks.embed import Embed
 from octavo.tasks.generic import Generic
 from octavo.tasks.landmarks import Landmarks
-from octavo.tasks.metric import Metric
 from octavo.tasks.own_metric import OWN
-from octavo.tasks.pose import Pose
-from octavo.tasks.segment import Segment
 from octavo.tasks.semantic import Semantic
 
 __all__ = ["TASKS", "Metric", "Task", "headline_metrics", "metric_named", "metrics", "task_for", "task_type"]

@@ -16,10 +16,10 @@ from octavo.core.imports import load_function
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Metric
+from octavo.metrics.statistics import Estimate, Statistic
 from octavo.tasks.drawing import Canvas
-from octavo.tasks.metric import Metric
 from octavo.tasks.prediction import OutputSummary, Prediction
-from octavo.tasks.statistics import Estimate, Statistic
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

@@ -9,6 +9,8 @@ import numpy as np
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import GROUPS, TEMPERATURES, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
 from octavo.tasks.base import (
     Array,
     Tally,
@@ -16,8 +18,6 @@ from octavo.tasks.base import (
     within_unit,
 )
 from octavo.tasks.closeness import MATCHES
-from octavo.tasks.metric import Limit, Metric
-from octavo.tasks.statistics import GROUPS, TEMPERATURES, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
 
 # A map of nothing but background already scores one class of all.
 MIOU = Metric("miou", "mIoU", floor=lambda classes: min(50.0, max(5.0, 150 / (classes or 30))))

@@ -12,11 +12,11 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import TEMPERATURES, Estimate, Share, Statistic, expected_loss
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, anywhere, class_name, is_row, shapes, softmax
 from octavo.tasks.closeness import SQNR, Closeness, incomparable
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Label, Prediction
-from octavo.tasks.statistics import TEMPERATURES, Estimate, Share, Statistic, expected_loss
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from octavo.core.errors import OctavoError
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import GROUPS, Decibels, PooledShare, Statistic
 from octavo.tasks.base import Array, Outputs, Tally, shapes
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.parts import Scales, by_slice, channel_axes
-from octavo.tasks.statistics import GROUPS, Decibels, PooledShare, Statistic
 
 SQNR = Metric(
     "sqnr_db",

@@ -14,12 +14,12 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import Estimate, Mean, Share, Statistic
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, class_name, is_row, random_signs, shapes
 from octavo.tasks.closeness import SQNR, Closeness, incomparable
 from octavo.tasks.drawing import Canvas
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
-from octavo.tasks.statistics import Estimate, Mean, Share, Statistic
 
 NEIGHBOUR = Metric("nearest_top1", "nearest neighbour's top-1")
 COSINE = Metric(

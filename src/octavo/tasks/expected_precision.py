@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.metrics.precision import OVERLAPS, AveragePrecision, box_overlaps
+from octavo.metrics.statistics import Estimate, jackknife
 from octavo.tasks.base import Array, sigmoid
-from octavo.tasks.boxes import MAX_DETECTIONS, MIN_SCORE
-from octavo.tasks.precision import OVERLAPS, AveragePrecision, box_overlaps
-from octavo.tasks.statistics import Estimate, jackknife
+from octavo.tasks.detection.boxes import MAX_DETECTIONS, MIN_SCORE
 
 # A detection's own score, that of the float detection which it stands for, and their overlap. One that stands for none
 # is as likely to be right as the least that the float model shows.

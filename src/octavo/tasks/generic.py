@@ -8,12 +8,12 @@ from PIL import Image
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
+from octavo.metrics.statistics import Decibels, Statistic
 from octavo.tasks.base import Array, Outputs, Task, noise_weights, random_signs, summaries
 from octavo.tasks.closeness import MATCHES, SQNR, Closeness
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.parts import Scales, by_slice, channel_axes
 from octavo.tasks.prediction import Prediction
-from octavo.tasks.statistics import Decibels, Statistic
 
 FEWEST_VALUES = 16
 

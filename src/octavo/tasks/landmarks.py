@@ -10,11 +10,11 @@ from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import Mean, Statistic
 from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, shapes
 from octavo.tasks.drawing import Canvas
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Prediction
-from octavo.tasks.statistics import Mean, Statistic
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

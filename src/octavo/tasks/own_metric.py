@@ -10,9 +10,9 @@ import numpy as np
 from octavo.core.errors import OctavoError
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.statistics import TAIL, Estimate, Statistic
 from octavo.tasks.base import Array, Outputs, shapes
-from octavo.tasks.metric import Limit, Metric
-from octavo.tasks.statistics import TAIL, Estimate, Statistic
 
 Function = Callable[[Any, Any], Any]
 

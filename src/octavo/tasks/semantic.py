@@ -24,9 +24,9 @@ from octavo.tasks.base import (
     sigmoid,
     within_unit,
 )
-from octavo.tasks.boxes import are_whole
 from octavo.tasks.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
 from octavo.tasks.closeness import MATCHES, MOST_CLASSES
+from octavo.tasks.detection.boxes import are_whole
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.prediction import Prediction, Region
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from octavo.tasks import detr, yolo
 from octavo.tasks.base import Array, within_unit
-from octavo.tasks.box_answers import Found, as_corners, best_class, give_detections
-from octavo.tasks.boxes import MAX_DETECTIONS, MIN_SCORE, are_corners, are_whole
+from octavo.tasks.detection import detr, yolo
+from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
+from octavo.tasks.detection.boxes import MAX_DETECTIONS, MIN_SCORE, are_corners, are_whole
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

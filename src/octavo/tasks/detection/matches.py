@@ -6,12 +6,12 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 
 from octavo.datasets.sample import Sample
+from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.precision import Matcher
+from octavo.metrics.statistics import Estimate, Statistic
 from octavo.tasks.base import Array, Tally
-from octavo.tasks.boxes import Boxes
+from octavo.tasks.detection.boxes import Boxes
 from octavo.tasks.expected_precision import PAIR, expected_drop, pairs
-from octavo.tasks.metric import Limit, Metric
-from octavo.tasks.precision import Matcher
-from octavo.tasks.statistics import Estimate, Statistic
 
 NOTHING_FOUND = "The float model finds next to nothing in these images. Check the preprocessing and the decoder."
 LEAST_MAP = 5.0

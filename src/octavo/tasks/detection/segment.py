@@ -11,16 +11,16 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Outline, Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.tasks import yolo
+from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Array, Clues, Outputs, anywhere, random_signs, sigmoid
-from octavo.tasks.box_errors import Candidates
-from octavo.tasks.boxes import Boxes, as_centres, as_corners
-from octavo.tasks.detect import Detect, ObjectTask
+from octavo.tasks.detection import yolo
+from octavo.tasks.detection.box_errors import Candidates
+from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
+from octavo.tasks.detection.detect import Detect, ObjectTask
+from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
+from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
-from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
-from octavo.tasks.metric import Limit, Metric
 from octavo.tasks.prediction import Detection, Prediction
-from octavo.tasks.table_answers import from_yolo_table
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.tasks.statistics import UNKNOWN, Estimate, Statistic, jackknife
+from octavo.metrics.statistics import UNKNOWN, Estimate, Statistic, jackknife
 
 OVERLAPS = np.linspace(0.5, 0.95, 10)  # the thresholds of IoU
 THRESHOLDS = len(OVERLAPS)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from octavo.tasks.base import Array, sigmoid, softmax, within_unit
-from octavo.tasks.boxes import MAX_DETECTIONS, Boxes, are_whole, as_corners, best_first
-from octavo.tasks.yolo import Known
+from octavo.tasks.detection.boxes import MAX_DETECTIONS, Boxes, are_whole, as_corners, best_first
+from octavo.tasks.detection.yolo import Known
 
 
 def detr(outputs: Sequence[Array], known: Known) -> Boxes | None:

@@ -12,17 +12,17 @@ from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
-from octavo.tasks import detr, yolo
+from octavo.metrics.statistics import Statistic
 from octavo.tasks.base import Array, Clues, Outputs, Task, anywhere, class_name, shapes, within_unit
-from octavo.tasks.box_answers import DETECTIONS, same_boxes
-from octavo.tasks.box_errors import Candidates
-from octavo.tasks.boxes import MAX_DETECTIONS, Boxes, already_suppressed, are_corners, best_first, suppress
+from octavo.tasks.detection import detr, yolo
+from octavo.tasks.detection.box_answers import DETECTIONS, same_boxes
+from octavo.tasks.detection.box_errors import Candidates
+from octavo.tasks.detection.boxes import MAX_DETECTIONS, Boxes, already_suppressed, are_corners, best_first, suppress
+from octavo.tasks.detection.head_answers import from_heads
+from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
+from octavo.tasks.detection.table_answers import from_queries, from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
-from octavo.tasks.head_answers import from_heads
-from octavo.tasks.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
 from octavo.tasks.prediction import Detection, Prediction, count_objects
-from octavo.tasks.statistics import Statistic
-from octavo.tasks.table_answers import from_queries, from_yolo_table
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

@@ -7,7 +7,7 @@ import numpy as np
 
 from octavo.core.errors import OctavoError
 from octavo.tasks.base import Array, sigmoid, softmax, within_unit
-from octavo.tasks.boxes import (
+from octavo.tasks.detection.boxes import (
     MAX_DETECTIONS,
     MIN_SCORE,
     Boxes,

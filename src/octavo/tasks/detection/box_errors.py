@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from octavo.tasks.base import Array, random_signs, sigmoid, softmax, within_unit
-from octavo.tasks.boxes import are_corners
-from octavo.tasks.detr import has_empty_class
-from octavo.tasks.yolo import score_columns
+from octavo.tasks.detection.boxes import are_corners
+from octavo.tasks.detection.detr import has_empty_class
+from octavo.tasks.detection.yolo import score_columns
 
 FAINT = 0.1  # detections under this score hardly count
 

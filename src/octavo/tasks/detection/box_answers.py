@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from octavo.tasks.boxes import MAX_CANDIDATES, MAX_DETECTIONS, MAX_OVERLAP, MIN_SCORE, Boxes
+from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_DETECTIONS, MAX_OVERLAP, MIN_SCORE, Boxes
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

@@ -1,0 +1,1 @@
+"""Boxes, masks and poses: the families' decoders, their scores, and answers in the graph."""
