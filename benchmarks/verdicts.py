@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.cases import table
 from octavo.datasets.layouts import open_dataset
+from octavo.gate.accuracy import drop_check
 from octavo.measure.evaluation import prepare
-from octavo.measure.gate_accuracy import drop_check
 from octavo.measure.predictor import Predictor, stream
 from octavo.measure.result import Evaluation, Scores
 from octavo.metrics.statistics import UNKNOWN

@@ -33,6 +33,7 @@ QUICK = (
     "config/",
     "core/",
     "datasets/",
+    "gate/",
     "graph/",
     "jobs/test_data.py",
     "jobs/test_evaluate.py",

@@ -10,11 +10,11 @@ from PIL import Image
 
 import octavo
 from octavo.config.spec import Spec
-from octavo.jobs.actions import actions
-from octavo.measure import gate
+from octavo.gate import verdict as gate
+from octavo.gate.actions import actions
 from octavo.measure.result import Result
 from octavo.pipeline.retry import NextExperiment
-from tests.measure.test_gate import GOOD, around
+from tests.gate.test_gate import GOOD, around
 from tests.pipeline.projects import Project
 from tests.quantizer.nets import Net
 

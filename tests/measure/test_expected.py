@@ -12,7 +12,7 @@ from octavo.tasks.base import softmax
 from octavo.tasks.class_maps import ClassMap, Overlaps
 from octavo.tasks.classify import Answers
 from octavo.tasks.expected_precision import expected_drop, pairs
-from tests.measure.test_gate import around, classified, judge
+from tests.gate.test_gate import around, classified, judge
 
 IMAGES = 256
 

@@ -6,7 +6,7 @@ from octavo.config.overrides import apply
 from octavo.config.reading import parse_yaml, read_yaml
 from octavo.config.spec import Settings
 from octavo.core.errors import OctavoError
-from octavo.measure.limits import default_limits
+from octavo.gate.limits import default_limits
 from octavo.models.schema import parse_params, parse_spec, spec_schema
 
 ROOT = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from octavo.config.params import Params
 from octavo.config.reading import read_yaml
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
-from octavo.measure.limits import default_limits
+from octavo.gate.limits import default_limits
 from octavo.models.schema import read_params
 from octavo.pipeline import defaults, step
 from octavo.pipeline.planned import PlannedModels

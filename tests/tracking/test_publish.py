@@ -12,8 +12,8 @@ from mlflow import MlflowClient
 from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
+from octavo.gate.limits import default_limits
 from octavo.jobs.publish import publish
-from octavo.measure.limits import default_limits
 from octavo.measure.result import Result
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.store.location import locate

@@ -20,8 +20,8 @@ from octavo.jobs.calibrate import calibrate
 from octavo.jobs.data import LEFT_OVER, RESERVED, split_once
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
+from octavo.jobs.judge import judge
 from octavo.jobs.quantize import quantize
-from octavo.jobs.verdict import judge
 from octavo.measure.evaluation import prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result

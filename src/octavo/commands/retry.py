@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from octavo.commands.opening import is_path
-from octavo.jobs.actions import Retry
+from octavo.gate.actions import Retry
 from octavo.sources.urls import scrub
 
 

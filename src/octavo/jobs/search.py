@@ -15,10 +15,10 @@ from octavo import runtimes
 from octavo.config.spec import Spec
 from octavo.core.scratch import scratch_folder
 from octavo.datasets.dataset import Dataset
+from octavo.gate.accuracy import drop_bound, judged_against_float
+from octavo.gate.limits import exactly
 from octavo.measure import intervals
 from octavo.measure.evaluation import prepare, tally
-from octavo.measure.gate_accuracy import drop_bound, judged_against_float
-from octavo.measure.limits import exactly
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave

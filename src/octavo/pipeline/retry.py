@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from octavo.jobs.actions import Retry
+from octavo.gate.actions import Retry
 from octavo.pipeline.workspace import Workspace
 
 

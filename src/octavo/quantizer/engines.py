@@ -5,13 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from octavo.config.spec import Quant, Spec, located
 from octavo.core.errors import OctavoError
-from octavo.measure.layers import Layer
-from octavo.quantizer import remedies
-from octavo.quantizer.remedies import Remedy
 from octavo.runtimes import installed
 from octavo.targets import target_of
 from octavo.targets.machine_file import measured_cpu
@@ -20,8 +17,6 @@ if TYPE_CHECKING:
     from octavo.graph.exact.trace import Feed
     from octavo.quantizer.calibration.statistics import Statistics
     from octavo.quantizer.quantized import Quantized
-
-Failure = Literal["accuracy", "not_finite", "speed", "size"]
 
 # Whether a candidate file keeps `quant.max_error` on the calibration samples with these indices.
 KeepsBudget = Callable[[Path, Sequence[int]], bool]
@@ -61,10 +56,6 @@ class Engine(ABC):
         self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
     ) -> Quantized: ...
 
-    @abstractmethod
-    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
-        """What to change where a file of this recipe fails the gate. None where no recipe would do better."""
-
 
 class OctavoEngine(Engine):
     def check(self, quant: Quant) -> None:
@@ -101,13 +92,6 @@ class OctavoEngine(Engine):
         assert keeps_budget is not None, "quant.max_error needs a measure of error"
         return budget.within_budget(model, Feeds.of(feeds), statistics, spec, keeps_budget)
 
-    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
-        if failure == "speed":
-            return remedies.for_speed(quant)
-        if failure == "size":
-            return remedies.for_size(quant)
-        return remedies.for_accuracy(quant, layers, not_finite=failure == "not_finite")
-
 
 class StockEngine(Engine):
     """ONNX Runtime's own quantizer, as the baseline."""
@@ -141,12 +125,6 @@ class StockEngine(Engine):
         from octavo.quantizer.quantized import Quantized
 
         return Quantized(stock.quantize(model, statistics.ranges, spec.quant))
-
-    def remedy(self, failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
-        overrides = ("quant.engine=octavo", *(["quant.mode=static"] if quant.mode != "static" else []))
-        return Remedy(
-            "The stock engine rounds every layer alike, whatever that costs. Octavo's weighs each.", overrides
-        )
 
 
 ENGINES: dict[str, Engine] = {"octavo": OctavoEngine(), "onnxruntime": StockEngine()}

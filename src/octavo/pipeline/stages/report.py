@@ -7,9 +7,9 @@ from pathlib import Path
 from octavo.config.reading import read_json
 from octavo.core import files
 from octavo.datasets.dataset import Dataset, Manifest
+from octavo.jobs.judge import judge
 from octavo.jobs.quantize import Quantization
 from octavo.jobs.report import report, write_overview, write_page
-from octavo.jobs.verdict import judge
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Result
 from octavo.pipeline.context import FINDINGS, SPEC

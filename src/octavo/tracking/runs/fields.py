@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from octavo.config.spec import Gate, Preprocess, Quant
-from octavo.measure.limits import with_default_limits
+from octavo.gate.limits import with_default_limits
 from octavo.measure.result import Result
 from octavo.measure.timing import Timing
 from octavo.sources.urls import scrub

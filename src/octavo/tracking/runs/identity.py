@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from octavo.config.spec import Gate
 from octavo.config.stable import stable_json
-from octavo.measure.limits import changed_limits, with_default_limits
+from octavo.gate.limits import changed_limits, with_default_limits
 from octavo.measure.result import Result
 from octavo.sources.cache import made_by
 from octavo.tracking.runs import fields

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from octavo.config.spec import Spec
-from octavo.measure import gate_speed
-from octavo.measure.gate_accuracy import accuracy_checks
-from octavo.measure.gate_speed import Speed as Speed
-from octavo.measure.limits import Bound, check, exactly
+from octavo.gate import speed as gate_speed
+from octavo.gate.accuracy import accuracy_checks
+from octavo.gate.limits import Bound, check, exactly
+from octavo.gate.speed import Speed as Speed
 from octavo.measure.result import Check, Evaluation, Verdict
 
 UNVERIFIED = "Accuracy not verified: it was scored on stand-in photographs, in dB alone."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from octavo.config.spec import Spec
-from octavo.measure.limits import Bound, check
+from octavo.gate.limits import Bound, check
 from octavo.measure.result import Check
 from octavo.metrics.statistics import Estimate
 from octavo.targets import Target, target_of

@@ -1,14 +1,16 @@
-"""What to change in a recipe of Octavo's engine, after a failure of each kind."""
+"""What to change in a recipe, after a failure of each kind."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from octavo.config.spec import Quant
 from octavo.measure.layers import Layer
 from octavo.targets import target_of
 
 WORST_LAYERS = 3
+Failure = Literal["accuracy", "not_finite", "speed", "size"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,20 @@ class Remedy:
 
 
 IN_FLOAT = ("quant.mode=weights", "quant.activations=uint8", "quant.search=false")
+
+
+def remedy_for(failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
+    """None where no recipe would do better."""
+    if quant.engine != "octavo":
+        overrides = ("quant.engine=octavo", *(["quant.mode=static"] if quant.mode != "static" else []))
+        return Remedy(
+            "The stock engine rounds every layer alike, whatever that costs. Octavo's weighs each.", overrides
+        )
+    if failure == "speed":
+        return for_speed(quant)
+    if failure == "size":
+        return for_size(quant)
+    return for_accuracy(quant, layers, not_finite=failure == "not_finite")
 
 
 def for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool = False) -> Remedy | None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from octavo.measure import gate
+from octavo.gate import verdict as gate
 from octavo.measure.result import Estimate, Evaluation, NotFinite, Scores
 from octavo.metrics.statistics import Share
 from tests.tasks.builders import spec_of

@@ -6,12 +6,13 @@ from pathlib import Path
 from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
-from octavo.jobs.actions import Retry, actions
+from octavo.gate import verdict as gate
+from octavo.gate.accuracy import judged_metrics
+from octavo.gate.actions import Retry, actions
+from octavo.gate.limits import with_default_limits
 from octavo.jobs.quantize import Quantization
-from octavo.measure import gate, intervals
+from octavo.measure import intervals
 from octavo.measure.benchmark import Benchmark
-from octavo.measure.gate_accuracy import judged_metrics
-from octavo.measure.limits import with_default_limits
 from octavo.measure.result import Evaluation, Images, ModelFile, Result
 from octavo.targets import target_of
 from octavo.tasks import task_type

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from octavo.config.spec import Spec
-from octavo.measure import gate_speed
-from octavo.measure.gate_speed import Speed
+from octavo.gate import speed as gate_speed
+from octavo.gate.remedies import Failure, remedy_for
+from octavo.gate.speed import Speed
 from octavo.measure.layers import Layer
 from octavo.measure.result import Action, Check, Verdict
-from octavo.quantizer.engines import Failure, engine_of
 from octavo.targets import target_of
 
 MACHINE_FILE = "machine.json"
@@ -49,7 +49,7 @@ def _action(spec: Spec, check: Check, speed: Speed, layers: Sequence[Layer], ret
         return None  # more images or a quiet machine would settle it, as its sentence says
     if check.key == "min_float":
         return action("Mend the float model's set-up first. This shows how it is read.", retry.inspection())
-    if (remedy := engine_of(spec.quant).remedy(failure, spec.quant, layers)) is None:
+    if (remedy := remedy_for(failure, spec.quant, layers)) is None:
         allowed = (
             math.ceil(100 * check.estimate.high)
             if check.estimate.value > check.limit

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 
 from octavo.config.spec import Spec
-from octavo.measure.limits import Bound, check, exactly
+from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
 from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.tasks import Metric, task_type

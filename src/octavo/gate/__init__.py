@@ -1,0 +1,1 @@
+"""The limits that a file must keep, the checks against them, the verdict, and what to do after a failure."""
