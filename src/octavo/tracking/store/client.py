@@ -42,7 +42,7 @@ class Store:
     @cached_property
     def experiment(self) -> str:
         """The id of the experiment to write to, made at first use. A deleted one keeps its name, so we count on."""
-        from octavo.tracking import view  # It imports every task, which `pull` has no use for.
+        from octavo.tracking.store import view  # It imports every task, which `pull` has no use for.
 
         tags = {FORMAT_TAG: str(FORMAT), **view.experiment_tags()}
         base = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "octavo"
