@@ -52,11 +52,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Estimate": "tasks.statistics",
+    "Estimate": "metrics.statistics",
     "Evaluated": "commands.evaluate",
     "Exported": "jobs.export",
     "Prediction": "tasks.prediction",
-    "Pulled": "tracking.pull",
+    "Pulled": "tracking.registry.pull",
     "Result": "measure.result",
     "Timing": "measure.timing",
     "Untimed": "measure.timing",
