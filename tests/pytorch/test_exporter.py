@@ -1,9 +1,14 @@
+from collections import OrderedDict
+
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 
 from octavo.core.errors import OctavoError
+from octavo.graph.prepare import prepare
+from octavo.graph.select import excluded
 from tests.graph.builders import noise
 
 torch = pytest.importorskip("torch")
@@ -74,3 +79,17 @@ def test_a_module_from_torch_export_works_and_torchscript_or_a_lazy_one_gets_a_r
     for other, remedy in ((torch.jit.script(module), "dynamo=False"), (torch.nn.LazyLinear(2), "run it once")):
         with pytest.raises(OctavoError, match=remedy):
             export_module(other, x, tmp_path / "m.onnx")
+
+
+def test_nodes_are_named_after_their_modules_and_the_exporters_names_still_exclude_them(tmp_path):
+    nn, path = torch.nn, tmp_path / "m.onnx"
+    stem = nn.ModuleDict({"conv": nn.Conv2d(3, 4, 3), "norm": nn.BatchNorm2d(4), "act": nn.ReLU()})
+    head = nn.Sequential(nn.Conv2d(4, 4, 3), stem.act, nn.Flatten(), nn.Linear(64, 3))
+    export_module(nn.Sequential(OrderedDict(**stem, head=head)), noise(1, 3, 8, 8), path)
+    model = ir.from_proto(prepare(ir.load(path), {"input": noise(1, 3, 8, 8)}))
+    layers = [node.name for node in model.graph if node.op_type in ("Conv", "Gemm")]
+    assert layers == ["conv/Conv", "head.0/Conv", "head.3/Gemm"]
+    assert len({node.name for node in model.graph}) == len(model.graph)
+    assert excluded(model, ["node_linear"]) == excluded(model, ["head.3/*"]) == {"head.3/Gemm"}
+    assert excluded(model, ["node_[Cc]onv*"]) == {"conv/Conv", "head.0/Conv"}
+    assert b".py" not in path.read_bytes()

@@ -1,7 +1,7 @@
 """Finds the prepared graph's nodes from names that refer to the user's own file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -52,8 +52,14 @@ def record_origins(model: ir.Model, before: Sequence[Source]) -> None:
         for node in _region(tensor, old, surviving):
             now[node.name] |= heirs
     moved = [(node.name, node.op, sorted(now[node.name])) for node in before if (node.name, node.op) not in kept]
-    if origins := [*_origins(model), *moved]:
-        model.metadata_props[ORIGINS_KEY] = json.dumps(origins, separators=(",", ":"))
+    _add_origins(model, moved)
+
+
+def rename(model: ir.Model, names: Mapping[ir.Node, str]) -> None:
+    """Gives nodes new names, and notes their old ones in the metadata."""
+    _add_origins(model, [(str(node.name), node.op_type, [name]) for node, name in names.items()])
+    for node, name in names.items():
+        node.name = name
 
 
 def excluded(model: ir.Model, patterns: Sequence[str]) -> set[str]:
@@ -81,6 +87,17 @@ def _region(tensor: str, producers: dict[str, Source], surviving: set[str]) -> s
             region.add(node)
             pending += [producers[name] for name in node.inputs if name in producers and name not in surviving]
     return region
+
+
+def _add_origins(model: ir.Model, moved: Sequence[Origin]) -> None:
+    """An earlier note that points at a node which has now moved follows it."""
+    now = {name: heirs for name, _, heirs in moved}
+    earlier = [
+        (name, op, sorted({new for heir in heirs for new in now.get(heir, [heir])}))
+        for name, op, heirs in _origins(model)
+    ]
+    if origins := [*earlier, *moved]:
+        model.metadata_props[ORIGINS_KEY] = json.dumps(origins, separators=(",", ":"))
 
 
 def _origins(model: ir.Model) -> list[Origin]:

@@ -17,11 +17,13 @@ import torch
 from octavo.core import limits
 from octavo.core.errors import OctavoError
 from octavo.graph import probe, tidy
+from octavo.pytorch.node_names import name_after_modules
 
 logger = logging.getLogger(__name__)
 
 OPSET = 18  # the oldest that the dynamo exporter writes without converting
 INPUT = "input"
+PREFIX = "module."  # that `_Caller` adds to the names of the user's modules and weights
 
 Feed = dict[str, torch.Tensor]
 
@@ -49,6 +51,7 @@ def export_module(
             model = _with_free_batch(caller, feed, remedy)
         except (OctavoError, probe.RunError):
             model = _with_fixed_shapes(caller, feed, remedy)
+    name_after_modules(model, PREFIX)
     _restore_weight_names(model.graph)
     tidy.strip(model)
     tidy.settle_ir_version(model)
@@ -166,8 +169,8 @@ def _restore_weight_names(graph: ir.Graph) -> None:
     taken = {value.name for value in (*graph.inputs, *graph.outputs)}
     for name in list(graph.initializers):
         weight = graph.initializers.pop(name)  # each goes to the end in turn, which keeps their order
-        if name.removeprefix("module.") not in taken:
-            weight.name = name.removeprefix("module.")
+        if name.removeprefix(PREFIX) not in taken:
+            weight.name = name.removeprefix(PREFIX)
         graph.register_initializer(weight)
 
 
