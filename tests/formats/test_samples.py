@@ -30,6 +30,7 @@ from tests.formats.stores import restore_store
 
 V1 = Path(__file__).parent / "v1"
 V2 = Path(__file__).parent / "v2"
+V3 = Path(__file__).parent / "v3"
 # Each sample's reader, and something that it must find.
 SAMPLES = {
     "params.yaml": (read_params, lambda read: read.spec("net").quant.samples == 8),
@@ -58,6 +59,14 @@ ADDED_IN_V2 = {
     "evaluation.json": lambda read: read.not_finite.samples == 1,
     "result.json": lambda read: read.benchmark.int8_gain > 0 and read.spec.gate.min_matches == 95,
 }
+ADDED_IN_V3 = {
+    "evaluation.json": lambda read: read.reference.class_counts == {"0": 2},
+    "result.json": lambda read: read.verdict.status == "not verified",
+}
+
+
+def newest_version(name):
+    return 3 if (V3 / name).exists() else 2 if (V2 / name).exists() else 1
 
 
 @pytest.fixture(autouse=True)
@@ -94,12 +103,12 @@ def test_every_sample_is_listed_in_the_docs_and_opened_here():
     page = (V1.parents[2] / "docs" / "formats.md").read_text()
     listed = {name: int(version) for version, name in re.findall(r"(?m)^\|[^|]+\| (\d+) \|.*\| `(.+)` \|$", page)[::-1]}
     assert {path.name for path in V2.iterdir()} == {*ADDED_IN_V2, "mlflow.json"}
-    assert listed == {name: 2 if (V2 / name).exists() else 1 for name in (*names, "machine_v1.json")}
+    assert listed == {name: newest_version(name) for name in (*names, "machine_v1.json")}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_reader_of_a_format_stops_at_the_version_of_its_newest_sample(name, tmp_path):
-    with pytest.raises(OctavoError, match=f"reads up to version {2 if name in ADDED_IN_V2 else 1}"):
+    with pytest.raises(OctavoError, match=f"reads up to version {newest_version(name)}"):
         SAMPLES[name][0](newer(V1 / name, tmp_path / name))
 
 
@@ -114,6 +123,11 @@ def test_a_sample_is_read_and_a_newer_one_refused_by_name(name, tmp_path):
 @pytest.mark.parametrize("name", ADDED_IN_V2)
 def test_a_sample_of_version_2_is_read_with_what_it_adds(name):
     assert ADDED_IN_V2[name](SAMPLES[name][0](V2 / name))
+
+
+@pytest.mark.parametrize("name", ADDED_IN_V3)
+def test_a_sample_of_version_3_is_read_with_what_it_adds(name):
+    assert ADDED_IN_V3[name](SAMPLES[name][0](V3 / name))
 
 
 @pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])

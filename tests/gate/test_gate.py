@@ -162,5 +162,5 @@ def test_a_file_that_is_too_large_fails():
 
 def test_stand_in_images_are_judged_in_decibels_and_never_make_a_champion():
     verdict = judge(unlabelled(flips=around(40, 1), sqnr_db=around(30, 1)), stand_in=True)
-    assert (verdict.status, verdict.eligible, verdict.verified) == ("pass", False, False)
-    assert "accuracy not verified" in verdict.summary.lower()
+    assert (verdict.status, verdict.eligible, verdict.verified) == ("not verified", False, False)
+    assert verdict.summary.startswith("Not verified") and "Passes" not in verdict.summary

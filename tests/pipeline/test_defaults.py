@@ -94,7 +94,8 @@ def test_without_its_host_imagenet_gives_way_to_photographs_and_says_so_everywhe
     publish.run(project.workspace)
 
     result = project.result("net")
-    assert (result.metric, result.verdict.verified, result.verdict.status) == ("sqnr_db", False, "pass")
+    assert (result.metric, result.verdict.verified, result.verdict.status) == ("sqnr_db", False, "not verified")
+    assert '"verdict": "not verified"' in (tmp_path / "metrics.json").read_text()
     assert "flips" not in result.evaluation.quantized.metrics
     assert len(project.versions()) == 1 and project.champions() == {}
     version = project.client().get_model_version("net", "1")

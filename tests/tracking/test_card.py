@@ -83,6 +83,6 @@ def test_a_runs_own_name_and_status_carry_the_decision(root, client):
     assert [(run.status, re.sub(r"\S+MB", "MB", run.run_name)) for run in runs] == [
         ("FINISHED", "PASS 80.0% 2.00× MB net v1 per-channel"),
         ("FAILED", "FAIL 80.0% 2.00× MB net v2 per-channel"),
-        ("FINISHED", "UNVERIFIED 80.0% 2.00× MB net v3 per-channel"),
+        ("FINISHED", "NOT VERIFIED 80.0% 2.00× MB net v3 per-channel"),
     ]
     assert not put(root, 1, status="fail").new_run

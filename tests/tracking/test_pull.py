@@ -23,7 +23,7 @@ def test_without_a_champion_it_says_why_and_lists_the_versions(root):
         pull("net", "out.onnx")
     lines = str(caught.value).splitlines()
     assert "no champion" in lines[0]
-    assert lines[1] == "  net/2  per-channel (pass, accuracy not verified) The data host was out of reach."
+    assert lines[1] == "  net/2  per-channel (not verified) The data host was out of reach."
     assert lines[2] == "  net/1  per-channel (fail) It loses 9 points of top-1, and the limit is 1."
 
 

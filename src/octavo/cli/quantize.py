@@ -54,7 +54,7 @@ def quantize(
         from octavo.report.summary import show
 
         show([result])
-        if result.verdict.status == "pass" and result.verdict.verified:
+        if result.verdict.status == "pass":
             print(f"Ship {out}.")
     if result.verdict.blocks(strict):
         raise typer.Exit(FAILED_GATE)

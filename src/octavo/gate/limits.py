@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from octavo.config.spec import Gate
-from octavo.measure.result import Check, Status
+from octavo.measure.result import Check
+from octavo.measure.status import CheckStatus
 from octavo.metrics.statistics import Estimate
 from octavo.tasks import metrics
 
@@ -30,7 +31,7 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
     sign = 1 if limit.upper else -1
     numbers = (measured.low, measured.value, measured.high)
     best, point, worst = sorted(sign * (number - limit.value) for number in numbers)
-    status: Status = "pass" if worst <= 0 else "fail" if best > 0 else "undecided"
+    status: CheckStatus = "pass" if worst <= 0 else "fail" if best > 0 else "undecided"
     needed = None
     if status == "undecided" and samples and point:
         # The interval narrows with the root of the count, until its side towards the limit no longer reaches it.

@@ -8,8 +8,7 @@ from octavo.gate.accuracy import accuracy_checks
 from octavo.gate.limits import Bound, check, exactly
 from octavo.gate.speed import Speed as Speed
 from octavo.measure.result import Check, Evaluation, Verdict
-
-UNVERIFIED = "Accuracy not verified: it was scored on stand-in photographs, in dB alone."
+from octavo.measure.status import ON_STAND_INS, Status
 
 
 def judge(spec: Spec, evaluation: Evaluation, speed: Speed, size_ratio: float, stand_in: bool = False) -> Verdict:
@@ -23,8 +22,11 @@ def _verdict(checks: Sequence[Check], samples: int, stand_in: bool) -> Verdict:
     open_ = [each for each in checks if each.status == "undecided"]
     promising = all(each.point_passes for each in checks)
     needed = None if failed else max((each.images_needed or 0 for each in open_), default=0) or None
+    status: Status = "fail" if failed else "not verified" if stand_in else "undecided" if open_ else "pass"
     if failed:
         summary = "Fails the gate. " + " ".join(each.sentence for each in failed)
+    elif stand_in:
+        summary = " ".join([ON_STAND_INS, *(c.sentence for c in checks if c.key not in ("min_float", "max_size"))])
     elif open_:
         summary = " ".join([_standing(open_, promising), *(each.sentence for each in open_)])
         if any(each.key != gate_speed.KEY for each in open_):
@@ -33,11 +35,11 @@ def _verdict(checks: Sequence[Check], samples: int, stand_in: bool) -> Verdict:
     else:
         summary = "Passes the gate. " + " ".join(c.sentence for c in checks if c.key not in ("min_float", "max_size"))
     return Verdict(
-        status="fail" if failed else "undecided" if open_ else "pass",
+        status=status,
         eligible=not failed and promising and not stand_in,
         verified=not stand_in,
-        summary=f"{summary} {UNVERIFIED}" if stand_in else summary,
-        reasons=(*(each.sentence for each in failed or open_), *([UNVERIFIED] if stand_in else [])),
+        summary=summary,
+        reasons=(*(each.sentence for each in failed or open_), *([ON_STAND_INS] if status == "not verified" else [])),
         checks=tuple(checks),
         images_needed=needed,
     )

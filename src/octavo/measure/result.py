@@ -1,16 +1,17 @@
 """Everything known of one model and recipe. Reports and MLflow runs are made from this alone."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
+from octavo.measure.status import ON_STAND_INS, TITLES, TONES, CheckStatus, Status, stored_status
 from octavo.metrics.statistics import Estimate as Estimate
 from octavo.targets import target_of
 from octavo.tasks import metric_named
-
-Status = Literal["pass", "fail", "undecided"]
 
 
 class ModelFile(Frozen):
@@ -33,15 +34,22 @@ class Images(Frozen):
 
 
 class Scores(Frozen):
-    """One model's metrics. `per_class` holds top-1 or mAP, and `per_output` dB."""
+    """One model's metrics. `per_class` holds top-1 or mAP, and `per_output` dB.
+
+    `class_counts` says how many images or objects each class's score rests on.
+    """
 
     metrics: dict[str, Estimate]
     per_class: dict[str, float] = {}
     per_output: dict[str, float] = {}
+    class_counts: dict[str, int] = {}
 
 
 class Example(Frozen):
-    """An image whose answer changed: each model's answer in words, and drawn on a JPEG thumbnail in base64."""
+    """An image whose answer changed: each model's answer in words, and drawn on a JPEG thumbnail in base64.
+
+    `finding` says what changed, and `right` which model the labels agree with.
+    """
 
     name: str
     change: float
@@ -50,6 +58,8 @@ class Example(Frozen):
     quantized: str
     reference_image: str
     quantized_image: str
+    finding: str = ""
+    right: Literal["float", "quantized", "both", "neither"] | None = None
 
 
 class NotFinite(Frozen):
@@ -63,14 +73,14 @@ class NotFinite(Frozen):
 class Evaluation(Stored):
     """The float model (`reference`) and the quantized one on the same images and runtime.
 
-    `drops` is float less quantized for each labelled metric, paired over images. `class_offset` is set where the
+    `drops` is float less quantized for each labelled metric, paired over images, so a loss is negative where lower is
+    better. `expected_drops` are those that the float model's own confidence predicts. `class_offset` is set where the
     float model's answers fit the labels far better once that number is added to them. `agreement` compares this
     runtime's quantized outputs with those of the runtime that the gate judges. Where the runtime can't run a file,
-    `error` says why. `expected_drops` are those that the float model's own confidence predicts. Version 1 had neither
-    those nor `not_finite`.
+    `error` says why.
     """
 
-    version: int = 2
+    version: int = 3
     runtime: str
     samples: int = 0
     classes: int | None = None
@@ -89,16 +99,18 @@ class Evaluation(Stored):
 class Check(Frozen):
     """One limit of the gate. `sentence` says the outcome in plain words.
 
-    `key` is its name under `gate.`, or else `not_finite` or `samples`, the two checks that no setting changes.
+    `key` is its name under `gate.`, or else one of the checks that no setting changes: `not_finite`, `samples` and
+    `float_layers`. `metric` names the metric that it judged, if any.
     """
 
     key: str
     limit: float
     estimate: Estimate
-    status: Status
+    status: CheckStatus
     point_passes: bool
     sentence: str
     images_needed: int | None = None
+    metric: str | None = None
 
 
 class Action(Frozen):
@@ -125,7 +137,7 @@ class Verdict(Frozen):
     """`summary` is the answer in a sentence or two, and `reasons` holds the checks that didn't pass.
 
     `eligible` says that the file may be champion: it passes, or is undecided with passing point estimates, and its
-    accuracy was `verified` on real images.
+    accuracy was `verified`, which takes real images that it was not fitted to.
     """
 
     status: Status
@@ -137,15 +149,33 @@ class Verdict(Frozen):
     images_needed: int | None = None
     actions: tuple[Action, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """Up to version 2, a result on stand-in images said that it passed, or was undecided."""
+        if not isinstance(stored, dict) or "status" not in stored:
+            return stored
+        status = stored_status(stored["status"], stored.get("verified", True))
+        return stored if status == stored["status"] else stored | {"status": status, "summary": ON_STAND_INS}
+
+    @property
+    def title(self) -> str:
+        """The status as a heading: "Passes", "Fails", "Undecided" or "Not verified"."""
+        return TITLES[self.status]
+
+    @property
+    def tone(self) -> CheckStatus:
+        return TONES[self.status]
+
     def blocks(self, strict: bool = False) -> bool:
-        """Whether it should stop a release. Under `strict`, all but a pass on real images do."""
-        return self.status == "fail" or (strict and not (self.status == "pass" and self.verified))
+        """Whether `octavo quantize` exits with 3. Under `strict`, all but a pass do."""
+        return self.status == "fail" or (strict and self.status != "pass")
 
 
 class Result(Stored):
     """`metric` names the score that versions are ranked by. `speedup` is float's time over the quantized file's."""
 
-    version: int = 2
+    version: int = 3
     name: str
     spec: Spec
     reference: ModelFile

@@ -42,7 +42,7 @@ def _row(result: Result, known: Mapping[str, Rival] | None) -> tuple[str, ...]:
     before = result.evaluation.reference.metrics.get(result.metric)
     return (
         plain(result.name),
-        f"{MARKS[words.tone(result)]} {words.status(result)}",
+        f"{MARKS[result.verdict.tone]} {result.verdict.title}",
         f"{words.metric_name(result.metric)} {words.score(result.score.value, result.metric)}",
         words.score(before.value, result.metric) if before else "–",
         f"{result.speedup.value:.2f}×",

@@ -7,11 +7,10 @@ from rich.text import Text
 
 from octavo.core import tables
 from octavo.measure.result import Result
+from octavo.measure.status import COLOURS
 from octavo.measure.timing import Timing, Untimed
 from octavo.report import words
 from octavo.runtimes.machine import fingerprint
-
-COLOURS = {"pass": "green", "fail": "red", "undecided": "yellow"}
 
 
 def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) -> None:
@@ -29,7 +28,7 @@ def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) ->
             f"{result.speedup.value:.2f}×",
             f"{result.size_ratio:.2f}×",
         )
-        table.add_row(*map(Text, cells), Text(words.status(result).lower(), COLOURS[words.tone(result)]))
+        table.add_row(*map(Text, cells), Text(result.verdict.title.lower(), COLOURS[result.verdict.status]))
         lines += [f"{result.name}: {result.verdict.summary}", *(f"  {note}" for note in words.notes(result))]
         lines += [f"  {line}" for line in _search(result)]
         for action in result.verdict.actions:

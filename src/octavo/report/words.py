@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from octavo import runtimes
-from octavo.measure.result import Estimate, Result, Trial
+from octavo.measure.result import Check, Estimate, Result, Trial
+from octavo.measure.status import TITLES
 from octavo.tasks import metric_named
 
-STATUS = {"pass": "Passes", "fail": "Fails", "undecided": "Undecided"}
 MAX_CLASSES = 12
 MAX_LAYERS = 10
 MAX_OPERATORS = 8
@@ -51,19 +51,12 @@ def change(drop: Estimate) -> Estimate:
     return Estimate(value=-drop.value, low=-drop.high, high=-drop.low)
 
 
-def status(result: Result) -> str:
-    """The verdict in a word or two. A file scored on stand-in images has not passed on accuracy."""
-    verdict = result.verdict
-    return "Not verified" if verdict.status != "fail" and not verdict.verified else STATUS[verdict.status]
+def check_title(check: Check) -> str:
+    return TITLES[check.status]
 
 
 def outcome(trial: Trial) -> str:
     return "chosen" if trial.chosen else "kept the limits" if trial.keeps_limits else "missed a limit"
-
-
-def tone(result: Result) -> str:
-    verdict = result.verdict
-    return "undecided" if verdict.status == "pass" and not verdict.verified else verdict.status
 
 
 def notes(result: Result) -> list[str]:

@@ -57,7 +57,7 @@ def _table(ranking: Ranking) -> Table:
             words.score(result.score.value, metric),
             f"{result.speedup.value:.2f}×",
             words.size(result.quantized.bytes),
-            words.status(result).lower(),
+            result.verdict.title.lower(),
             str(trial.version),
             trial.experiment or "–",
         )

@@ -36,7 +36,7 @@ def run(workspace: Workspace) -> None:
         files.clear_drafts(path)
     write_page(results, workspace.page, planned.skipped)
     _write_json(tradeoff, _tradeoff(results))
-    _write_json(metrics, {result.name: _headline(result) for result in results})
+    _write_json(metrics, {result.name: _headline(result) | {"verdict": result.verdict.status} for result in results})
 
 
 def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:

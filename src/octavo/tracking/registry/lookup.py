@@ -9,6 +9,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from octavo.core import files
 from octavo.core.errors import OctavoError, did_you_mean
+from octavo.measure.status import stored_status
 from octavo.tracking.store.client import Store, if_present, pages
 from octavo.tracking.store.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
 
@@ -104,7 +105,5 @@ def _listing(store: Store, name: str) -> str:
 
 
 def _summary(tags: dict[str, str]) -> str:
-    verdict = tags.get("verdict", "no verdict")
-    if tags.get("accuracy", "verified") != "verified":
-        verdict = f"{verdict}, {tags['accuracy']}"
+    verdict = stored_status(tags.get("verdict", "no verdict"), tags.get("accuracy", "verified") == "verified")
     return " ".join(filter(None, (tags.get("recipe"), f"({verdict})", tags.get("reason"), tags.get("note"))))

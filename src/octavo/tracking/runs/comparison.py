@@ -7,6 +7,7 @@ from mlflow.entities import Run
 
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError, did_you_mean
+from octavo.measure.status import stored_status
 from octavo.tracking.runs import fields, records
 from octavo.tracking.runs.identity import KEY_TAG
 from octavo.tracking.runs.origin import EXPERIMENT_TAG
@@ -97,7 +98,7 @@ def _row(run: Run, params: dict[str, str | None], aliases: dict[str, dict[str, s
         target_champion=target_alias(standing.target) in _held(run, aliases),
         experiment=tags.get(EXPERIMENT_TAG),
         started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),
-        verdict=tags.get("verdict", ""),
+        verdict=stored_status(tags.get("verdict", ""), standing.verified),
         verified=standing.verified,
         reason=tags.get("reason"),
         data=tags.get("data", ""),

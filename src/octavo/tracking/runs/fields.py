@@ -28,8 +28,7 @@ def recipe(quant: Quant) -> str:
 
 def run_name(result: Result, name: str, version: str | None = None, experiment: str | None = None) -> str:
     """The decision first, since MLflow's table always shows the name, and by default little else."""
-    metric, verdict = metric_named(result.metric), result.verdict
-    outcome = "UNVERIFIED" if verdict.status != "fail" and not verdict.verified else verdict.status.upper()
+    metric, outcome = metric_named(result.metric), result.verdict.status.upper()
     figures = f"{metric.show(result.score.value)} {result.speedup.value:.2f}× {result.quantized.bytes / 1e6:.2g}MB"
     which = [name, version and f"v{version}", recipe(result.spec.quant), experiment and f"({experiment})"]
     return f"{outcome} {figures} {' '.join(filter(None, which))}"[:250]

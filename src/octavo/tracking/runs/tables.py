@@ -11,10 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from octavo.core import tables
+from octavo.measure.status import COLOURS
 from octavo.tracking.runs.comparison import Row
 from octavo.tracking.store.names import CHAMPION, target_alias
 
-_COLOURS = {"pass": "green", "undecided": "yellow", "fail": "red"}
 _NUMBERS = {"drop": ("lost", ".2f"), "speedup": ("speed-up", ".2f"), "p50_ms": ("ms", ".3g"), "size_mb": ("MB", ".3g")}
 
 
@@ -79,8 +79,7 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
         cells = [row.run_id[:8], _version(row), row.experiment or ""]
         cells += [row.params[key] or "" for key in params]
         cells += [_number(row.metrics.get(key), form, marks.get(key)) for key, (_, form) in numbers.items()]
-        verdict = row.verdict if row.verified else f"{row.verdict}, accuracy not verified"
-        table.add_row(*map(Text, cells), Text(verdict, style=_COLOURS.get(row.verdict, "")))
+        table.add_row(*map(Text, cells), Text(row.verdict, style=COLOURS.get(row.verdict, "")))
     return table
 
 
