@@ -20,6 +20,9 @@ os.environ.update(
 )
 os.environ.setdefault("OCTAVO_CACHE", str(Path(tempfile.gettempdir()) / "octavo-tests"))
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# Without bytecode every command would compile Octavo anew, and threads that spin starve the other test worker.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 # A shell starts background jobs with Ctrl-C ignored, which the commands that tests interrupt would inherit.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

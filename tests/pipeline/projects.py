@@ -93,9 +93,8 @@ class Project:
 
     def run(self, *command, status=0, env=None, cwd="."):
         """Gives what the command printed. In its own session, so that a fault can strike all of it and nothing else."""
-        # Without bytecode every stage would compile Octavo anew, and threads that spin starve the other test worker.
-        dropped = ("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "PYTHONDONTWRITEBYTECODE")
-        base = {key: value for key, value in os.environ.items() if key not in dropped} | {"OMP_WAIT_POLICY": "PASSIVE"}
+        dropped = ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")
+        base = {key: value for key, value in os.environ.items() if key not in dropped}
         done = subprocess.run(
             list(map(str, command)),
             cwd=self.root / cwd,
