@@ -1,63 +1,99 @@
 """A change to Octavo's own code reruns the stages that it affects."""
 
-import subprocess
+import json
 import sys
-from pathlib import Path
+import threading
+from collections import defaultdict
 
 import pytest
 
-from octavo.pipeline import code_hashes
-from octavo.pipeline.stamps import LIBRARIES
+from octavo.pipeline import code_hashes, dag, stamps, step
+from octavo.pipeline.stages import report
+from tests.pipeline.projects import Project, write_digits
+
+# These carry files, settings and messages, and shape no output. What they carry is hashed as data.
+CARRIERS = ("core/", "sources/", "pipeline/")
+# Training also finds its images and reads its settings, which DVC hashes. It asks whether the task trains, and
+# saves the weights as they are.
+AROUND_TRAINING = ("config/", "datasets/", "tasks/__init__.py", "pytorch/checkpoint.py")
+FACTORY = ("pytorch/cnn.py", "pytorch/optional.py")
 
 
 def covered(stage):
-    return {
-        path.relative_to(code_hashes.PACKAGE).as_posix()
-        for path in code_hashes.own_files(f"octavo.pipeline.stages.{stage}")
+    return {path.relative_to(stamps.PACKAGE).as_posix() for path in stamps.code_files(stage)}
+
+
+def files_called(function, *arguments):
+    """Octavo's files whose functions run, other than while a module is imported."""
+    found, package = set(), f"{stamps.PACKAGE}/"
+
+    def note(frame, event, _):
+        name = frame.f_code.co_filename
+        if name.startswith(package) and name not in found:
+            while frame and "importlib._bootstrap" not in frame.f_code.co_filename:
+                frame = frame.f_back
+            if frame is None:
+                found.add(name)
+
+    threading.settrace(note)
+    sys.settrace(note)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(None)
+        threading.settrace(None)
+    return {name.removeprefix(package) for name in found}
+
+
+def test_all_the_code_that_a_stage_really_runs_is_in_its_hash(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("OCTAVO_CACHE", str(tmp_path / "cache"))
+    net = {"source": "octavo.pytorch.cnn:small_cnn", "args": {"width": 4}, "train": {"epochs": 6, "batch_size": 16}}
+    net |= {"task": "classify", "preprocess": {"size": 8, "resize": "stretch"}, "data": "digits"}
+    project = Project.make(tmp_path, models={"net": net}, quant={"search": True})
+    write_digits(tmp_path / "digits")
+    project.plan()
+    called = defaultdict(set)
+    for name in dag.steps(("onnxruntime",)):
+        called[dag.stage_of(name).name] = files_called(step.run, project.workspace, "net", name)
+    called["report"] = files_called(report.run, project.workspace)
+
+    assert set(called) == set(stamps.CODE) and "pytorch/training.py" in called["train"]
+    spared = defaultdict(lambda: CARRIERS, train=(*CARRIERS, *AROUND_TRAINING, *FACTORY))
+    missed = {
+        stage: sorted(file for file in files - covered(stage) if not file.startswith(spared[stage]))
+        for stage, files in called.items()
     }
+    assert missed == {stage: [] for stage in called}
 
 
-def test_every_module_that_a_stage_really_loads_is_covered():
-    script = """if True:
-        import importlib, sys
-        for stage in sys.argv[1:]:
-            for name in [name for name in sys.modules if name.startswith("octavo")]:
-                del sys.modules[name]
-            importlib.import_module(f"octavo.pipeline.stages.{stage}")
-            print(stage, *(m.__file__ for name, m in sys.modules.items() if name.startswith("octavo.")), sep="\\t")
-    """
-    lines = subprocess.run(
-        [sys.executable, "-c", script, *LIBRARIES], capture_output=True, text=True, check=True
-    ).stdout
-    loaded = {stage: set(map(Path, files)) for stage, *files in (line.split("\t") for line in lines.splitlines())}
-    assert set(loaded) == set(LIBRARIES)
-    for stage, files in loaded.items():
-        assert files <= code_hashes.own_files(f"octavo.pipeline.stages.{stage}")
+def test_each_name_in_the_table_exists():
+    assert [name for names in stamps.CODE.values() for name in names if not (stamps.PACKAGE / name).exists()] == []
 
 
-@pytest.mark.parametrize(
-    ("stage", "file"),
-    [
-        ("train", "pytorch/training.py"),  # imported lazily
-        ("fetch", "pytorch/exporter.py"),
-        ("quantize", "quantizer/stock.py"),
-        ("benchmark", "runtimes/tiny/runner.py"),  # named in a registry
-        ("benchmark", "runtimes/tiny/worker.py"),  # run in another process
-        ("evaluate", "tasks/detect.py"),
-        ("data", "datasets/imagenet.txt"),
-    ],
-)
-def test_code_that_is_loaded_late_is_covered_too(stage, file):
-    assert file in covered(stage)
+def test_templates_and_class_names_count_as_code():
+    assert "report/templates/page.html" in covered("report")
+    assert "datasets/labels/imagenet.txt" in covered("data")
 
 
-def test_the_reports_templates_are_covered():
-    assert any(file.startswith("report/templates/") for file in covered("report"))
+def test_training_depends_on_a_handful_of_files():
+    assert len(covered("train")) < 10
+    assert not any(file.startswith(("tasks/", "config/", "graph/")) for file in covered("train"))
+    assert [path.name for path in code_hashes.users_files("octavo.pytorch.cnn:small_cnn", ())[0]] == ["cnn.py"]
 
 
 @pytest.mark.parametrize("stage", ["data", "train", "export", "benchmark"])
 def test_a_change_to_the_quantizer_leaves_other_stages_alone(stage):
     assert not any(file.startswith("quantizer/") for file in covered(stage))
+
+
+@pytest.mark.parametrize(("code", "expected"), [("import torch", set()), ("import timm", {"timm"})])
+def test_training_depends_on_the_model_libraries_that_its_factory_uses(tmp_path, code, expected):
+    net = {"source": "net.py:build", "train": {"epochs": 1}, "preprocess": {"size": 8}, "data": "builtin:digits"}
+    project = Project.make(tmp_path, models={"net": net})
+    (tmp_path / "net.py").write_text(code)
+    libraries = json.loads(project.plan()["net/train.json"])["stamp"]["libraries"]
+    assert set(libraries) == {"numpy", "pillow", "torch", *expected}
 
 
 def test_a_users_package_is_followed_through_relative_imports(tmp_path):

@@ -6,11 +6,13 @@ import pytest
 
 from octavo.core.errors import OctavoError
 from octavo.pipeline import dag, entry, stages
+from octavo.pipeline.stages import per_model
 
 
-def test_each_stage_has_a_module_and_reads_only_earlier_ones():
+def test_each_stage_has_its_code_and_reads_only_earlier_ones():
     names = list(dag.stages())
-    assert set(names) == {module.name for module in pkgutil.iter_modules(stages.__path__)}
+    modules = {module.name for module in pkgutil.iter_modules(stages.__path__)}
+    assert all(name in modules or hasattr(per_model, name) for name in names)
     for position, stage in enumerate(dag.stages().values()):
         assert set(stage.inputs) <= set(names[:position])
 

@@ -115,7 +115,7 @@ def test_dvc_draws_the_plots(project, first_run):
 
 
 def test_a_queued_experiment_runs_its_own_snapshot_of_the_code_and_reaches_the_same_store(project, first_run):
-    stage = project.root / "src/octavo/pipeline/stages/quantize.py"
+    stage = project.root / "src/octavo/jobs/quantize.py"
     original = stage.read_text()
     stage.write_text(original + 'print("as it was when queued")\n')
     project.run("dvc", "exp", "run", "--queue", "-n", "queued", "-S", "quant.calibration=minmax")

@@ -9,10 +9,9 @@ import pytest
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import normalize
-from octavo.datasets.inputs import pixels
 from octavo.jobs.data import data
 from octavo.jobs.export import export
-from octavo.jobs.train import train
+from octavo.jobs.train import pixels, train
 from octavo.models.resolve import resolve, resolve_spec
 from tests.graph.builders import noise, run
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.pipeline import code_hashes
 from octavo.pipeline.planned import StageConfig
+from octavo.pipeline.stamps import hash_code
 from octavo.sweep import cluster
 from tests.pipeline.projects import SCRIPTS, Project
 from tests.sweep import ray_node
@@ -97,8 +97,7 @@ def test_an_address_with_no_cluster_is_refused(tmp_path, address, message):
 def test_a_worker_with_other_code_or_libraries_is_refused():
     from octavo.sweep.cluster.worker import check_installation
 
-    module = "octavo.pipeline.stages.calibrate"
     with pytest.raises(OctavoError, match=r"has numpy [\d.]+, not 0\.1\. Install"):
-        check_installation(module, StageConfig(stamp={"code": code_hashes.own(module), "libraries": {"numpy": "0.1"}}))
+        check_installation("train", StageConfig(stamp={"code": hash_code("train"), "libraries": {"numpy": "0.1"}}))
     with pytest.raises(OctavoError, match="another revision of Octavo"):
-        check_installation(module, StageConfig(stamp={"code": "0", "libraries": {}}))
+        check_installation("train", StageConfig(stamp={"code": "0", "libraries": {}}))

@@ -11,8 +11,6 @@ from PIL import Image
 
 from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
-from octavo.core.progress import track
-from octavo.datasets import images
 from octavo.datasets.arrays import LABELS
 from octavo.datasets.arrays.feeds import as_feed, listed
 from octavo.datasets.dataset import Content, Dataset, Record
@@ -151,11 +149,3 @@ class Inputs(Sequence[Feed]):
     @property
     def names(self) -> list[str]:
         return [sample.name for sample in self.dataset.samples]
-
-
-def pixels(dataset: Dataset, settings: Preprocess) -> NDArray[Any]:
-    """Every image, resized, as RGB [count, height, width, 3]. It is all in memory, so it suits small images."""
-    if dataset.holds_arrays:
-        raise OctavoError("train: Octavo trains on images, and this data holds arrays. Give `weights` instead.")
-    samples = track(dataset.samples, "Reading images")
-    return np.stack([resize(images.read(dataset.path(sample)), settings)[0] for sample in samples])

@@ -1,15 +1,18 @@
 """Training a classifier from its factory."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from octavo.config.spec import Spec, Train
+from octavo.config.spec import Preprocess, Spec, Train
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores
+from octavo.core.progress import track
 from octavo.datasets.dataset import Dataset
-from octavo.datasets.images.preprocess import normalize
-from octavo.datasets.inputs import pixels
+from octavo.datasets.images import read
+from octavo.datasets.images.preprocess import normalize, resize
 from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
 from octavo.sources.kinds import kind
@@ -43,3 +46,11 @@ def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
         cores(),
     )
     checkpoint.write(module, images.classes, out)
+
+
+def pixels(dataset: Dataset, settings: Preprocess) -> NDArray[Any]:
+    """Every image, resized, as RGB [count, height, width, 3]. It is all in memory, so it suits small images."""
+    if dataset.holds_arrays:
+        raise OctavoError("train: Octavo trains on images, and this data holds arrays. Give `weights` instead.")
+    samples = track(dataset.samples, "Reading images")
+    return np.stack([resize(read(dataset.path(sample)), settings)[0] for sample in samples])

@@ -30,6 +30,10 @@ class StageContext:
     config: StageConfig
     out: Path
 
+    def file(self, step: str) -> Path:
+        """The model file that `fetch`, `export` or `quantize` wrote."""
+        return self.workspace.model(self.model, step)
+
     def fetched(self, step: str = "export") -> Fetched:
         return Fetched.load(self.workspace.output(self.model, step) / SPEC)
 

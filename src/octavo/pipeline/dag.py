@@ -21,13 +21,10 @@ class Stage:
     # The set of images that it reads, if any: "train", "calibration" or "evaluation".
     images: str | None
 
-    @property
-    def module(self) -> str:
-        return f"octavo.pipeline.stages.{self.name}"
-
     def run(self, given: object) -> None:
         """A stage of one model is given a `StageContext`, and any other the `Workspace`."""
-        import_module(self.module).run(given)
+        module, function = ("per_model", self.name) if self.arguments else (self.name, "run")
+        getattr(import_module(f"octavo.pipeline.stages.{module}"), function)(given)
 
 
 @cache

@@ -1,1 +1,1 @@
-"""One module a stage of dvc.yaml: files in, one call into `jobs`, files out."""
+"""The stages of dvc.yaml. `per_model.py` has those of one model, and each of the others has a module."""

@@ -13,7 +13,7 @@ from octavo.datasets.layouts import holds_arrays
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
 from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig, Stamped
-from octavo.pipeline.stamps import hash_data, hash_file, hash_source, stamp
+from octavo.pipeline.stamps import factory_libraries, hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
 from octavo.quantizer.engines import check_recipe, engine_of
@@ -103,9 +103,10 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
             data=data, trains=trains, limit=limit, samples=spec.quant.samples, stamp=stamp("data", images=images)
         ),
     )
-    training = StageConfig(
-        settings=keys(TRAIN_KEYS), data=Data(source=data.source), stamp=stamp("train", source=source)
-    )
+    # The hash of its code leaves out `config/`, so the values of the defaults are given here.
+    values = spec.model_dump(mode="json", include={"preprocess", "train"})
+    trained = stamp("train", *factory_libraries(workspace, spec), source=source, values=values)
+    training = StageConfig(settings=keys(TRAIN_KEYS), data=Data(source=data.source), stamp=trained)
     yield "train", training if trains else StageConfig(idle=True)
     yield (
         "fetch",

@@ -14,9 +14,10 @@ from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
 from octavo.datasets import arrays
 from octavo.datasets.dataset import Dataset, Manifest, Mask, Record
-from octavo.pipeline import code_hashes, dag
+from octavo.pipeline import dag
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import StageConfig
+from octavo.pipeline.stamps import hash_code
 from octavo.pipeline.workspace import Workspace
 from octavo.runtimes.machine import fingerprint
 from octavo.sources.cache import library_version
@@ -93,7 +94,7 @@ def run_step(remote: RemoteStep, *inputs: Output) -> Output:
 
 def _run(remote: RemoteStep, inputs: tuple[Output, ...]) -> Contents:
     stage, runtime = dag.stage_of(remote.step), dag.runtime_of(remote.step)
-    check_installation(stage.module, remote.config)
+    check_installation(stage.name, remote.config)
     with scratch_folder() as scratch:
         workspace = Workspace(scratch, remote.decoder.open() if remote.decoder else scratch)
         for given in inputs:
@@ -103,7 +104,7 @@ def _run(remote: RemoteStep, inputs: tuple[Output, ...]) -> Contents:
         return transfer.read(out)
 
 
-def check_installation(module: str, config: StageConfig) -> None:
+def check_installation(stage: str, config: StageConfig) -> None:
     """Other code or libraries would give other files than the driver's, under the same recipe."""
     installed = {name: library_version(name) for name in config.stamp["libraries"]}
     differences = [
@@ -111,7 +112,7 @@ def check_installation(module: str, config: StageConfig) -> None:
         for name, wanted in config.stamp["libraries"].items()
         if installed[name] != wanted
     ]
-    if code_hashes.own(module) != config.stamp["code"]:
+    if hash_code(stage) != config.stamp["code"]:
         differences.append("another revision of Octavo")
     if differences:
         raise OctavoError(f"a worker has {'; '.join(differences)}. Install on every node what the driver has.")

@@ -1,0 +1,120 @@
+"""The stages that run once for each model: files in, one call into `jobs`, files out.
+
+Each function imports its own job, because every stage is a new process and pays for what it imports.
+"""
+
+import shutil
+
+from octavo.config.spec import Spec
+from octavo.pipeline.context import FINDINGS, SPEC, STATISTICS, WEIGHTS, StageContext
+from octavo.pipeline.planned import Fetched
+from octavo.pipeline.workspace import MODEL
+from octavo.sources.kinds import kind
+from octavo.sources.urls import redact
+
+
+def data(context: StageContext) -> None:
+    from octavo.jobs.data import data
+
+    config, entry = context.config, context.config.data
+    assert entry
+    sets = data(
+        entry.source,
+        context.workspace.root,
+        calibration=entry.calibration,
+        samples=config.samples,
+        train=config.trains,
+        limit=config.limit,
+        sha256=entry.sha256,
+    )
+    if sets.train:
+        sets.train.save(context.out / "train.json")
+    sets.calibration.save(context.out / "calibration.json")
+    sets.evaluation.save(context.out / "evaluation.json")
+
+
+def train(context: StageContext) -> None:
+    from octavo.jobs.train import train
+
+    spec = Spec(**context.config.settings)
+    train(spec, context.base(spec.source), context.images("train"), context.out / WEIGHTS)
+
+
+def fetch(context: StageContext) -> None:
+    from octavo.models.resolve import resolve_spec
+
+    typed, root = Spec(**context.config.settings), context.workspace.root
+    # The user's code may come from an experiment's snapshot, but their other files lie in the project itself.
+    paths = {key: value for key in ("weights", "classes") if isinstance(value := getattr(typed, key), str)}
+    places = {key: str(root / path) for key, path in paths.items() if kind(path, root) == "file" and path[0] != "~"}
+    if context.config.trains:
+        places["weights"] = str(context.workspace.output(context.model, "train") / WEIGHTS)
+    base = context.base(typed.source) if kind(typed.source, root) == "factory" else root
+    resolved = resolve_spec(typed.model_copy(update=places), base, context.model, arrays=context.arrays())
+    shutil.copyfile(resolved.path, context.out / MODEL)
+
+    spec = resolved.spec.model_copy(update={"weights": typed.weights and redact(typed.weights)})
+    Fetched(spec=spec, sha256=resolved.sha256, assumed=resolved.assumed).save(context.out / SPEC)
+
+
+def export(context: StageContext) -> None:
+    from octavo.graph.load import is_quantized
+    from octavo.jobs.export import check_exclusions, export
+    from octavo.models.resolve import Resolved
+
+    fetched, path = context.fetched("fetch"), context.file("fetch")
+    resolved = Resolved(
+        path,
+        fetched.spec,
+        context.model,
+        sha256=fetched.sha256,
+        quantized=is_quantized(path),
+        example=context.example(path),
+    )
+    export(resolved, context.out / MODEL)
+    check_exclusions(context.out / MODEL, context.quant())
+    fetched.save(context.out / SPEC)
+
+
+def calibrate(context: StageContext) -> None:
+    from octavo.jobs.calibrate import calibrate
+
+    calibrate(context.file("export"), context.spec(), context.images("calibration"), context.out / STATISTICS)
+
+
+def quantize(context: StageContext) -> None:
+    from octavo.jobs.quantize import quantize
+
+    spec, images = context.spec(), context.images("calibration")
+    statistics = context.workspace.output(context.model, "calibrate") / STATISTICS
+    found = quantize(context.file("export"), spec, images, statistics, context.out / MODEL, context.base(spec.decode))
+    found.save(context.out / FINDINGS)
+
+
+def evaluate(context: StageContext) -> None:
+    from octavo.jobs.evaluate import evaluate
+
+    spec, images = context.spec(), context.images("evaluation")
+    reference, quantized = context.file("export"), context.file("quantize")
+    evaluation = evaluate(
+        reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit
+    )
+    evaluation.save(context.out / FINDINGS)
+
+
+def benchmark(context: StageContext) -> None:
+    from octavo.jobs.benchmark import benchmark
+
+    reference, asked = context.file("export"), context.config.benchmark
+    benchmark(
+        reference,
+        context.file("quantize"),
+        context.runtime,
+        context.out / FINDINGS,
+        threads=asked.threads,
+        batch=asked.batch,
+        runs=asked.runs,
+        host=asked.host,
+        size=context.spec().preprocess.size,
+        example=context.example(reference),
+    )
