@@ -121,8 +121,30 @@ class Action(Frozen):
     lines: tuple[str, ...]
 
 
+class Figure(Frozen):
+    """What a search measured of one file for one limit, such as `gate.max_flips` or `quant.max_error`.
+
+    `judged` is the number that was held against the `limit`: the estimate, with the search's margin if it takes one.
+    """
+
+    key: str
+    words: str
+    estimate: Estimate
+    judged: float
+    limit: float
+    upper: bool
+
+    @property
+    def room(self) -> float:
+        """The share of the limit that is to spare. It is negative where the limit is missed."""
+        return (self.limit - self.judged if self.upper else self.judged - self.limit) / (abs(self.limit) or 1e-9)
+
+
 class Trial(Frozen):
-    """One file that `quant.search` tried, as scored on the calibration images and timed on the machine that made it."""
+    """One file that a search tried, as scored on calibration images and timed on the machine that made it.
+
+    Before version 3 of a result, it had neither `figures` nor `speedup_interval`.
+    """
 
     integer_layers: int
     metric: str
@@ -131,6 +153,13 @@ class Trial(Frozen):
     size_ratio: float
     keeps_limits: bool
     chosen: bool = False
+    figures: tuple[Figure, ...] = ()
+    speedup_interval: tuple[float, float] | None = None
+
+    @property
+    def deciding(self) -> Figure | None:
+        """The figure that missed its limit by most, or else the one that came nearest to it."""
+        return min(self.figures, key=lambda figure: figure.room, default=None)
 
 
 class Verdict(Frozen):
