@@ -3,5 +3,12 @@
 from octavo.targets.base import NEUTRAL_REWRITES, Target
 
 ACCELERATOR = Target(
-    "accelerator", NEUTRAL_REWRITES, cpu=None, qdq=True, compiled=True, exact_sums=True, cpu_classes=()
+    "accelerator",
+    NEUTRAL_REWRITES,
+    cpu=None,
+    qdq=True,
+    compiled=True,
+    exact_sums=True,
+    cpu_classes=(),
+    integer_only=True,
 )

@@ -48,6 +48,8 @@ class Target:
     clips_hard_gates: bool = False
     # Whether it takes int8 only from a DequantizeLinear of weights, so that biases stay float.
     dequantizes_weights: bool = False
+    # Whether it computes in integers alone, so that a file with a layer in float fails the gate.
+    integer_only: bool = False
     # The keys of `quant` that it allows only one value for, in static mode.
     fixed: Mapping[str, object] = field(default_factory=dict)
     # Whether its integer sums never saturate. Its files are then fitted and scored with exact sums on any machine.
