@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,8 +13,10 @@ from octavo.tasks import metric_named
 from octavo.tasks.closeness import SQNR
 
 
-def render(results: Sequence[Result], skipped: Mapping[str, str] | None = None) -> str:
-    """`skipped` names the models that have no result, each with the cause and the remedy."""
+def render(
+    results: Sequence[Result], skipped: Mapping[str, str] | None = None, files: Mapping[str, Path] | None = None
+) -> str:
+    """`skipped` gives each model without a result its cause and remedy, and `files` each other its quantized file."""
     environment = Environment(
         loader=PackageLoader("octavo.report"),
         autoescape=True,
@@ -28,7 +31,7 @@ def render(results: Sequence[Result], skipped: Mapping[str, str] | None = None) 
         "metric_named": metric_named,
         "SQNR": SQNR,
     }
-    return environment.get_template("page.html").render(results=results, skipped=skipped or {})
+    return environment.get_template("page.html").render(results=results, skipped=skipped or {}, files=files or {})
 
 
 def _chart(result: Result, against: str) -> str:
