@@ -1,22 +1,19 @@
 """Latency, timed in interleaved rounds so that a busy machine slows every model alike."""
 
-import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from octavo.config.spec import Frozen
+from octavo.core.locks import exclusive
 from octavo.runtimes import Feed, Runner
 from octavo.runtimes.base import Lap, Program
 from octavo.runtimes.machine import Machine
-
-log = logging.getLogger(__name__)
 
 WARMUPS = 3
 ROUNDS = 20
@@ -68,21 +65,11 @@ class Untimed(Frozen):
     error: str
 
 
-@contextmanager
-def machine_lock() -> Iterator[None]:
+def machine_lock() -> AbstractContextManager[None]:
     """Held while timing, by every Octavo process of every user on this machine."""
     shared = Path("/tmp")  # not TMPDIR, which differs from one user or job to the next
     folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
-    lock = FileLock(folder / "octavo-timing.lock", mode=0o666, is_singleton=True)
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        log.info("Waiting for another Octavo process to finish its timing.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    return exclusive(folder / "octavo-timing.lock", "Waiting for another Octavo process to finish its timing.")
 
 
 def interleave(runners: Sequence[Runner], feeds: Sequence[Feed], runs: int | None = None) -> list[Timing]:
