@@ -1,5 +1,6 @@
 """`octavo machine`, and planning with its file."""
 
+import re
 from itertools import islice
 
 import numpy as np
@@ -126,3 +127,12 @@ def test_a_file_that_does_not_fit_is_refused_before_any_work(tmp_path, setting, 
         octavo.quantize(
             model, tmp_path / "no images", tmp_path / "out.onnx", overrides=[f"quant.machine={path}", setting]
         )
+
+
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "1e999", "-1"])
+@pytest.mark.parametrize("key", ["int8_gain", "typical_error", "int.dense.macs"])
+def test_a_figure_that_no_machine_has_is_refused(tmp_path, key, number):
+    machine(path := tmp_path / "machine.json")
+    path.write_text(re.sub(f'"{key}": [^,\n]+', f'"{key}": {number}', path.read_text()))
+    with pytest.raises(OctavoError, match=key):
+        MachineFile.load(path)

@@ -46,3 +46,18 @@ def test_random_inputs_have_the_inputs_type_and_vary(dtype):
     feed = random_feed([port("x", (4, 50), dtype), port("scalar", (), dtype)])
     assert (feed["x"].dtype, feed["scalar"].dtype, feed["scalar"].shape) == (dtype, dtype, ())
     assert len(np.unique(feed["x"])) > 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "asked"),
+    [
+        ((1, 3, 20000, 20000), {}),
+        ((1, 1, 12000, 12000), {}),
+        ((1, 3, "h", "w"), {"shapes": {"x": (1, 3, 20000, 20000)}}),
+        (("n", 3, 224, 224), {"batch": 10**6}),
+        (("n", 10**6), {"batch": 1000}),
+    ],
+)
+def test_an_input_past_the_limit_is_refused_before_any_memory_is_taken(shape, asked):
+    with pytest.raises(OctavoError, match="over the limit"):
+        random_feed([port("x", shape)], **asked)

@@ -1,11 +1,13 @@
 """Random inputs for a model that comes with no data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.core import limits
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.runtimes.base import Feed, Port, is_channels_last
 
@@ -63,7 +65,19 @@ def image_shapes(inputs: Sequence[Port], batch: int, size: tuple[int, int] | Non
 def random_feed(inputs: Sequence[Port], batch: int | None = None, shapes: Shapes | None = None, seed: int = 0) -> Feed:
     """Seeded random values of each input's type."""
     generator, fixed = np.random.default_rng(seed), fix_shapes(inputs, batch, shapes)
+    for name, shape in fixed.items():
+        check_size(name, shape)
     return {port.name: _random(generator, port.dtype, fixed[port.name]) for port in inputs}
+
+
+def check_size(name: str, shape: Sequence[int]) -> None:
+    """Refuses an input that would take gigabytes. An image's colours count as one pixel."""
+    colours = 3 if len(shape) > 2 and 3 in (shape[-3], shape[-1]) else 1
+    if math.prod(shape) > colours * limits.MAX_PIXELS:
+        raise OctavoError(
+            f'the input "{name}" of {describe(shape)} is over the limit of {limits.MAX_PIXELS:,} pixels. '
+            "Choose a smaller size or batch."
+        )
 
 
 def scrambled(feed: Feed, seed: int) -> Feed:

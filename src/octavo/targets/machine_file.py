@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from octavo.config.stored import Stored
 from octavo.core.errors import OctavoError
@@ -18,12 +18,14 @@ class MachineFile(Stored):
     `typical_error` is the median share by which the fitted costs miss the timings that they were fitted to.
     """
 
+    model_config = ConfigDict(allow_inf_nan=False)
+
     version: int = 1
     cpu: str
     cpu_class: str
     runtime: str
-    int8_gain: float
-    typical_error: float
+    int8_gain: PositiveFloat
+    typical_error: NonNegativeFloat
     block: PositiveInt
     nanoseconds: dict[str, NonNegativeFloat]
 
