@@ -1,15 +1,17 @@
 """The `octavo` command: its subcommands, and how every fault ends."""
 
-import errno
 import logging
 import os
 import sys
+import tempfile
 from importlib import import_module
+from pathlib import Path
 
 import typer
 
 from octavo.cli.options import BAD_INPUT, INTERRUPTED
 from octavo.core.errors import OctavoError
+from octavo.core.files import DISK_FULL, cannot_write
 
 # Each name is a module of this package that holds a function of the same name.
 COMMANDS = (
@@ -73,9 +75,11 @@ def _explain(error: Exception) -> tuple[str, int]:
     if isinstance(error, OctavoError):
         return str(error), BAD_INPUT
     if isinstance(error, OSError) and error.strerror:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "Free some space" if full else "Check the path and its permissions"
-        return f"{error.filename or 'a file'}: {error.strerror}. {remedy}, and rerun.", BAD_INPUT
+        if error.errno in DISK_FULL:
+            # Writes to the user's files and to the cache are explained where they are made. Libraries write here.
+            return str(cannot_write(Path(error.filename or tempfile.gettempdir()), error)), BAD_INPUT
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror}. Check the path and its permissions, and rerun.", BAD_INPUT
     if isinstance(error, MemoryError):
         return "out of memory. Close other programs, or use a smaller input size, and rerun.", BAD_INPUT
     return f"{type(error).__name__}: {error}\nThis is a fault in Octavo. OCTAVO_DEBUG=1 shows where it arose.", 1

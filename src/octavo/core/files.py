@@ -1,13 +1,34 @@
 """Writing that leaves a whole file or none, and hashing."""
 
+import errno
 import glob
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
+
+SCRATCH_PREFIX = "octavo-scratch-"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+def cannot_write(path: Path, error: OSError) -> OctavoError:
+    """The error for a failed write. It names the cache or the temporary folder, where the user chose no path."""
+    if path.is_relative_to(cache_dir()):
+        place, other = f"to the cache {cache_dir()}", "set OCTAVO_CACHE to another folder"
+    elif path == Path(tempfile.gettempdir()) or any(part.startswith(SCRATCH_PREFIX) for part in path.parts):
+        place, other = f"to the temporary folder {tempfile.gettempdir()}", "set TMPDIR to another folder"
+    else:
+        place, other = str(path), "choose another place"
+    if error.errno in DISK_FULL:
+        remedy = "Free some space"
+    else:
+        remedy = "Make it writable" if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else "Check the path"
+    return OctavoError(f"could not write {place}: {error.strerror or error}. {remedy}, or {other}, and rerun.")
 
 
 @contextmanager
@@ -26,9 +47,7 @@ def atomic(path: Path) -> Iterator[Path]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise OctavoError(
-            f"could not write {path}: {error.strerror or error}. Free some space or choose another place, and rerun."
-        ) from error
+        raise cannot_write(path, error) from error
 
 
 def clear_drafts(path: Path) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-_PREFIX = "octavo-scratch-"
+from octavo.core.files import DISK_FULL, SCRATCH_PREFIX, cannot_write
+
 _LOCK = "lock"
 _FILES = "files"
 
@@ -17,13 +18,18 @@ _FILES = "files"
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yields an empty folder under TMPDIR, and removes it afterwards. First it removes those of killed runs."""
-    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    for other in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
         _remove_if_abandoned(other)
-    home = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    home = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
     try:
         with FileLock(home / _LOCK):
             (home / _FILES).mkdir()
             yield home / _FILES
+    except OSError as error:
+        # A failed `write` names no file. Writes to any other place are explained where they are made.
+        if error.errno in DISK_FULL and (not error.filename or str(home) in f"{error.filename} {error.filename2}"):
+            raise cannot_write(home, error) from error
+        raise
     finally:
         shutil.rmtree(home, ignore_errors=True)
 

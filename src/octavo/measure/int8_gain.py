@@ -1,9 +1,7 @@
 """How much faster this CPU multiplies in int8 than in float, which tells a slow file from a CPU without fast int8."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from octavo.core.scratch import scratch_folder
 from octavo.measure.timing import ROUNDS, interleave
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.site import Site
@@ -24,10 +23,10 @@ RUNS = 3 * ROUNDS  # a round's median then leaves out the run that refills the c
 
 def int8_gain(site: Site) -> float:
     """Float's time over int8's for the same convolutions on one thread, as the median of interleaved rounds."""
-    with TemporaryDirectory(prefix="octavo-") as folder, ExitStack() as stack:
+    with scratch_folder() as folder, ExitStack() as stack:
         runners = []
         for name, model in (("float", float_convolutions()), ("int8", integer_convolutions())):
-            onnx.save(model, path := Path(folder, f"{name}.onnx"))
+            onnx.save(model, path := folder / f"{name}.onnx")
             runners.append(stack.enter_context(site.load(path, None, 1)))
         in_float, in_int8 = interleave(runners, [random_feed(runner.inputs) for runner in runners], RUNS)
     return median(a / b for a, b in zip(in_float.rounds_ms, in_int8.rounds_ms, strict=True))

@@ -8,10 +8,9 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
-
 from octavo.core.cache import cache_dir
-from octavo.core.errors import OctavoError
+from octavo.core.files import DISK_FULL, cannot_write
+from octavo.core.locks import exclusive
 
 
 def entry(section: str, *key: object) -> Path:
@@ -27,7 +26,7 @@ def ensure(folder: Path, fill: Callable[[Path], object]) -> Path:
     draft = folder.with_suffix(".draft")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with exclusive(folder.with_suffix(".lock"), "Waiting for another Octavo process to fill the cache."):
             if not folder.is_dir():
                 shutil.rmtree(draft, ignore_errors=True)  # what a killed process left
                 draft.mkdir()
@@ -37,10 +36,10 @@ def ensure(folder: Path, fill: Callable[[Path], object]) -> Path:
                 finally:
                     shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
-        raise OctavoError(
-            f"could not write to the cache {cache_dir()}: {error.strerror or error}. "
-            "Free some space, or set OCTAVO_CACHE to another folder."
-        ) from error
+        elsewhere = error.filename and not Path(str(error.filename)).is_relative_to(cache_dir())
+        if elsewhere and folder.parent.is_dir() and error.errno not in DISK_FULL:
+            raise  # `fill` could not read one of the user's files
+        raise cannot_write(folder, error) from error
     return folder
 
 

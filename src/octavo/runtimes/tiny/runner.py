@@ -132,7 +132,7 @@ def survey(path: Path) -> tuple[list[str], str]:
 
 def trim(folder: Path, used: Path, limit: int) -> None:
     """Deletes the JITs that were used longest ago, until the rest fit."""
-    with suppress(FileNotFoundError):  # another process is trimming too
+    with suppress(OSError):  # another process is trimming too, or the cache is read-only
         used.touch()
         for jit in sorted(folder.glob("[!.]*.jit"), key=lambda jit: -jit.stat().st_mtime):
             limit -= jit.stat().st_size

@@ -1,0 +1,51 @@
+"""A write that fails names its place and its true cause."""
+
+import errno
+import os
+import tempfile
+
+import pytest
+
+from octavo.core import files
+from octavo.core.errors import OctavoError
+from octavo.core.scratch import scratch_folder
+from octavo.sources import cache
+
+
+@pytest.fixture(autouse=True)
+def places(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCTAVO_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+
+
+def failing(number, *name):
+    def fail(*_):
+        raise OSError(number, os.strerror(number), *name)
+
+    return fail
+
+
+@pytest.mark.parametrize("write", [failing(errno.ENOSPC), lambda folder: files.write(folder / "a", "text")])
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch, write):
+    monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
+    expected = f"temporary folder {tmp_path}/temporary: No space.*Free some space, or set TMPDIR"
+    with pytest.raises(OctavoError, match=expected), scratch_folder() as folder:
+        write(folder)
+
+
+@pytest.mark.parametrize("number", [errno.EROFS, errno.EACCES])
+def test_a_read_only_cache_is_not_called_full(tmp_path, monkeypatch, number):
+    monkeypatch.setattr(os, "mkdir", failing(number, str(tmp_path / "cache")))
+    entry = cache.entry("downloads", "key")
+    for write in (lambda: cache.ensure(entry, print), lambda: files.write(entry, "text")):
+        with pytest.raises(OctavoError, match=f"cache {tmp_path}/cache: .*Make it writable, or set OCTAVO_CACHE"):
+            write()
+
+
+def test_a_fault_of_another_file_is_blamed_on_neither(tmp_path):
+    unreadable = failing(errno.EACCES, str(tmp_path / "model.onnx"))
+    with pytest.raises(PermissionError):
+        cache.ensure(cache.entry("adapted", "key"), unreadable)
+    with pytest.raises(PermissionError), scratch_folder():
+        unreadable()
