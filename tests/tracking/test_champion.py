@@ -8,7 +8,7 @@ from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.registry.rule import beats
 from octavo.tracking.runs import identity
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 from tests.tracking.builders import all_runs, model_file, put, result_for
 
 
@@ -26,11 +26,11 @@ from tests.tracking.builders import all_runs, model_file, put, result_for
 )
 def test_a_better_score_wins_and_speed_breaks_a_tie(tmp_path, challenger, wins):
     file = model_file(tmp_path)
-    assert beats(Standing.of(result_for(file, **challenger)), Standing.of(result_for(file)))[0] is wins
+    assert beats(Measurement.of(result_for(file, **challenger)), Measurement.of(result_for(file)))[0] is wins
 
 
 def test_fewer_flips_are_better(tmp_path):
-    holder = Standing.of(result_for(model_file(tmp_path))).model_copy(update={"higher_is_better": False, "score": 5})
+    holder = Measurement.of(result_for(model_file(tmp_path))).model_copy(update={"higher_is_better": False, "score": 5})
     assert beats(holder.model_copy(update={"score": 3}), holder)[0]
     assert not beats(holder.model_copy(update={"score": 7}), holder)[0]
 

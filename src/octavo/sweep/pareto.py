@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from octavo.measure.result import Result
 from octavo.tracking.registry.rule import beats
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,16 @@ def pareto(costs: Sequence[tuple[float, ...]]) -> list[int]:
 
 def _rank(group: list[Trial]) -> Ranking:
     # A speed-up is timed beside the float model, so it holds where the machine's load has changed between trials.
-    paired = len({(s.float_sha256, s.timing) for s in (Standing.of(trial.result) for trial in group)}) == 1
+    paired = len({(s.float_sha256, s.timing) for s in (Measurement.of(trial.result) for trial in group)}) == 1
 
     def costs(trial: Trial) -> tuple[float, float, float]:
-        standing = Standing.of(trial.result)
-        time = -standing.speedup if paired else standing.image_ms
-        return -standing.score if standing.higher_is_better else standing.score, time, trial.result.quantized.bytes
+        measurement = Measurement.of(trial.result)
+        time = -measurement.speedup if paired else measurement.image_ms
+        return (
+            -measurement.score if measurement.higher_is_better else measurement.score,
+            time,
+            trial.result.quantized.bytes,
+        )
 
     trials = tuple(sorted(group, key=costs))
     pareto_front = tuple(trials[index] for index in pareto([costs(trial) for trial in trials]))
@@ -63,7 +67,7 @@ def _rank(group: list[Trial]) -> Ranking:
         )
     # Each is held against the best score, so that a chain of small steps can't walk away from it.
     best = eligible[0]
-    duels = [(trial, *beats(Standing.of(trial.result), Standing.of(best.result))) for trial in eligible[1:]]
+    duels = [(trial, *beats(Measurement.of(trial.result), Measurement.of(best.result))) for trial in eligible[1:]]
     if not (winners := [(trial, why) for trial, wins, why in duels if wins]):
         return Ranking(
             trials, pareto_front, best, "it scores best of the files that the gate allows, and none as good is faster."

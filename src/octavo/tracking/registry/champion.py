@@ -9,7 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 from octavo.tracking.registry import history, lookup, versions
 from octavo.tracking.registry.rule import beats, comparable
 from octavo.tracking.runs import identity, records
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store, if_present
 from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
@@ -26,8 +26,8 @@ class Contest:
     run: Run
 
     @property
-    def standing(self) -> Standing:
-        return Standing.read(self.run)
+    def measurement(self) -> Measurement:
+        return Measurement.read(self.run)
 
     def decide(self) -> tuple[bool, str]:
         """Gives the alias to the version if the rule says so. Returns whether it holds it now, and why."""
@@ -45,19 +45,19 @@ class Contest:
 
         # MLflow can't set an alias on a condition, so we may have overwritten the choice of a publisher on another
         # machine. Each writes its move down before it makes it, which lets the last one put the best version back.
-        best, held = self.version, self.standing
+        best, held = self.version, self.measurement
         while unseen := [move for move in self._moves() if move not in seen]:
             seen.update(unseen)
             for move in unseen:
                 rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
-                theirs = comparable(records.standings(self.store, rival), held) if rival else None
+                theirs = comparable(records.measurements(self.store, rival), held) if rival else None
                 if rival and theirs and theirs.eligible and (outcome := beats(theirs, held))[0]:
                     seen.add(self._move(rival, best, outcome[1]))
                     best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
         return best is self.version, why
 
     def _judge(self, holder: ModelVersion | None) -> tuple[bool, str]:
-        target = self.standing.target
+        target = self.measurement.target
         if holder is None:
             # Those who pull the alias rely on its target, also after its last holder was deleted.
             last = next((move.target for move in reversed(self._moves())), None)
@@ -65,17 +65,17 @@ class Contest:
                 return self._refuse(f"the last champion was made for {last}, and this file is for {target}")
             return True, "there was no champion"
 
-        known, rival = records.standings(self.store, holder), f"version {holder.version}"
+        known, rival = records.measurements(self.store, holder), f"version {holder.version}"
         if not known:
             return self._refuse(f"{rival} has no scores in this store, so the two can't be compared")
         if known[0].target != target:
             return self._refuse(f"{rival} was made for {known[0].target}, and this file is for {target}")
-        if same := comparable(known, self.standing):
-            wins, why = beats(self.standing, same)
-        elif not any(standing.verified for standing in known):
+        if same := comparable(known, self.measurement):
+            wins, why = beats(self.measurement, same)
+        elif not any(measurement.verified for measurement in known):
             wins, why = True, f"{rival} was never scored on real images"
         else:
-            same_data = any(standing.data == self.standing.data for standing in known)
+            same_data = any(measurement.data == self.measurement.data for measurement in known)
             how = "on another class of CPU or by another metric" if same_data else "on other data"
             return self._refuse(f"{rival} was measured {how}, so the two can't be compared")
         if wins and self._was_promoted(holder) and (cause := self._is_no_news()):
@@ -93,7 +93,7 @@ class Contest:
         earlier = [
             run for run in records.published(self.store, self.version.name) if run.info.run_id != self.run.info.run_id
         ]
-        if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Standing.read(run).eligible for run in earlier):
+        if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Measurement.read(run).eligible for run in earlier):
             return "this file is not new"
         last = next((run for run in earlier if run.data.tags.get("recipe") == tags.get("recipe")), None)
         if last is not None and last.data.tags.get(identity.BUILD_TAG) != identity.build():
@@ -104,25 +104,25 @@ class Contest:
         """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
         store, name = self.store, self.version.name
         champion = lookup.holder(store, name, CHAMPION)
-        if champion is not None and records.target_of_version(store, champion) == self.standing.target:
+        if champion is not None and records.target_of_version(store, champion) == self.measurement.target:
             return champion
-        best: tuple[ModelVersion, Standing] | None = None
+        best: tuple[ModelVersion, Measurement] | None = None
         judged = {self.run.data.tags[SHA256_TAG]}
         for run in records.published(store, name):
-            sha256, standing = run.data.tags[SHA256_TAG], Standing.read(run)
-            if sha256 in judged or not comparable([standing], self.standing):
+            sha256, measurement = run.data.tags[SHA256_TAG], Measurement.read(run)
+            if sha256 in judged or not comparable([measurement], self.measurement):
                 continue
             judged.add(sha256)  # A file's newest measurement speaks for it.
-            leads = standing.eligible and (best is None or beats(standing, best[1])[0])
+            leads = measurement.eligible and (best is None or beats(measurement, best[1])[0])
             if leads and (version := versions.keep_one(store, name, sha256)):
-                best = version, standing
+                best = version, measurement
         return best[0] if best else None
 
     def _moves(self) -> list[history.Move]:
         return history.moves(self.store, self.version.name, self.alias)
 
     def _move(self, version: ModelVersion, holder: ModelVersion | None, why: str) -> history.Move:
-        return history.move(self.store, self.alias, version, holder, self.standing.target, history.RULE, why)
+        return history.move(self.store, self.alias, version, holder, self.measurement.target, history.RULE, why)
 
     def _refuse(self, cause: str) -> tuple[bool, str]:
         reference = shlex.quote(f"{self.version.name}/{self.version.version}")

@@ -20,7 +20,7 @@ from octavo.measure.result import Result
 from octavo.tracking.registry import lookup, standing_note, versions
 from octavo.tracking.registry.champion import ALREADY, Contest
 from octavo.tracking.runs import fields, records
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store
 from octavo.tracking.store.faults import is_worth_retrying
 from octavo.tracking.store.names import CHAMPION, target_alias
@@ -112,21 +112,21 @@ class Publisher:
 
     def _settle(self, run: Run, version: ModelVersion, fresh: bool) -> str:
         """Moves the aliases that the run earns, brings the version's card up to date, and says what came of it."""
-        standing = Standing.read(run)
-        own_alias = target_alias(standing.target)
+        measurement = Measurement.read(run)
+        own_alias = target_alias(measurement.target)
         # The target's alias comes first, since a vacant one goes to the champion as it was before this run.
         leads_target, why_target = self._contend(own_alias, run, version, fresh)
         wins, why = self._contend(CHAMPION, run, version, fresh)
 
         # A later measurement speaks for the version where it does it more justice than the first, or corrects that one.
-        does_justice = fresh and standing.eligible and (wins or leads_target or _was_refused(version))
+        does_justice = fresh and measurement.eligible and (wins or leads_target or _was_refused(version))
         if not standing_note.parts(version.description)[1] or does_justice or self._corrects(version):
             versions.describe(self.store, version, self.result, self.file)
 
-        if wins and not standing.eligible:
+        if wins and not measurement.eligible:
             return _sentence("It stays champion on its earlier measurement, but this one would not earn the alias", why)
         note = _sentence("It is the champion" if wins else "It is not the champion", why)
-        if standing.eligible and leads_target != wins:
+        if measurement.eligible and leads_target != wins:
             note += " " + _sentence(f"It is {own_alias}" if leads_target else f"It is not {own_alias}", why_target)
         if fresh and why != ALREADY:
             standing_note.say(self.store, version.name, str(version.version), note)
@@ -136,7 +136,7 @@ class Publisher:
         """A run contends once, so that a repeat never undoes a promotion, and again whenever the alias is vacant."""
         holder = lookup.holder(self.store, self.name, alias)
         holds = holder is not None and holder.version == version.version
-        if not Standing.read(run).eligible:
+        if not Measurement.read(run).eligible:
             return holds, run.data.tags.get("reason") or run.data.tags["accuracy"]
         if fresh or holder is None:
             return Contest(self.store, alias, version, run).decide()
@@ -149,7 +149,7 @@ class Publisher:
         if shown.get("data") != now["data"] or shown.get(metric) == now[metric]:
             return False
         others = records.of_setup(self.store, self.result, self.name)
-        return any(fields.two_decimals(Standing.read(run).score) == shown.get(metric) for run in others)
+        return any(fields.two_decimals(Measurement.read(run).score) == shown.get(metric) for run in others)
 
 
 def _sentence(claim: str, why: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from octavo.measure.result import Result
 from octavo.tracking.registry import history, lookup
 from octavo.tracking.runs import records
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store, if_present, open_store
 from octavo.tracking.store.location import locate
 from octavo.tracking.store.names import CHAMPION, SHA256_TAG
@@ -15,11 +15,11 @@ from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
 @dataclass(frozen=True)
 class Rival:
-    """`version` is None where the result is itself the first champion. `standing` is None on other data or metrics."""
+    """`version` is None where the result is itself the first champion. `measured` is None on other data or metrics."""
 
     version: int | None
     replaced: bool = False
-    standing: Standing | None = None
+    measured: Measurement | None = None
     size_mb: float | None = None
 
 
@@ -38,5 +38,7 @@ def _rival(store: Store, result: Result) -> Rival | None:
         if version is None:
             return Rival(None)
     basis = (result.evaluation_data.sha256, result.metric)
-    standing = next((each for each in records.standings(store, version) if (each.data, each.metric) == basis), None)
-    return Rival(int(version.version), replaced, standing, float(version.tags.get("size_mb", 0)) or None)
+    measurement = next(
+        (each for each in records.measurements(store, version) if (each.data, each.metric) == basis), None
+    )
+    return Rival(int(version.version), replaced, measurement, float(version.tags.get("size_mb", 0)) or None)

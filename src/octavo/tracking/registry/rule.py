@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 
 
-def beats(challenger: Standing, holder: Standing) -> tuple[bool, str]:
+def beats(challenger: Measurement, holder: Measurement) -> tuple[bool, str]:
     """Whether the challenger takes the alias from one measured on the same data and CPU class, and why."""
     same_float = challenger.float_sha256 == holder.float_sha256
     # Against one float model, the images' own difficulty cancels out, so the paired margins apply.
@@ -26,7 +26,7 @@ def beats(challenger: Standing, holder: Standing) -> tuple[bool, str]:
     return faster, f"the scores can't be told apart ({scores}), and it is {'' if faster else 'no '}faster ({speeds})"
 
 
-def comparable(known: Iterable[Standing], other: Standing) -> Standing | None:
+def comparable(known: Iterable[Measurement], other: Measurement) -> Measurement | None:
     """The first measurement that can be held against `other`."""
     basis = (other.target, other.data, other.cpu_class, other.metric)
     return next((s for s in known if (s.target, s.data, s.cpu_class, s.metric) == basis), None)

@@ -10,9 +10,9 @@ from octavo.core.errors import OctavoError, did_you_mean
 from octavo.measure.status import stored_status
 from octavo.tracking.runs import fields, records
 from octavo.tracking.runs.identity import KEY_TAG
+from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.runs.origin import EXPERIMENT_TAG
 from octavo.tracking.runs.records import VERSION_TAG
-from octavo.tracking.runs.standing import Standing
 from octavo.tracking.store.client import Store, pages
 from octavo.tracking.store.names import CHAMPION, target_alias
 
@@ -87,24 +87,24 @@ def _selects(selector: str, run: Run, aliases: dict[str, dict[str, str]]) -> boo
 
 def _row(run: Run, params: dict[str, str | None], aliases: dict[str, dict[str, str]]) -> Row:
     tags = run.data.tags
-    standing = Standing.read(run)
+    measurement = Measurement.read(run)
     return Row(
         run_id=run.info.run_id,
         name=run.info.run_name,
         model=run.data.params["model"],
         version=int(tags[VERSION_TAG]) if tags.get(VERSION_TAG) else None,
         champion=CHAMPION in _held(run, aliases),
-        target=standing.target,
-        target_champion=target_alias(standing.target) in _held(run, aliases),
+        target=measurement.target,
+        target_champion=target_alias(measurement.target) in _held(run, aliases),
         experiment=tags.get(EXPERIMENT_TAG),
         started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),
-        verdict=stored_status(tags.get("verdict", ""), standing.verified),
-        verified=standing.verified,
+        verdict=stored_status(tags.get("verdict", ""), measurement.verified),
+        verified=measurement.verified,
         reason=tags.get("reason"),
         data=tags.get("data", ""),
-        data_sha256=standing.data,
+        data_sha256=measurement.data,
         machine=tags.get("machine", ""),
-        metric=standing.metric,
+        metric=measurement.metric,
         params=params,
         metrics=dict(sorted(run.data.metrics.items())),
     )

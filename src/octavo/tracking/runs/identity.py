@@ -14,7 +14,7 @@ from octavo.gate.limits import changed_limits, with_default_limits
 from octavo.measure.result import Result
 from octavo.sources.cache import made_by
 from octavo.tracking.runs import fields
-from octavo.tracking.runs.standing import Standing
+from octavo.tracking.runs.measurement import Measurement
 
 KEY_TAG = "octavo.key"
 SCORES_TAG = "octavo.scores"
@@ -49,7 +49,7 @@ def records(run: Run, result: Result) -> bool:
     The scores themselves are compared, since no list of their causes is complete: a decoder is any Python code.
     A score that only one side has, such as one that a release added, makes no difference.
     """
-    if result.verdict.eligible and not Standing.read(run).eligible:
+    if result.verdict.eligible and not Measurement.read(run).eligible:
         return False  # A quiet machine can pass what a busy one failed, and `pull` must then find the file.
     logged, measured = _scores(run), fields.scores(result)
     return result.metric in logged and all(_same(logged[name], measured[name]) for name in logged.keys() & measured)
@@ -58,7 +58,7 @@ def records(run: Run, result: Result) -> bool:
 def are_duplicates(run: Run, other: Run) -> bool:
     """Whether two runs of one set-up say exactly the same, so that one may be deleted."""
     same_scores = run.data.tags.get(SCORES_TAG) == other.data.tags.get(SCORES_TAG)
-    return same_scores and Standing.read(run).eligible == Standing.read(other).eligible
+    return same_scores and Measurement.read(run).eligible == Measurement.read(other).eligible
 
 
 def _gate_json(gate: Gate) -> str:
@@ -71,8 +71,8 @@ def _scores(run: Run) -> dict[str, float]:
     if SCORES_TAG in run.data.tags:
         return dict(json.loads(run.data.tags[SCORES_TAG]))
     # A run of format 1 has its scores among its metrics, which are missing where it was interrupted.
-    standing = Standing.read(run)
-    return {**run.data.metrics, standing.metric: standing.score}
+    measurement = Measurement.read(run)
+    return {**run.data.metrics, measurement.metric: measurement.score}
 
 
 def _same(logged: float, measured: float) -> bool:

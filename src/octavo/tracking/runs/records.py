@@ -14,8 +14,8 @@ from octavo.sources.urls import scrub
 from octavo.tasks import metric_named
 from octavo.tracking.runs import fields, identity
 from octavo.tracking.runs.identity import KEY_TAG
+from octavo.tracking.runs.measurement import MEASUREMENT_TAG, Measurement
 from octavo.tracking.runs.origin import EXPERIMENT_TAG
-from octavo.tracking.runs.standing import STANDING_TAG, Standing
 from octavo.tracking.store.client import Store
 from octavo.tracking.store.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, check_format
 
@@ -26,7 +26,7 @@ _ABANDONED_S = 600
 
 def search(store: Store, experiments: list[str], query: str, stage: int = ViewType.ACTIVE_ONLY) -> list[Run]:
     """Octavo's own runs that match the query, newest first. One of a newer format is refused."""
-    found = [run for run in store.runs(experiments, query, stage) if STANDING_TAG in run.data.tags]
+    found = [run for run in store.runs(experiments, query, stage) if MEASUREMENT_TAG in run.data.tags]
     for run in found:
         check_format(run.data.tags, f'the run "{run.info.run_name}"', RUN_FORMAT)
     return found
@@ -50,19 +50,19 @@ def published(store: Store, name: str) -> list[Run]:
     return search(store, store.experiments(ViewType.ALL), query, ViewType.ALL)
 
 
-def standings(store: Store, version: ModelVersion) -> list[Standing]:
+def measurements(store: Store, version: ModelVersion) -> list[Measurement]:
     """Every measurement of the version's file, newest first. Deleting a run doesn't make its figures untrue."""
     check_format(version.tags, f"{version.name} version {version.version}")
     digest = version.tags.get(SHA256_TAG, "")
     if not digest.isalnum():
         return []
     found = search(store, store.experiments(ViewType.ALL), f"tags.{SHA256_TAG} = '{digest}'", ViewType.ALL)
-    return [Standing.read(run) for run in found]
+    return [Measurement.read(run) for run in found]
 
 
 def target_of_version(store: Store, version: ModelVersion) -> str | None:
     """None where no run of its file is left."""
-    return next((standing.target for standing in standings(store, version)), None)
+    return next((measurement.target for measurement in measurements(store, version)), None)
 
 
 def is_finished(run: Run) -> bool:
@@ -81,7 +81,7 @@ def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) ->
         "score": f"{metric_named(result.metric).words} {metric_named(result.metric).show(result.score.value)}",
         SHA256_TAG: result.quantized.sha256,
         FORMAT_TAG: str(RUN_FORMAT),
-        STANDING_TAG: Standing.of(result).model_dump_json(),
+        MEASUREMENT_TAG: Measurement.of(result).model_dump_json(),
     }
     run = store.client.create_run(store.experiment, tags=tags, run_name=fields.run_name(result, name))
     store.client.set_terminated(run.info.run_id, "FAILED")

@@ -9,10 +9,10 @@ from octavo.config.spec import Quant
 from octavo.measure.result import Estimate, Result
 from octavo.targets import target_of
 
-STANDING_TAG = "octavo.standing"
+MEASUREMENT_TAG = "octavo.standing"
 
 
-class Standing(BaseModel):
+class Measurement(BaseModel):
     """`margin` is half the score's interval, and `change_margin` half that of its paired change from float."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
@@ -33,7 +33,7 @@ class Standing(BaseModel):
     image_ms: float
 
     @classmethod
-    def of(cls, result: Result) -> "Standing":
+    def of(cls, result: Result) -> "Measurement":
         timing = result.benchmark.quantized
         return cls(
             target=target_of(result.spec.quant).name,
@@ -53,8 +53,8 @@ class Standing(BaseModel):
         )
 
     @classmethod
-    def read(cls, run: Run) -> "Standing":
-        stored = json.loads(run.data.tags[STANDING_TAG])
+    def read(cls, run: Run) -> "Measurement":
+        stored = json.loads(run.data.tags[MEASUREMENT_TAG])
         if "target" not in stored:  # A run of format 1 has it among its parameters.
             recipe = {key: run.data.params.get(f"quant.{key}") for key in ("engine", "target")}
             stored["target"] = target_of(Quant.model_validate(recipe)).name
