@@ -7,12 +7,11 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
@@ -23,6 +22,7 @@ from sqlalchemy import NullPool, create_engine
 
 from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
+from octavo.core.locks import exclusive
 from octavo.tracking.store import local
 from octavo.tracking.store.faults import explained, is_absent
 from octavo.tracking.store.location import Location
@@ -108,17 +108,10 @@ def locked(location: Location) -> Iterator[None]:
         path = location.file.with_name(f"{location.file.name}.lock")
     else:
         path = cache_dir() / "locks" / hashlib.sha256(str(location).encode()).hexdigest()[:16]
-    with explained(location):
-        lock = FileLock(path, is_singleton=True)
-        try:
-            lock.acquire(timeout=5)
-        except Timeout:
-            log.info("Waiting for another Octavo process to finish with %s.", location)
-            lock.acquire()
-    try:
+    with ExitStack() as stack:
+        with explained(location):
+            stack.enter_context(exclusive(path, f"Waiting for another Octavo process to finish with {location}."))
         yield
-    finally:
-        lock.release()
 
 
 def _connect(uri: str) -> MlflowClient:
