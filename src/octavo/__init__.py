@@ -8,16 +8,18 @@ a catalog name or `models:/NAME@alias`, and `overrides` are the command's `-S ke
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from octavo.commands.bench import bench
     from octavo.commands.evaluate import Evaluated
     from octavo.jobs.export import Exported
     from octavo.measure.result import Estimate, Result, Verdict
@@ -61,9 +63,11 @@ _HOMES = {
     "Timing": "measure.timing",
     "Untimed": "measure.timing",
     "Verdict": "measure.result",
+    "bench": "commands.bench",
 }
 
 
+@callers_state_kept()
 def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ()) -> Exported:
     """Writes the checked float32 model as one ONNX file."""
     from octavo.commands.destination import check_destination, own_files
@@ -75,6 +79,7 @@ def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ())
     return export(resolved, Path(out))
 
 
+@callers_state_kept()
 def quantize(
     model: Model,
     data: Data | None,
@@ -106,6 +111,7 @@ def quantize(
     return quantize_once(model, data, Path(out), eval_data, overrides, page, register, metric, host)
 
 
+@callers_state_kept()
 def evaluate(
     model: Model,
     data: Data | None,
@@ -127,40 +133,7 @@ def evaluate(
     return evaluate(model, data, reference, runtime, limit, table, overrides, metric)
 
 
-def bench(
-    models: str | Path | Sequence[str | Path],
-    *,
-    runtime: str | Sequence[str] | None = None,
-    device: str | None = None,
-    threads: int = 1,
-    batch: int | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    runs: int | None = None,
-    target_ms: float | None = None,
-    beam: int = 0,
-    save_jit: str | Path | None = None,
-    overrides: Sequence[str] = (),
-    host: str | None = None,
-) -> list[Timing | Untimed]:
-    """Times models on random inputs, interleaved. A runtime that can't run one gives an `Untimed` with the reason."""
-    from octavo.commands.bench import bench
-
-    return bench(
-        [models] if isinstance(models, str | Path) else models,
-        runtime=runtime,
-        device=device,
-        threads=threads,
-        batch=batch,
-        shapes=shapes,
-        runs=runs,
-        target_ms=target_ms,
-        beam=beam,
-        save_jit=save_jit,
-        overrides=overrides,
-        host=host,
-    )
-
-
+@callers_state_kept()
 def predict(
     model: str | Path,
     images: str | Path | Sequence[str | Path],
@@ -176,6 +149,7 @@ def predict(
     )
 
 
+@callers_state_kept()
 def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
     """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
     from octavo.tracking.registry.pull import pull
@@ -188,4 +162,5 @@ if not TYPE_CHECKING:  # so that a type checker still knows a misspelt name
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'octavo' has no attribute '{name}'")
-        return getattr(import_module(f"octavo.{_HOMES[name]}"), name)
+        with callers_state_kept():
+            return getattr(import_module(f"octavo.{_HOMES[name]}"), name)

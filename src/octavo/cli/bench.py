@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import octavo
 from octavo.cli.options import MODEL_HELP, HostName, Json, Overrides, print_json, quiet_stdout
 from octavo.core.errors import OctavoError
 
@@ -38,10 +39,9 @@ def bench(
     """Time any ONNX models on random inputs, side by side."""
     shapes = dict(map(_parse_shape, shape or ()))
     with quiet_stdout():
-        from octavo.commands.bench import bench as job
         from octavo.report.summary import show_timings
 
-        rows = job(
+        rows = octavo.bench(
             models,
             runtime=runtime,
             device=device,

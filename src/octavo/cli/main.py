@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 
 from octavo.cli.options import BAD_INPUT, INTERRUPTED
+from octavo.core.caller import ignore_pillows_size_warning
 from octavo.core.errors import OctavoError
 from octavo.core.files import DISK_FULL, cannot_write
 
@@ -57,6 +58,7 @@ def main() -> None:
     log = logging.getLogger("octavo")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
+    ignore_pillows_size_warning()
     try:
         app()
     except SystemExit as end:

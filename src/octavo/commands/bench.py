@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from octavo import runtimes
+from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.graph import load
@@ -22,8 +23,9 @@ from octavo.sources.urls import redact
 log = logging.getLogger(__name__)
 
 
+@callers_state_kept()
 def bench(
-    models: Sequence[str | Path],
+    models: str | Path | Sequence[str | Path],
     *,
     runtime: str | Sequence[str] | None = None,
     device: str | None = None,
@@ -37,7 +39,8 @@ def bench(
     overrides: Sequence[str] = (),
     host: str | None = None,
 ) -> list[Timing | Untimed]:
-    """One row for each model and runtime. A runtime that can't run a model gives an `Untimed` with the reason."""
+    """Times models on random inputs, interleaved. A runtime that can't run one gives an `Untimed` with the reason."""
+    models = [models] if isinstance(models, str | Path) else models
     chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit), on_host=host is not None)
     _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
     found = [(redact(str(model)), resolve(model, overrides, images=False, own_data=True)) for model in models]

@@ -1,7 +1,6 @@
 """Any image file as upright 8-bit RGB, with its own values where it has deeper ones. And the count of bad files."""
 
 import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +15,6 @@ log = logging.getLogger(__name__)
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "AVIF")  # Pillow's others include one that runs code
 _DEEP = "octavo.deep"
 NAMED = 10  # corrupt images that get a line of their own
-
-# `read` applies Octavo's own limit.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class CorruptImage(OctavoError):
