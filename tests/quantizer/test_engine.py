@@ -2,7 +2,6 @@
 
 import tempfile
 from collections import Counter
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +23,13 @@ from octavo.quantizer.planning import placer
 from tests.quantizer.nets import Net, as_feeds, decibels, run, swish
 
 
-def quantized(model, images, keeps_budget=None, **recipe):
+def quantized(model, images, **recipe):
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "net.onnx"))
         engine, feeds = engine_of(spec.quant), as_feeds(images)
         engine.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
-        result = engine.quantize(path, feeds, Statistics.load(saved), spec, keeps_budget)
+        result = engine.quantize(path, feeds, Statistics.load(saved), spec)
     assert all("has no integer form" in note for note in result.notes)
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}
@@ -251,26 +250,6 @@ class TestEveryStepInIntegers:
         found = kernels(result.model, tmp_path)
         assert (found["QGemm"], found["LayerNormalization"], found["Gelu"]) == (2, 1, 1)
         assert closeness(net, model, result) > 18  # one scale for all channels would round the small ones to nothing
-
-    def test_a_budget_returns_the_most_harmful_layers_to_float_and_is_judged_on_held_out_images(self):
-        net, model = chain(["residual", "silu"])
-        images, judged = net.images(32), set()
-
-        def keeps(limit, path, indices):
-            judged.update(indices)
-            held = [images[i] for i in indices]
-            return decibels(run(model, held)[0], run(onnx.load(path), held)[0]) >= limit
-
-        loose = quantized(model, images, partial(keeps, 0), max_error=0)
-        limit = decibels(run(model, images[3::4])[0], run(loose.model, images[3::4])[0]) + 0.3
-        tight = quantized(model, images, partial(keeps, limit), max_error=limit)
-        assert all(layer.quantized for layer in loose.layers)
-        returned = {layer.name for layer in tight.layers if not layer.quantized}
-        ranking = [layer.name for layer in sorted(loose.layers, key=lambda layer: -layer.loss)]
-        assert 0 < len(returned) < len(ranking)
-        assert returned == set(ranking[: len(returned)])
-        assert decibels(run(model, images[3::4])[0], run(tight.model, images[3::4])[0]) >= limit
-        assert judged == set(range(3, 32, 4))
 
 
 def test_a_narrow_prefix_stays_in_float_and_wide_layers_do_not():

@@ -1,7 +1,5 @@
 """The quantize stage: a float file, images and their statistics to a quantized file that describes itself."""
 
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from octavo.config.spec import Spec
@@ -10,13 +8,13 @@ from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
-from octavo.jobs.search import search
-from octavo.measure.evaluation import Prepared, shown_classes, tally
+from octavo.measure.evaluation import shown_classes
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.engines import engine_of
+from octavo.quantizer.search import search
 from octavo.targets import target_of
 
 
@@ -35,11 +33,10 @@ def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Pa
     `quant.machine` must be a path that holds from here; see `located`.
     """
     feeds, found, trials = model_inputs(model, spec, images), Statistics.load(statistics), tuple[Trial, ...]()
-    if spec.quant.search:
+    if spec.quant.search or spec.quant.max_error is not None:
         quantized, trials = search(model, spec, images, feeds, found, base)
     else:
-        keeps_budget = partial(_keeps_budget, model, spec, images, base)
-        quantized = engine_of(spec.quant).quantize(model, feeds, found, spec, keeps_budget)
+        quantized = engine_of(spec.quant).quantize(model, feeds, found, spec)
     source = metadata.read(model)
     hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
     if spec.quant.mode == "static" or spec.quant.max_error is not None:
@@ -61,17 +58,3 @@ def _customary_classes(model: Path, spec: Spec, images: Dataset, base: Path) -> 
     """Finished answers no longer show how many classes there are, which is what their usual names follow from."""
     with Predictor(model, spec, base, data=images) as predictor:
         return (shown_classes(predictor) if predictor.task.needs_image else ()) or None
-
-
-def _keeps_budget(
-    model: Path, spec: Spec, images: Dataset, base: Path, candidate: Path, indices: Sequence[int]
-) -> bool:
-    """Whether a candidate stays within `quant.max_error` of the float model on some calibration images."""
-    chosen = Prepared(images.holding(images.samples[index] for index in indices), labelled=False, classes=())
-    with (
-        Predictor(model, spec, base, data=images) as reference,
-        Predictor(candidate, spec, base, recipe=spec.quant, data=images) as tried,
-    ):
-        error = tried.task.budget_error(tally(chosen, tried, reference, description=None).model.statistics())
-    budget = spec.quant.max_error or 0
-    return error >= budget if tried.task.budget_is_floor else error <= budget

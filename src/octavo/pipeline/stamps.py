@@ -41,7 +41,7 @@ CODE: dict[str, tuple[str, ...]] = {
     "fetch": (*_RUNNING, "metrics", "pytorch", "sources", "tasks"),
     "export": (*_RUNNING, "jobs/export.py"),
     "calibrate": (*_RUNNING, "jobs/calibrate.py", "quantizer", "tasks"),
-    "quantize": (*_SCORING, "gate", "jobs/calibrate.py", "jobs/quantize.py", "jobs/search.py", "quantizer"),
+    "quantize": (*_SCORING, "gate", "jobs/calibrate.py", "jobs/quantize.py", "quantizer"),
     "evaluate": (*_SCORING, "jobs/evaluate.py"),
     "benchmark": (*_RUNNING, "jobs/benchmark.py", "measure", "metrics"),
     "report": (*_SCORING, "gate", "jobs", "pipeline", "report"),

@@ -53,7 +53,7 @@ def build(
     notes = (*network.notes, *(_without_integer_form(network, form, planned) if form.static else ()))
     corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
     model, heads = write(network, statistics, form, planned, corrections, options, kept_tensors)
-    return Quantized(model, layers, notes, sum(planned.errors.values()), planned.rungs, heads)
+    return Quantized(model, layers, notes, sum(planned.errors.values()), planned.placements, heads)
 
 
 def write(

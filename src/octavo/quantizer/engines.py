@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from octavo.graph.exact.trace import Feed
     from octavo.quantizer.calibration.statistics import Statistics
     from octavo.quantizer.quantized import Quantized
-
-# Whether a candidate file keeps `quant.max_error` on the calibration samples with these indices.
-KeepsBudget = Callable[[Path, Sequence[int]], bool]
 
 
 class Engine(ABC):
@@ -37,24 +34,15 @@ class Engine(ABC):
     @abstractmethod
     def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics: ...
 
-    def quantize(
-        self,
-        model: Path,
-        feeds: Sequence[Feed],
-        statistics: Statistics,
-        spec: Spec,
-        keeps_budget: KeepsBudget | None = None,
-    ) -> Quantized:
+    def quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
         """`model`, `feeds` and `spec` must be those that the statistics came from."""
         from octavo.quantizer.ends import with_ends
 
         self.check(spec.quant)
-        return with_ends(self._quantize(model, feeds, statistics, spec, keeps_budget), model, feeds, spec)
+        return with_ends(self._quantize(model, feeds, statistics, spec), model, feeds, spec)
 
     @abstractmethod
-    def _quantize(
-        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
-    ) -> Quantized: ...
+    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized: ...
 
 
 class OctavoEngine(Engine):
@@ -65,7 +53,6 @@ class OctavoEngine(Engine):
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
             f"target={target.name} has no mode=dynamic": target.qdq and quant.mode == "dynamic",
             "search=true needs mode=static": quant.search and quant.mode != "static",
-            "search=true takes no max_error": quant.search and quant.max_error is not None,
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }
         for reason, refused in refusals.items():
@@ -78,19 +65,14 @@ class OctavoEngine(Engine):
 
         return Statistics() if spec.quant.mode == "fp16" else calibrate(model, feeds, spec)
 
-    def _quantize(
-        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
-    ) -> Quantized:
-        from octavo.quantizer import budget, fallback, fp16
+    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
+        from octavo.quantizer import fallback, fp16
         from octavo.quantizer.feeds import Feeds
         from octavo.quantizer.quantized import Quantized
 
         if spec.quant.mode == "fp16":
             return Quantized(fp16.halve(model, spec.quant))
-        if spec.quant.max_error is None:
-            return fallback.first_that_works(model, Feeds.of(feeds), statistics, spec)
-        assert keeps_budget is not None, "quant.max_error needs a measure of error"
-        return budget.within_budget(model, Feeds.of(feeds), statistics, spec, keeps_budget)
+        return fallback.first_that_works(model, Feeds.of(feeds), statistics, spec)
 
 
 class StockEngine(Engine):
@@ -118,9 +100,7 @@ class StockEngine(Engine):
         self.check(spec.quant)
         return Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))
 
-    def _quantize(
-        self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec, keeps_budget: KeepsBudget | None
-    ) -> Quantized:
+    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
         from octavo.quantizer import stock
         from octavo.quantizer.quantized import Quantized
 

@@ -1,7 +1,7 @@
 """Builds the best form of a model that passes its check, and says when that is a plainer one."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -42,20 +42,15 @@ def suppress_own_faults(faults: list[str]) -> Iterator[None]:
 
 
 def first_that_works(
-    path: Path,
-    feeds: Feeds,
-    statistics: Statistics,
-    spec: Spec,
-    in_float: Collection[str] = (),
-    rung: int | None = None,
+    path: Path, feeds: Feeds, statistics: Statistics, spec: Spec, options: PlanOptions | None = None
 ) -> Quantized:
     """Tries the full form, then one with nothing but the layers in integers, then one with only 8-bit weights.
 
-    The layers named in `in_float` keep their float weights, as do the nodes that `quant.exclude` matches.
-    `rung` is that of `PlanOptions`.
+    The nodes that `quant.exclude` matches are added to those that the `options` exclude.
     """
+    options = options or PlanOptions()
     form, source = FileForm.of(spec.quant), ir.load(path, format="protobuf")
-    untouched = {*in_float, *excluded(source, spec.quant.exclude)}
+    untouched = {*options.excluded_nodes, *excluded(source, spec.quant.exclude)}
     verifier = Verifier(source, feeds, form)
     computes_in_integers = form.static or form.dynamic
     faults: list[str] = []
@@ -66,7 +61,13 @@ def first_that_works(
             threadpool_limits(1),
         ):  # a library's threads would make sums depend on their number
             network = Network.load(path, feeds, form)
-            result = build(network, statistics, spec, PlanOptions(untouched, only_layers, rung), verifier.tensors)
+            result = build(
+                network,
+                statistics,
+                spec,
+                PlanOptions(untouched, only_layers, options.placement_index),
+                verifier.tensors,
+            )
             verifier.check(result)
             return (
                 _with_note(result, _because(ONLY_LAYERS if computes_in_integers else ONLY_WEIGHTS, faults))

@@ -16,5 +16,5 @@ class Quantized:
     layers: tuple[Layer, ...] = ()
     notes: tuple[str, ...] = ()
     predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it
-    rungs: int = 0  # how many placements a search can choose among
+    placements: int = 0  # how many placements a search can choose among
     heads: tuple[Head, ...] = ()  # the last layers, for a task that puts its decoding in the graph

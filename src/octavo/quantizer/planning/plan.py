@@ -33,7 +33,7 @@ class PlanOptions:
 
     excluded_nodes: Collection[str] = ()  # the names of nodes that stay as they are
     only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float
-    rung: int | None = None  # of `Placer.options`, the one to take in place of the placer's own choice
+    placement_index: int | None = None  # which of `Placer.options` to take in place of the placer's own choice
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Plan:
     errors: dict[Step, float]  # each layer's predicted share of the noise at the outputs, over their signal
     pixel_stem: PixelStem | None = None
     pads_channels: bool = True
-    rungs: int = 0  # of `Placer.options`
+    placements: int = 0  # how many `Placer.options` there are
 
 
 def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Plan:
@@ -76,18 +76,18 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
             Placer(steps, candidates, sensitivity, paddable, cpu, required, network.stock_offset_ns),
             task_type(spec.task).error_trade,
         )
-        ladder = placer.options
-        if options.rung is not None:
-            chosen = ladder[min(options.rung, len(ladder) - 1)]
+        placements = placer.options
+        if options.placement_index is not None:
+            chosen = placements[min(options.placement_index, len(placements) - 1)]
         else:
             chosen = placer.choose(trade) if form.cpu else placer.assess(candidates)
         placement = chosen.placement
-        if form.cpu and options.rung is None:  # a search has no one price of error, so it keeps every scale
+        if form.cpu and options.placement_index is None:  # a search has no one price of error, so it keeps every scale
             placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
-        found = Plan(placement, {}, stem, bool(paddable), len(ladder))
+        found = Plan(placement, {}, stem, bool(paddable), len(placements))
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
-    room = 0 if options.rung is None else (spec.gate.max_size - SMALLEST) * 4 / 3
+    room = 0 if options.placement_index is None else (spec.gate.max_size - SMALLEST) * 4 / 3
     share = max(room, UNROUNDED_SHARE)
     sensitive = _worth_keeping(
         [step for step in steps if step not in excluded], found.placement.integer, sensitivity, share
