@@ -1,15 +1,12 @@
 """`octavo quantize` again, as a line to paste."""
 
-import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from octavo.commands.opening import is_path
-from octavo.gate.actions import Retry
-from octavo.sources.urls import scrub
+from octavo.gate.retry import Retry, shell_line, without_secrets
 
 
 @dataclass
@@ -39,19 +36,21 @@ class QuantizeAgain(Retry):
         if not self.has_metric and all(x is None or is_path(x) for x in (self.model, self.data, self.eval_data)):
             words = ["octavo", "quantize", self.model, *(["--data", self.data] if self.data else []), "-o", self.out]
             words += [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
-            return scrub(shlex.join([*map(str, words), *(word for text in settings for word in ("-S", text))]))
+            return shell_line([*words, *_set(settings)])
         given = [
             _python(value, name) for name, value in (("model", self.model), ("data", self.data), ("out", self.out))
         ]
         given += [f"{key}={_python(value, key)}" for key, value in options.items()]
-        return scrub(
-            f"octavo.quantize({', '.join([*given, *['metric=metric'] * self.has_metric])}, overrides={settings})"
-        )
+        given += ["metric=metric"] * self.has_metric
+        return f"octavo.quantize({', '.join(given)}, overrides={[without_secrets(text) for text in settings]})"
 
     def inspection(self) -> str:
         own = [text for text in self.overrides if not _key(text).startswith(("quant.", "gate."))]
-        model = os.fspath(self.model if is_path(self.model) else self.out)
-        return scrub(shlex.join(["octavo", "inspect", model, *(word for text in own for word in ("-S", text))]))
+        return shell_line(["octavo", "inspect", self.model if is_path(self.model) else self.out, *_set(own)])
+
+
+def _set(overrides: Sequence[str]) -> list[str]:
+    return [word for text in overrides for word in ("-S", text)]
 
 
 def _key(override: str) -> str:
@@ -59,4 +58,4 @@ def _key(override: str) -> str:
 
 
 def _python(value: Any, name: str) -> str:
-    return "None" if value is None else repr(os.fspath(value)) if is_path(value) else name
+    return "None" if value is None else repr(without_secrets(value)) if is_path(value) else name

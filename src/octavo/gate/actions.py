@@ -1,13 +1,12 @@
 """For each check that a file missed, why it did, and the line to paste next."""
 
 import math
-import shlex
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from octavo.config.spec import Spec
 from octavo.gate import speed as gate_speed
 from octavo.gate.remedies import Failure, remedy_for
+from octavo.gate.retry import Retry, shell_line
 from octavo.gate.speed import Speed
 from octavo.measure.layers import Layer
 from octavo.measure.result import Action, Check, Verdict
@@ -16,20 +15,6 @@ from octavo.targets import target_of
 MACHINE_FILE = "machine.json"
 SOME_HOST = "USER@HOST"
 _FAILURES: dict[str, Failure] = {"not_finite": "not_finite", gate_speed.KEY: "speed", "max_size": "size"}
-
-
-class Retry(ABC):
-    """How the user would run the same thing again: by the pipeline, by a command, or from Python."""
-
-    host: str | None  # that it was timed on
-
-    @abstractmethod
-    def line(self, overrides: Sequence[str], host: str | None = None) -> str:
-        """With these keys of the spec set, and timed on that host."""
-
-    @abstractmethod
-    def inspection(self) -> str:
-        """A line that shows how the float model is read."""
 
 
 def actions(spec: Spec, verdict: Verdict, speed: Speed, layers: Sequence[Layer], retry: Retry) -> tuple[Action, ...]:
@@ -59,7 +44,7 @@ def _action(spec: Spec, check: Check, speed: Speed, layers: Sequence[Layer], ret
             "No recipe would do better. If this will do, allow it.", retry.line([f"gate.{check.key}={allowed / 100}"])
         )
     if remedy.measures_machine:
-        measuring = shlex.join(
+        measuring = shell_line(
             ["octavo", "machine", "-o", MACHINE_FILE, *(["--host", retry.host] if retry.host else [])]
         )
         return action(remedy.why, measuring, retry.line([f"quant.machine={MACHINE_FILE}"]))

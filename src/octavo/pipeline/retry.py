@@ -1,11 +1,10 @@
 """An experiment with one model's keys changed, as a line to paste."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from octavo.gate.actions import Retry
+from octavo.gate.retry import Retry, shell_line
 from octavo.pipeline.workspace import Workspace
 
 
@@ -17,7 +16,7 @@ class NextExperiment(Retry):
     def line(self, overrides: Sequence[str], host: str | None = None) -> str:
         # With two pluses, DVC sets a key whether params.yaml has it or not.
         settings = [f"++models.{self.model}.{text}" for text in overrides] + [f"++benchmark.host={host}"] * bool(host)
-        return shlex.join(["dvc", "exp", "run", *(word for text in settings for word in ("-S", text))])
+        return shell_line(["dvc", "exp", "run", *(word for text in settings for word in ("-S", text))])
 
     def inspection(self) -> str:
-        return shlex.join(["octavo", "inspect", Workspace(Path(), Path()).model(self.model, "export").as_posix()])
+        return shell_line(["octavo", "inspect", Workspace(Path(), Path()).model(self.model, "export").as_posix()])
