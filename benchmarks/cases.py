@@ -73,7 +73,10 @@ class Case:
         files = {"float": (self.reference, ORT), **files}
         with ExitStack() as stack:
             models = [stack.enter_context(Predictor(path, self.spec, self.base, on)) for path, on in files.values()]
-            data, tallies = prepare(self.sets.evaluation.first(limit), models[0]), [m.task.tally() for m in models]
+            data, tallies = (
+                prepare(self.sets.evaluation.first(limit), models[0]),
+                [m.task.scoring.accumulator() for m in models],
+            )
             for answers in stream(data.dataset, models):
                 for tally, found in zip(tallies, answers, strict=True):
                     tally.against_reference(found.answer, answers[0].answer)

@@ -15,7 +15,8 @@ from octavo.config.spec import Preprocess
 from octavo.core.parallel import cores
 from octavo.datasets.images.preprocess import arrange, resize
 from octavo.runtimes.base import is_channels_last
-from octavo.tasks import task_for
+from octavo.tasks import task_named
+from octavo.tasks.recogniser import ModelInfo
 
 IMAGES = 4
 
@@ -43,14 +44,15 @@ def whole_way(case: Case, images, floats: list, name: str, runner: runtimes.Runn
     """A ruined stock file finds nothing, which would be quick to decode. So each decodes what the float model gave."""
     if name == "Octavo":
         return lambda: [runner.run({runner.inputs[0].name: pixels[None]}) for pixels in images]
-    normalize, task = normalizer(case.spec.preprocess, runner.inputs[0]), task_for(case.spec, case.base)
+    normalize = normalizer(case.spec.preprocess, runner.inputs[0])
     if name == "raw":
         feeds = list(map(normalize, images))
         return lambda: list(map(runner.run, feeds))
     if not floats:
         names = [port.name for port in runner.outputs]
         floats += [dict(zip(names, runner.run(normalize(pixels)), strict=True)) for pixels in images]
-    return lambda: [(runner.run(normalize(x)), task.decode(found)) for x, found in zip(images, floats, strict=True)]
+    decoder = task_named(case.spec.task).decoder(case.spec, ModelInfo(case.spec.preprocess.size, floats[0]), case.base)
+    return lambda: [(runner.run(normalize(x)), decoder.decode(found)) for x, found in zip(images, floats, strict=True)]
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from octavo.models.resolve import resolve
 
 def evaluation(task, answers) -> Evaluation:
     """From each image's sample, the float model's answer and the file's."""
-    ours, theirs, name = task.tally(), task.tally(), task.with_labels[0].name
+    ours, theirs, name = task.scoring.accumulator(), task.scoring.accumulator(), task.scoring.with_labels[0].name
     for sample, expected, found in answers:
         ours.against_reference(found, expected)
         ours.against_label(found, sample)
@@ -52,7 +52,7 @@ def rows(model: str, data: str, size: str, *files: str, draws: int):
             (replace(each[0].sample, feed={}), [found.answer for found in each]) for each in stream(images, models)
         ]
     task, random = models[0].task, np.random.default_rng(0)
-    metric = task.with_labels[0]
+    metric = task.scoring.with_labels[0]
     for index, file in enumerate(files, 1):
         own = [(sample, found[0], found[index]) for sample, found in answers]
         whole = evaluation(task, own)

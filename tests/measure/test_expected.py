@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from octavo.core.arrays import softmax
 from octavo.datasets.dataset import Record
 from octavo.measure.result import Evaluation, Scores
+from octavo.metrics.class_maps import ClassMap, Overlaps
+from octavo.metrics.classification import ClassScores, TopK
+from octavo.metrics.expected_precision import expected_drop, pairs
 from octavo.metrics.precision import Matcher
-from octavo.tasks.base import softmax
-from octavo.tasks.class_maps import ClassMap, Overlaps
-from octavo.tasks.classify import Answers
-from octavo.tasks.expected_precision import expected_drop, pairs
 from tests.gate.test_gate import around, classified, judge
 
 IMAGES = 256
@@ -25,8 +25,8 @@ def classifier(random, count, noise, overconfidence=1.0):
 
 
 def verdict(before, after, labels):
-    ours, theirs = Answers(), Answers()
-    for expected, found, label in zip(before, after, labels, strict=True):
+    ours, theirs = TopK(), TopK()
+    for expected, found, label in zip(map(ClassScores, before), map(ClassScores, after), labels, strict=True):
         sample = SimpleNamespace(record=Record("image", int(label)))
         ours.against_reference(found, expected)
         ours.against_label(found, sample)

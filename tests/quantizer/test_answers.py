@@ -1,13 +1,12 @@
 """`quant.output: answers`: each file gives what the task's decoder makes of the raw file's outputs."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from octavo.graph.exact.trace import session
 from octavo.quantizer.planning.placer import Placer
-from octavo.tasks import task_for
+from octavo.tasks import task_named
+from octavo.tasks.recogniser import ModelInfo
 from tests.quantizer import detectors
 from tests.quantizer.nets import Net, quantize
 
@@ -34,7 +33,11 @@ def both(net, model, task, decode=None, **more):
     )
     assert not [note for note in finished.notes if "quant.output" in note]
     assert {node.domain for node in finished.model.graph.node} == {""}
-    return task_for(spec, Path()), raw.model, finished.model
+    return (
+        task_named(task).decoder(spec, ModelInfo(spec.preprocess.size, outputs(raw.model, images[0]))),
+        raw.model,
+        finished.model,
+    )
 
 
 @pytest.mark.parametrize(

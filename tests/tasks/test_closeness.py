@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.statistics import UNKNOWN
-from octavo.tasks.closeness import Closeness
 
 
 def scored(pair, samples=12):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.tasks import landmarks, task_for
+from octavo.tasks import landmarks, task_named
 from octavo.tasks.detection import yolo
 from octavo.tasks.detection.boxes import suppress
+from octavo.tasks.recogniser import ModelInfo
 from tests.tasks.builders import spec_of
 
 SIZE = (64, 96)
@@ -21,6 +22,10 @@ def assert_finds(name, outputs, anchors=None, classes=5):
     found = yolo.decode(name, [np.asarray(output) for output in outputs], yolo.Known(SIZE, anchors))
     assert found.rows == pytest.approx(np.array([[*BOX, 0.81, 2]]), abs=0.01)
     assert found.classes == classes
+
+
+def decoder(spec, base):
+    return task_named(spec.task).decoder(spec, ModelInfo(SIZE, {}), base)
 
 
 def logit(p):
@@ -125,7 +130,7 @@ def test_a_sure_model_of_one_class_is_not_taken_for_nms():
 
 def test_another_familys_outputs_are_refused(tmp_path):
     with pytest.raises(OctavoError, match=r"yolov5 can't read outputs of \[1, 9, 126\]"):
-        task_for(spec_of("detect", SIZE, decode="yolov5"), tmp_path).decode({"out": np.zeros((1, 9, CELLS), "f4")})
+        decoder(spec_of("detect", SIZE, decode="yolov5"), tmp_path).decode({"out": np.zeros((1, 9, CELLS), "f4")})
 
 
 def test_suppression_keeps_the_best_box_of_each_class_and_place():
@@ -148,11 +153,11 @@ def test_points_come_as_pixels_shares_or_heatmaps():
 
 def test_an_unknown_decoder_gets_the_near_name(tmp_path):
     with pytest.raises(OctavoError, match='did you mean "yolov8"'):
-        task_for(spec_of("detect", decode="yolo8"), tmp_path)
+        decoder(spec_of("detect", decode="yolo8"), tmp_path)
 
 
 @pytest.mark.parametrize(("body", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("[[1, 2, 3]]", r"shape \[1, 3\]")])
 def test_a_fault_in_the_users_decoder_is_one_message(tmp_path, body, cause):
     (tmp_path / "mine.py").write_text(f"def decode(outputs):\n    return {body}\n")
     with pytest.raises(OctavoError, match=f"decode: .*{cause}"):
-        task_for(spec_of("detect", decode="mine.py:decode"), tmp_path).decode({"out": np.zeros(1)})
+        decoder(spec_of("detect", decode="mine.py:decode"), tmp_path).decode({"out": np.zeros(1)})

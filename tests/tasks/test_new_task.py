@@ -9,12 +9,17 @@ from mlflow import MlflowClient
 from onnx import helper
 
 import octavo
+from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import Mean
 from octavo.report.summary import show
 from octavo.tasks import TASKS
-from octavo.tasks.base import Tally, Task, summaries
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import Decoder
+from octavo.tasks.display import Display, summaries
 from octavo.tasks.prediction import Prediction
+from octavo.tasks.recogniser import Recogniser
+from octavo.tasks.scoring import Scoring
 from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat
 from tests.tasks.builders import write_model
@@ -29,7 +34,7 @@ SHIFT = Metric(
 )
 
 
-class Shifts(Tally):
+class Shifts(Accumulator):
     def __init__(self):
         self.shifts = array("d")
 
@@ -41,27 +46,35 @@ class Shifts(Tally):
         return {SHIFT.name: Mean(np.array(self.shifts))} if self.shifts else {}
 
 
-class Brightness(Task):
-    against_float = (SHIFT,)
+class LightMeters(Recogniser):
+    def recognises(self, model):
+        return model.outputs == ((1, 1),)
 
-    @classmethod
-    def recognises(cls, clues):
-        return clues.outputs == ((1, 1),)
 
+class LuxDecoder(Decoder):
     def decode(self, outputs):
         return next(iter(outputs.values())).item()
 
-    def tally(self):
+
+class LuxScoring(Scoring):
+    against_float = (SHIFT,)
+
+    def accumulator(self):
         return Shifts()
 
+
+class LuxDisplay(Display):
     def explain(self, answer, sample, classes):
         return Prediction(image=sample.name, outputs=summaries({"lux": np.array([answer])}))
+
+
+BRIGHTNESS = Task(recogniser=LightMeters(), decoders={None: LuxDecoder}, scoring=LuxScoring(), display=LuxDisplay())
 
 
 @pytest.fixture(autouse=True)
 def light_meter(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(TASKS, "brightness", Brightness)
+    monkeypatch.setitem(TASKS, "brightness", BRIGHTNESS)
     nodes = [
         helper.make_node("Conv", ["image", "w"], ["a"], "conv"),
         helper.make_node("ReduceMean", ["a"], ["b"], axes=[1, 2, 3]),

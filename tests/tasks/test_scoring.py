@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from octavo.datasets.dataset import Record
 from octavo.datasets.sample import Sample
+from octavo.metrics.classification import ClassScores, TopK
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.precision import Matcher
-from octavo.tasks.classify import Answers
-from octavo.tasks.closeness import Closeness
 
 
 def scenes(seed, count=10):
@@ -61,10 +61,10 @@ def test_a_weight_of_zero_leaves_an_image_out():
 
 
 def test_top1_top5_and_flips():
-    tally, scores = Answers(), np.float32([9, 9, 8, 7, 6, 5, 4])
+    tally, scores = TopK(), ClassScores(np.float32([9, 9, 8, 7, 6, 5, 4]))
     for label in (0, 1, 4, 5):
         tally.against_label(scores, Sample(Record("a", label), {}))
-    tally.against_reference(scores, scores), tally.against_reference(scores, scores[::-1])
+    tally.against_reference(scores, scores), tally.against_reference(scores, ClassScores(scores.values[::-1]))
     values = {name: statistic.value for name, statistic in tally.statistics().items()}
     assert (values["top1"], values["top5"], values["flips"]) == (25, 75, 50)
     assert tally.per_class() == {0: 100, 1: 0, 4: 0, 5: 0}
@@ -72,9 +72,9 @@ def test_top1_top5_and_flips():
 
 @pytest.mark.parametrize("shift", [-1, 0, 1])
 def test_labels_that_are_one_off_are_noticed(shift):
-    tally = Answers()
+    tally = TopK()
     for label in range(1, 11):
-        tally.against_label(np.eye(12)[label + shift], Sample(Record("a", label), {}))
+        tally.against_label(ClassScores(np.eye(12)[label + shift]), Sample(Record("a", label), {}))
     assert tally.class_offset() == (shift or None)
 
 

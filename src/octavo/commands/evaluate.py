@@ -20,8 +20,8 @@ from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
 from octavo.measure.evaluation import Prepared, prepare, tally, truth
 from octavo.measure.predictor import Answered, Predictor
+from octavo.metrics import own_metric
 from octavo.models.resolve import Resolved, resolve
-from octavo.tasks import own_metric
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def evaluate(
         predictor = stack.enter_context(open_predictor(resolved, runtime, arrays))
         whole = prepare(arrays or scoring_part(given.data(resolved)), predictor, need_labels=not second)
         if not whole.labelled and not second and not metric:
-            takes_labels = bool(predictor.task.with_labels)
+            takes_labels = bool(predictor.task.scoring.with_labels)
             lack = f"{whole.dataset.source} has no labels for" if takes_labels else "there are no labels for"
             raise OctavoError(
                 f"nothing to score against: {lack} the task {resolved.spec.task}. Add --reference MODEL to score how "
@@ -82,7 +82,7 @@ def evaluate(
         tallies = tally(chosen, predictor, other, each=each, metric=metric)
     found = tallies.scores(chosen.classes)
     metrics = dict(found.metrics)
-    if (substitutes := predictor.task.substitutes) and second and not chosen.labelled:
+    if (substitutes := predictor.task.scoring.substitutes) and second and not chosen.labelled:
         log.info("There are no labels, so %s are against the reference's answers.", " and ".join(substitutes))
         metrics = {name: metrics[source] for name, source in substitutes.items()} | metrics
     if offset := tallies.model.class_offset():
@@ -130,14 +130,14 @@ def _described_by(model: Resolved) -> list[str]:
 @contextmanager
 def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[Answered], None]]:
     """Writes a row for each image, box, point or output as it goes by."""
-    columns = model.task.columns
+    columns = model.task.display.columns
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["image", *columns])
 
         def write(found: Answered) -> None:
-            prediction = model.task.explain(found.answer, found.sample, data.classes)
-            rows = model.task.rows(prediction, truth(found.sample.record, data, model))
+            prediction = model.task.display.explain(found.answer, found.sample, data.classes)
+            rows = model.task.display.rows(prediction, truth(found.sample.record, data, model))
             writer.writerows(map(inert, (found.sample.name, *row)) for row in rows or [[""] * len(columns)])
 
         yield write

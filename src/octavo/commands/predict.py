@@ -55,10 +55,10 @@ def predict(
             (found,) = predictor.answer([sample])
             if found.broken:
                 raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
-            predictions.append(predictor.task.explain(found.answer, sample, classes))
+            predictions.append(predictor.task.display.explain(found.answer, sample, classes))
             if draw:
                 longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
-                predictor.task.draw(
+                predictor.task.display.draw(
                     canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
                 )
                 with atomic(_free_name(draw, file, taken)) as draft:
@@ -75,7 +75,7 @@ def _for_arrays(model: Resolved, arrays: Dataset, draw: Path | None) -> list[Pre
     with open_predictor(model, data=arrays) as predictor:
         data = prepare(arrays.holding(replace(record, label=None) for record in arrays.samples), predictor)
         answers = (found for (found,) in stream(data.dataset, [predictor]))
-        return [predictor.task.explain(found.answer, found.sample, data.classes) for found in answers]
+        return [predictor.task.display.explain(found.answer, found.sample, data.classes) for found in answers]
 
 
 def _files(paths: Sequence[str | Path]) -> list[Path]:

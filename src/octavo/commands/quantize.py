@@ -25,11 +25,11 @@ from octavo.jobs.quantize import quantize
 from octavo.measure.evaluation import prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
+from octavo.metrics import own_metric
 from octavo.models.schema import parse_spec
 from octavo.quantizer.engines import check_recipe
 from octavo.runtimes.remote.host import Host
 from octavo.targets import target_of
-from octavo.tasks import own_metric
 
 log = logging.getLogger(__name__)
 

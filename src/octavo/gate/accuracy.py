@@ -6,9 +6,9 @@ from collections.abc import Container
 from octavo.config.spec import Spec
 from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
+from octavo.metrics.own_metric import OWN
 from octavo.metrics.statistics import UNKNOWN, Estimate
-from octavo.tasks import Metric, task_type
-from octavo.tasks.own_metric import OWN
+from octavo.tasks import Metric, task_named
 
 FEWEST_SAMPLES = 10
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
@@ -25,23 +25,23 @@ def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -
 
     The user's own metric takes the place of them all.
     """
-    task = task_type(spec.task)
-    with_labels = [metric for metric in task.with_labels if metric.name in evaluation.drops]
+    task = task_named(spec.task)
+    with_labels = [metric for metric in task.scoring.with_labels if metric.name in evaluation.drops]
     against_float = judged_against_float(spec, evaluation.quantized.metrics, stand_in)
     if stand_in:
         return against_float
     if OWN.name in evaluation.drops:
         return [OWN]
-    return [*with_labels, *(against_float if task.always_against_float or not with_labels else ())]
+    return [*with_labels, *(against_float if task.scoring.always_against_float or not with_labels else ())]
 
 
 def judged_against_float(spec: Spec, measured: Container[str], stand_in: bool) -> list[Metric]:
     """On stand-in images, without those that would mislead there, unless the task has no others."""
-    task = task_type(spec.task)
-    usual = [metric for metric in task.against_float if metric.name in measured]
+    task = task_named(spec.task)
+    usual = [metric for metric in task.scoring.against_float if metric.name in measured]
     if not stand_in:
         return usual
-    gated = (*usual, *(metric for metric in task.reported if metric.limit and metric.name in measured))
+    gated = (*usual, *(metric for metric in task.scoring.reported if metric.limit and metric.name in measured))
     return [metric for metric in gated if metric.holds_on_stand_ins] or usual
 
 

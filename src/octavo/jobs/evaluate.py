@@ -8,9 +8,10 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure.evaluation import compare, prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Evaluation
+from octavo.metrics import own_metric
 from octavo.runtimes import CannotRun, runtime_named
 from octavo.targets import target_of
-from octavo.tasks import metric_named, own_metric
+from octavo.tasks import metric_named
 
 log = logging.getLogger(__name__)
 

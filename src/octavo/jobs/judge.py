@@ -14,9 +14,9 @@ from octavo.jobs.quantize import Quantization
 from octavo.measure import intervals
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Images, ModelFile, Result
+from octavo.metrics.own_metric import OWN
 from octavo.targets import target_of
-from octavo.tasks import task_type
-from octavo.tasks.own_metric import OWN
+from octavo.tasks import task_named
 
 
 def judge(
@@ -41,7 +41,7 @@ def judge(
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
     speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
     verdict = gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in)
-    scored_on = evaluation.holding(map(task_type(spec.task).own_labels, evaluation.samples))
+    scored_on = evaluation.holding(map(task_named(spec.task).scoring.own_labels, evaluation.samples))
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": with_default_limits(spec.gate)}),

@@ -17,12 +17,12 @@ from octavo.pytorch.optional import needing_pytorch
 from octavo.pytorch.shape import image_shape
 from octavo.sources.kinds import kind
 from octavo.sources.urls import redact
-from octavo.tasks import task_type
+from octavo.tasks import task_named
 
 
 def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
     """Writes the weights and class names as npz, which `weights:` then takes. One machine gives the same bytes."""
-    if kind(spec.source, base) != "factory" or (spec.task and not task_type(spec.task).trainable):
+    if kind(spec.source, base) != "factory" or (spec.task and not task_named(spec.task).trainable):
         raise OctavoError(
             f"train: only a classifier from a PyTorch factory can be trained, not {redact(spec.source)}. "
             'Remove "train:", or use "source: file.py:function".'

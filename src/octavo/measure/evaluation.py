@@ -18,11 +18,12 @@ from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
 from octavo.datasets.layouts import feeds
 from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, Example, NotFinite, Scores
+from octavo.metrics import own_metric
+from octavo.metrics.accumulator import Accumulator
+from octavo.metrics.own_metric import OWN, Average
 from octavo.metrics.statistics import Statistic
-from octavo.tasks import own_metric
-from octavo.tasks.base import Tally, class_name
+from octavo.tasks.display import class_name
 from octavo.tasks.drawing import Canvas
-from octavo.tasks.own_metric import OWN, Average
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,8 @@ class Tallies:
     """`changed` holds the images whose answers moved most, worst first. `own` is the user's metric for both models."""
 
     samples: int
-    model: Tally[Any]
-    reference: Tally[Any]
+    model: Accumulator[Any]
+    reference: Accumulator[Any]
     changed: list[tuple[float, Record]]
     not_finite: NotFinite | None
     own: tuple[Average, ...] = ()
@@ -68,22 +69,22 @@ class Tallies:
 
 def shown_classes(model: Predictor) -> tuple[str, ...]:
     """Its own class names, or else the customary ones for its number of classes."""
-    return readable(model.classes or model.task.customary_classes(model.class_count or 0))
+    return readable(model.classes or model.task.display.customary_classes(model.class_count or 0))
 
 
 def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Prepared:
     """Fits a data set's labels to a model. Unless they are needed, folders that are no classes are just folders."""
     if dataset.holds_arrays and not model.task.reads_any_output:
         dataset = feeds.part_batches(dataset, model.feeder.ports)
-    dataset = dataset.holding(map(model.task.own_labels, dataset.samples))
+    dataset = dataset.holding(map(model.task.scoring.own_labels, dataset.samples))
     unlabelled = Prepared(dataset, False, shown_classes(model))
-    labelled = [sample for sample in dataset.samples if model.task.has_label(sample)]
+    labelled = [sample for sample in dataset.samples if model.task.scoring.has_label(sample)]
     labels = {sample.label for sample in labelled}
-    if model.task.with_labels and dataset.listing.fault and len(labels) < 2:
+    if model.task.scoring.with_labels and dataset.listing.fault and len(labels) < 2:
         raise OctavoError(dataset.listing.fault)
     if not labels:
         return unlabelled
-    if not model.task.labels_are_classes:
+    if not model.task.scoring.labels_are_classes:
         if labels != {None} and len(labels) < 2:  # where all images have one label, any neighbour has it too
             return unlabelled
         if left_out := len(dataset) - len(labelled):
@@ -110,7 +111,7 @@ def tally(
 ) -> Tallies:
     """One pass over the samples. `each` sees every answer of the model."""
     predictors = [model, reference] if reference else [model]
-    tallies = model.task.tally(), model.task.tally()
+    tallies = model.task.scoring.accumulator(), model.task.scoring.accumulator()
     changed: list[tuple[float, int, Record]] = []
     samples, not_finite = 0, None
     own_scores = [array("d") for _ in predictors] if metric else []
@@ -170,7 +171,7 @@ def compare(
 
 def truth(record: Record, data: Prepared, model: Predictor) -> str | None:
     """A sample's label in words."""
-    return model.task.label_in_words(record, data.classes) if data.labelled else None
+    return model.task.display.label_in_words(record, data.classes) if data.labelled else None
 
 
 def _example(data: Prepared, record: Record, change: float, *models: Predictor) -> Example:
@@ -180,10 +181,12 @@ def _example(data: Prepared, record: Record, change: float, *models: Predictor) 
     for model in models:
         sample = model.sample(data.dataset, record, content)
         (found,) = model.answer([sample])
-        prediction = model.task.explain(found.answer, sample, data.classes)
+        prediction = model.task.display.explain(found.answer, sample, data.classes)
         buffer = io.BytesIO()
         if sample.picture:
-            model.task.draw(canvas := Canvas(sample.picture, THUMBNAIL), found.answer, prediction, sample.image_framing)
+            model.task.display.draw(
+                canvas := Canvas(sample.picture, THUMBNAIL), found.answer, prediction, sample.image_framing
+            )
             canvas.image.save(buffer, "JPEG", quality=80)
         words.append(prediction.brief())
         drawings.append(base64.b64encode(buffer.getvalue()).decode())

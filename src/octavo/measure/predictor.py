@@ -12,6 +12,7 @@ import numpy as np
 
 from octavo import runtimes
 from octavo.config.spec import Quant, Spec
+from octavo.core.arrays import Array, Outputs
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores, in_parallel, workers
 from octavo.datasets import images
@@ -21,8 +22,8 @@ from octavo.datasets.labels.classes import IMAGENET
 from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed
 from octavo.targets import target_of
-from octavo.tasks import task_for
-from octavo.tasks.base import Array, Outputs
+from octavo.tasks import task_named
+from octavo.tasks.recogniser import ModelInfo
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Predictor:
         data: Dataset | None = None,
     ) -> None:
         self.name = path.name
-        self.task = task_for(spec, base)
+        self.task = task_named(spec.task)
         # Where a runtime takes calls from many threads, whole samples side by side use the cores best.
         shared = runtimes.runtime_named(runtime).thread_safe
         self._turn: AbstractContextManager[Any] = nullcontext() if shared else Lock()
@@ -75,7 +76,8 @@ class Predictor:
             raw = recipe is not None and recipe.input == "uint8" and self._runner.inputs[0].dtype == np.uint8
             self.feeder = feeder_for(self._runner.inputs, spec.preprocess, raw, bool(data and data.holds_arrays))
             (blank,) = self.outputs([self.feeder.blank() or self._first_feed(data)])
-            self.class_count = self.task.class_count(self.task.decode(finite(blank)))
+            self.decoder = self.task.decoder(spec, ModelInfo(spec.preprocess.size, finite(blank)), base)
+            self.class_count = self.decoder.class_count(self.decoder.decode(finite(blank)))
             self.classes = _classes(spec, self.class_count)
         except BaseException:
             self._runner.close()
@@ -119,7 +121,7 @@ class Predictor:
         for sample, outputs in zip(samples, self.outputs([sample.feed for sample in samples]), strict=True):
             not_finite = {name: x for name, x in outputs.items() if x.dtype.kind == "f" and not np.isfinite(x).all()}
             broken = next((name for name, values in not_finite.items() if self._is_broken(values)), None)
-            answer = self.task.decode(finite(outputs) if broken else outputs)
+            answer = self.decoder.decode(finite(outputs) if broken else outputs)
             answers.append(Answered(sample, answer, outputs, not_finite, broken))
         return answers
 

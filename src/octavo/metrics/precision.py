@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from octavo.metrics.statistics import UNKNOWN, Estimate, Statistic, jackknife
 
+MIN_SCORE = 0.005  # that a detection needs
+MAX_DETECTIONS = 100  # in an image
 OVERLAPS = np.linspace(0.5, 0.95, 10)  # the thresholds of IoU
 THRESHOLDS = len(OVERLAPS)
 RECALLS = np.linspace(0, 1, 101)

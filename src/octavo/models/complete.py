@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from octavo.config.spec import Preprocess, Spec
+from octavo.core.arrays import Outputs
 from octavo.core.errors import OctavoError
 from octavo.datasets.labels.names import read_names
 from octavo.graph.adapt import Facts
 from octavo.graph.metadata import Metadata
 from octavo.sources.fetch import fetch
-from octavo.tasks import TASKS, task_type
-from octavo.tasks.base import Clues, Outputs
+from octavo.tasks import TASKS, task_named
+from octavo.tasks.decoder import is_own
+from octavo.tasks.recogniser import ModelInfo
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +47,21 @@ def complete(
     size = _size(spec, typed, facts) if facts.takes_image else None
     classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
     anchors = typed.anchors or facts.anchors or spec.anchors
-    clues = Clues(size, trial, anchors, properties, facts.operators, len(classes or ()) or None, facts.batch)
+    clues = ModelInfo(size, trial, anchors, properties, facts.operators, len(classes or ()) or None, facts.batch)
     task, decode = spec.task or _choose_task(spec.decode, clues), spec.decode
     notes = [] if spec.task or spec.decode else [f"task={task}"]
-    owner = task_type(task)
+    owner = task_named(task)
     if owner.needs_image and size is None:
         raise OctavoError(f'task: {task} finds places in an image, and this model takes none. Set "task: generic".')
-    if ":" not in (decode or "") and (objection := owner.objection(clues)):
+    if not is_own(decode) and (objection := owner.recogniser.objection(clues)):
         raise OctavoError(f"task: {task} would misread this model. {objection}")
-    if decode is None and (decode := owner.default_decoder(clues)):
+    if decode is None and (decode := owner.recogniser.default_decoder(clues)):
         notes.append(f"decode={decode}")
     preprocess = Preprocess()
     if size:
-        preprocess, guessed = _preprocess(spec.preprocess, owner.default_preprocessing(decode, clues), size, facts)
+        preprocess, guessed = _preprocess(
+            spec.preprocess, owner.recogniser.default_preprocessing(decode, clues), size, facts
+        )
         notes += guessed
     anchors = anchors if owner.uses_anchors else spec.anchors
     update = {"task": task, "decode": decode, "preprocess": preprocess, "classes": classes, "anchors": anchors}
@@ -73,18 +77,18 @@ def _may_read(task: str | None, decoder: str | None) -> bool:
     return task in _owners(decoder) or not _owners(decoder)
 
 
-def _choose_task(decoder: str | None, clues: Clues) -> str:
+def _choose_task(decoder: str | None, clues: ModelInfo) -> str:
     """What the file says, or else the last task that knows the model, or else the one for a model of no known task."""
     *others, last = TASKS
     if not (candidates := _owners(decoder) if decoder else list(TASKS)):
         raise OctavoError(f'task: "decode: {decoder}" needs one. Add "task:" with {", ".join(others)} or {last}.')
-    if known := [name for name in candidates if TASKS[name].recognises(clues)]:
+    if known := [name for name in candidates if TASKS[name].recogniser.recognises(clues)]:
         return clues.stated_task if clues.stated_task in known else known[-1]
     if decoder:
         return candidates[0]
-    for doubt in filter(None, (task.doubt(clues) for task in TASKS.values())):
+    for doubt in filter(None, (task.recogniser.doubt(clues) for task in TASKS.values())):
         log.warning("Octavo can't tell this model's task. %s", doubt)
-    return next(name for name, task in TASKS.items() if task is task_type(None))
+    return next(name for name, task in TASKS.items() if task is task_named(None))
 
 
 def _size(spec: Spec, typed: Spec, facts: Facts) -> tuple[int, int]:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from octavo import runtimes
+from octavo.core.arrays import Outputs
 from octavo.datasets.arrays import LABELS, UNNAMED, file_and_row
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import ArrayInputs
 from octavo.datasets.layouts import holds_arrays, open_dataset
 from octavo.runtimes import Feed
 from octavo.runtimes.base import RefusedInput
-from octavo.tasks.base import Outputs
 
 
 def arrays_in(source: str | None, base: Path) -> Dataset | None:

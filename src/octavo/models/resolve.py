@@ -14,6 +14,7 @@ from octavo.config.reading import read_json, read_yaml
 from octavo.config.spec import Spec
 from octavo.config.spelling import lists_names
 from octavo.core import files
+from octavo.core.arrays import Outputs
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.graph import load, metadata
@@ -27,7 +28,7 @@ from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
 from octavo.sources.kinds import kind
 from octavo.sources.urls import file_name, redact
-from octavo.tasks.base import Outputs
+from octavo.tasks.decoder import is_own
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         load.is_quantized(proto),
     )
     del proto
-    if stamped and ":" in (stamped.decode or "") and not spec.decode:
+    if stamped and is_own(stamped.decode) and not spec.decode:
         if images:
             raise OctavoError(
                 f'{name} is decoded by "{stamped.decode}", which is code. Octavo runs it only if you name it yourself: '

@@ -17,7 +17,9 @@ from octavo.quantizer.fallback import suppress_own_faults
 from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.quantized import Quantized
 from octavo.targets import target_of
-from octavo.tasks import task_for
+from octavo.tasks import task_named
+from octavo.tasks.decoder import is_own
+from octavo.tasks.recogniser import ModelInfo
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +28,9 @@ TRIALS = 4
 
 def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec) -> Quantized:
     """Takes the first of the task's endings whose answers are the decoder's. Without one, the outputs stay raw."""
-    if ":" in (spec.decode or ""):
+    if is_own(spec.decode):
         return _left_raw(result, "your own decoder is Python code, which can't go into a graph")
-    task, trials, float_model = task_for(spec, Path()), list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
+    trials, float_model = list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
 
     def run(model: onnx.ModelProto) -> list[dict[str, Array]]:
         runner, names = (
@@ -38,15 +40,18 @@ def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: S
         found = [dict(zip(names, runner.run(None, dict(feed)), strict=True)) for feed in trials]
         return [{name: np.asarray(x)[:1] for name, x in outputs.items()} for outputs in found]
 
-    if not (endings := task.endings()):
-        return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     raw, faults = run(result.model), ["it knows no such outputs"]
+    decoder = task_named(spec.task).decoder(spec, ModelInfo(spec.preprocess.size, raw[0]))
+    if not (endings := decoder.endings()):
+        return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     for write in endings:
         with suppress_own_faults(faults):
             if write(ending := Ending(result.model, raw[0], result.heads, float_model)):
                 model = ending.finish()
                 pairs = zip(run(model), raw, strict=True)
-                if all(task.same_answer(task.decode(found), task.decode(expected)) for found, expected in pairs):
+                if all(
+                    decoder.same_answer(decoder.decode(found), decoder.decode(expected)) for found, expected in pairs
+                ):
                     return replace(result, model=model)
                 faults.append("its answers were not the decoder's")
     return _left_raw(result, f"Octavo could not put this model's decoding in the graph: {faults[-1]}")

@@ -38,7 +38,7 @@ from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.steps import SIGMOIDS, Kind, Step, channels_last
 from octavo.quantizer.verify import CheckFailed
 from octavo.targets.cpus import Cpu
-from octavo.tasks import task_type
+from octavo.tasks import task_named
 
 # These copy or rearrange values, and cost little in any type, so the user isn't told of them.
 _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Concat", "Split", "Slice", "Gather"}
@@ -51,7 +51,7 @@ def build(
     form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, options)
     layers = _describe(planned.errors, planned.placement.integer)
     notes = (*network.notes, *(_without_integer_form(network, form, planned) if form.static else ()))
-    corrections = Corrections(refit=not form.per_channel, means=not task_type(spec.task).answers_are_local)
+    corrections = Corrections(refit=not form.per_channel, means=not task_named(spec.task).objective.answers_are_local)
     model, heads = write(network, statistics, form, planned, corrections, options, kept_tensors)
     return Quantized(model, layers, notes, sum(planned.errors.values()), planned.placements, heads)
 

@@ -13,7 +13,7 @@ from octavo.measure.predictor import Predictor
 from octavo.measure.result import Figure, Trial
 from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.targets import target_of
-from octavo.tasks import task_type
+from octavo.tasks import task_named
 
 MAX_ERROR = "quant.max_error"
 
@@ -66,10 +66,10 @@ class TrialScorer:
         """It takes no margin, since it comes from unseen images alone."""
         scores = {name: statistic.estimate() for name, statistic in found.statistics().items()}
         value, *ends = (
-            model.task.budget_error({name: exactly(getattr(score, part)) for name, score in scores.items()})
+            model.task.scoring.budget_error({name: exactly(getattr(score, part)) for name, score in scores.items()})
             for part in ("value", "low", "high")
         )
-        error, upper = Estimate(value=value, low=min(ends), high=max(ends)), not model.task.budget_is_floor
+        error, upper = Estimate(value=value, low=min(ends), high=max(ends)), not model.task.scoring.budget_is_floor
         words = "error on held-out images" if upper else "dB on held-out images"
         return Figure(key=MAX_ERROR, words=words, estimate=error, judged=value, limit=limit, upper=upper)
 
@@ -77,7 +77,7 @@ class TrialScorer:
         """The verdict's images may have labels or not, so the limits of both cases count."""
         spec, scores, references = self.spec, found.statistics(), found.statistics(of_reference=True)
         expected, forecasts = found.model.expected_drops(found.reference), found.model.forecasts(len(self.unseen))
-        for metric in () if self.images.stand_in else task_type(spec.task).with_labels:
+        for metric in () if self.images.stand_in else task_named(spec.task).scoring.with_labels:
             bound, name = drop_bound(spec, metric), metric.name
             if name in expected:
                 yield _figure(f"gate.{bound.key}", f"expected drop in {metric.words}", expected[name], bound.value)

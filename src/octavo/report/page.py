@@ -7,10 +7,10 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from octavo.measure.result import Result
+from octavo.metrics.closeness import SQNR
 from octavo.report import plots, words
 from octavo.sources.urls import redact
 from octavo.tasks import metric_named
-from octavo.tasks.closeness import SQNR
 
 
 def render(

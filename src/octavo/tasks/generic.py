@@ -5,28 +5,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
+from octavo.core.arrays import Array, Outputs
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.metrics.statistics import Decibels, Statistic
-from octavo.tasks.base import Array, Outputs, Task, noise_weights, random_signs, summaries
-from octavo.tasks.closeness import MATCHES, SQNR, Closeness
+from octavo.metrics.closeness import MATCHES, SQNR, Closeness
+from octavo.metrics.parts import Scales, by_slice, channel_axes
+from octavo.metrics.statistics import Decibels, Estimate
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.display import Display, summaries
 from octavo.tasks.drawing import Canvas
-from octavo.tasks.parts import Scales, by_slice, channel_axes
+from octavo.tasks.objective import Objective, noise_weights, random_signs
 from octavo.tasks.prediction import Prediction
+from octavo.tasks.scoring import Scoring
 
 FEWEST_VALUES = 16
 
 
-class Generic(Task[Outputs]):
-    against_float = (SQNR, MATCHES)
-    reads_any_output = True
-    budget_is_floor = True
-
+class GenericDecoder(Decoder[Outputs]):
     def decode(self, outputs: Outputs) -> Outputs:
-        if not self.own:
-            return outputs
-        returned = self.call_own(outputs)
+        return outputs
+
+
+class OwnArrays(OwnDecoder[Outputs]):
+    def decode(self, outputs: Outputs) -> Outputs:
+        returned = self.call(outputs)
         if not isinstance(returned, Mapping):
             returned = dict(enumerate(returned if isinstance(returned, list | tuple) else [returned]))
         try:
@@ -34,27 +38,45 @@ class Generic(Task[Outputs]):
         except (ValueError, TypeError) as error:
             raise OctavoError(f"decode: expected {self.spec.decode} to return arrays of numbers: {error}.") from None
 
-    def tally(self) -> Closeness:
+
+class GenericScoring(Scoring[Outputs]):
+    against_float = (SQNR, MATCHES)
+    budget_is_floor = True
+
+    def accumulator(self) -> Closeness:
         return Closeness()
 
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+    def budget_error(self, scores: Mapping[str, Estimate]) -> float:
+        """In dB. For class numbers, the share that changed is the noise, so that 20 dB is one in a hundred."""
+        figures = [scores[SQNR.name].value] if SQNR.name in scores else []
+        if MATCHES.name in scores:
+            figures.append(Decibels(np.array([100.0]), np.array([100 - scores[MATCHES.name].value])).value)
+        return min(figures)
+
+
+class GenericObjective(Objective):
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """Noise over signal in each part that the gate scores apart."""
         return [np.asarray(random_signs(x.shape, random) * _weights_by_part(x), np.float32) for x in tensors]
 
-    def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
-        """In dB. For class numbers, the share that changed is the noise, so that 20 dB is one in a hundred."""
-        figures = [statistics[SQNR.name].value] if SQNR.name in statistics else []
-        if MATCHES.name in statistics:
-            figures.append(Decibels(np.array([100.0]), np.array([100 - statistics[MATCHES.name].value])).value)
-        return min(figures)
 
+class GenericDisplay(Display[Outputs]):
     def explain(self, answer: Outputs, sample: Sample, classes: Sequence[str]) -> Prediction:
         return Prediction(image=sample.name, outputs=summaries(answer))
 
     def draw(self, canvas: Canvas, answer: Outputs, prediction: Prediction, framing: Framing) -> None:
         if picture := _as_picture(answer):
             canvas.show(picture)
+
+
+GENERIC = Task(
+    decoders={None: GenericDecoder},
+    own_decoder=OwnArrays,
+    scoring=GenericScoring(),
+    display=GenericDisplay(),
+    objective=GenericObjective(),
+    reads_any_output=True,
+)
 
 
 def _weights_by_part(tensor: Array) -> Array:

@@ -7,14 +7,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from octavo.config.spec import Spec
+from octavo.core.arrays import Array, Outputs, shapes
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
+from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import Mean, Statistic
-from octavo.tasks.base import Array, Clues, Outputs, Tally, Task, shapes
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.display import Display
 from octavo.tasks.drawing import Canvas
+from octavo.tasks.objective import Objective
 from octavo.tasks.prediction import Prediction
+from octavo.tasks.recogniser import ModelInfo, Recogniser
+from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -68,7 +75,7 @@ def points(output: Array, size: tuple[int, int]) -> Array | None:
 DECODERS: dict[str, Callable[[Array, tuple[int, int]], Array | None]] = {"openseeface": openseeface, "points": points}
 
 
-class Drift(Tally[Array]):
+class Drift(Accumulator[Array]):
     def __init__(self) -> None:
         self._distances = array("d")
 
@@ -82,23 +89,14 @@ class Drift(Tally[Array]):
         return {DRIFT.name: Mean(np.array(self._distances))} if self._distances else {}
 
 
-class Landmarks(Task[Array]):
-    against_float = (DRIFT,)
-    decoders = DECODERS
-    needs_image = True
-    answers_are_local = True
-    error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
-    printing = 'for number, (x, y) in enumerate(answer["points"]):\n    print(number, x, y)'
-    columns = ("prediction", "x", "y")
-
-    @classmethod
-    def default_decoder(cls, clues: Clues) -> str:
-        shape = clues.outputs[0] if clues.outputs else ()
+class PointRecogniser(Recogniser):
+    def default_decoder(self, model: ModelInfo) -> str:
+        shape = model.outputs[0] if model.outputs else ()
         return "openseeface" if len(shape) == 4 and shape[1] % 3 == 0 and shape[2] > 1 else "points"
 
+
+class PointDecoder(Decoder[Array]):
     def decode(self, outputs: Outputs) -> Array:
-        if self.own:
-            return self.own_array(outputs, 2, "a row of x and y for each point")
         if list(outputs) == [POINTS]:
             return outputs[POINTS].reshape(-1, 2).astype(np.float64)
         if found := _first_readable(self.spec, outputs, self.size):
@@ -107,15 +105,6 @@ class Landmarks(Task[Array]):
             f"decode: {self.spec.decode or 'points'} can't read outputs of {shapes(list(outputs.values()))}. "
             "Choose another decoder, or give your own as module:function."
         )
-
-    def tally(self) -> Drift:
-        return Drift()
-
-    @classmethod
-    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
-        first_sample = {name: values[:1] if values.ndim > 1 else values for name, values in outputs.items()}
-        found = _first_readable(spec, first_sample, spec.preprocess.size or (1, 1))
-        return [found[0]] if found else list(outputs)
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         return [self._points_in_graph]
@@ -150,6 +139,33 @@ class Landmarks(Task[Array]):
         """An offset that saturates is clipped more coarsely in float32, so a few points may differ."""
         return bool(np.median(abs(found - expected)) < 0.01)
 
+
+class OwnPoints(OwnDecoder[Array]):
+    def decode(self, outputs: Outputs) -> Array:
+        return self.array(outputs, 2, "a row of x and y for each point")
+
+
+class PointScoring(Scoring[Array]):
+    against_float = (DRIFT,)
+
+    def accumulator(self) -> Drift:
+        return Drift()
+
+
+class PointObjective(Objective):
+    answers_are_local = True
+    error_trade = 20.0  # a point is read from the peak of a heat map, which small errors make jump
+
+    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
+        first_sample = {name: values[:1] if values.ndim > 1 else values for name, values in outputs.items()}
+        found = _first_readable(spec, first_sample, spec.preprocess.size or (1, 1))
+        return [found[0]] if found else list(outputs)
+
+
+class PointDisplay(Display[Array]):
+    printing = 'for number, (x, y) in enumerate(answer["points"]):\n    print(number, x, y)'
+    columns = ("prediction", "x", "y")
+
     def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
         return Prediction(image=sample.name, points=sample.image_framing.undo(answer).round(2).tolist())
 
@@ -159,6 +175,17 @@ class Landmarks(Task[Array]):
     def draw(self, canvas: Canvas, answer: Array, prediction: Prediction, framing: Framing) -> None:
         for x, y in prediction.points or ():
             canvas.point(x, y)
+
+
+LANDMARKS = Task(
+    recogniser=PointRecogniser(),
+    decoders=dict.fromkeys([None, *DECODERS], PointDecoder),
+    own_decoder=OwnPoints,
+    scoring=PointScoring(),
+    display=PointDisplay(),
+    objective=PointObjective(),
+    needs_image=True,
+)
 
 
 def _first_readable(spec: Spec, outputs: Outputs, size: tuple[int, int]) -> tuple[str, Array] | None:

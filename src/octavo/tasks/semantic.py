@@ -8,27 +8,21 @@ import numpy as np
 from PIL import Image
 
 from octavo.config.spec import Spec
+from octavo.core.arrays import Array, Outputs, are_whole, shapes, sigmoid, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.tasks.base import (
-    Array,
-    Clues,
-    Outputs,
-    Task,
-    anywhere,
-    class_name,
-    random_signs,
-    shapes,
-    sigmoid,
-    within_unit,
-)
-from octavo.tasks.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
-from octavo.tasks.closeness import MATCHES, MOST_CLASSES
-from octavo.tasks.detection.boxes import are_whole
+from octavo.metrics.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
+from octavo.metrics.closeness import MATCHES, MOST_CLASSES
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.objective import Objective, anywhere, random_signs
 from octavo.tasks.prediction import Prediction, Region
+from octavo.tasks.recogniser import ModelInfo, Recogniser
+from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -40,41 +34,31 @@ PICTURE_CHANNELS = (1, 3, 4)  # an output with these may be an image, a depth ma
 UPSAMPLING = {"Resize", "Upsample", "ConvTranspose", "DepthToSpace"}
 
 
-class Semantic(Task[ClassMap]):
-    with_labels = (MIOU,)
-    against_float = (AGREEMENT_MIOU,)
-    reported = (MATCHES,)
-    substitutes = {MIOU.name: AGREEMENT_MIOU.name}
-    needs_image = True
-    labels_are_classes = False  # a mask holds the model's own numbers
-    transparent_operators = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Transpose")
-    printing = 'for found in answer["regions"]:\n    print(found["label"], found["share"])'
-    columns = ("prediction", "index", "share")
-
-    @classmethod
-    def recognises(cls, clues: Clues) -> bool:
+class MapRecogniser(Recogniser):
+    def recognises(self, model: ModelInfo) -> bool:
         """One map of the input's size that the network scaled up again, and that can't be a picture."""
-        maps = [_channels_first(x, clues.size) for x in clues.values.values()] if clues.size else []
+        maps = [_channels_first(x, model.size) for x in model.values.values()] if model.size else []
         if not maps or maps[0] is None or any(x is None or x.shape != maps[0].shape for x in maps):
             return False
-        if len(maps[0]) == clues.classes and len(maps[0]) > 1:
+        if len(maps[0]) == model.classes and len(maps[0]) > 1:
             return True
-        if maps[0].shape[1:] != clues.size:
+        if maps[0].shape[1:] != model.size:
             return False
-        if "ArgMax" in clues.operators:
+        if "ArgMax" in model.operators:
             return len(maps[0]) == 1 and are_whole(maps[0]) and len(np.unique(maps[0])) <= 4 * MOST_CLASSES
-        return len(maps[0]) not in PICTURE_CHANNELS and not UPSAMPLING.isdisjoint(clues.operators)
+        return len(maps[0]) not in PICTURE_CHANNELS and not UPSAMPLING.isdisjoint(model.operators)
 
-    @classmethod
-    def doubt(cls, clues: Clues) -> str | None:
-        output = next(iter(clues.values.values()), None)
-        planes = _channels_first(output, clues.size) if output is not None and clues.size else None
-        if planes is None or planes.shape[1:] != clues.size or len(planes) > 1 or not within_unit(planes):
+    def doubt(self, model: ModelInfo) -> str | None:
+        output = next(iter(model.values.values()), None)
+        planes = _channels_first(output, model.size) if output is not None and model.size else None
+        if planes is None or planes.shape[1:] != model.size or len(planes) > 1 or not within_unit(planes):
             return None
         return "It gives a number from 0 to 1 for each pixel. If that is a class's probability, add -S task=semantic."
 
+
+class MapDecoder(Decoder[ClassMap]):
     def decode(self, outputs: Outputs) -> ClassMap:
-        arrays = [np.asarray(self.call_own(outputs))[None]] if self.own else list(outputs.values())
+        arrays = list(outputs.values())
         planes = next((found for x in arrays if (found := _channels_first(x, self.size)) is not None), None)
         if planes is None:
             raise OctavoError(
@@ -88,29 +72,8 @@ class Semantic(Task[ClassMap]):
         threshold = 0.5 if within_unit(planes) else 0
         return ClassMap((_at_size(planes[0], self.size) > threshold).astype(np.int32), 2, self.size)
 
-    def tally(self) -> Overlaps:
-        return Overlaps()
-
-    @classmethod
-    def own_labels(cls, record: Record) -> Record:
-        return replace(record, label=None, boxes=None, outlines=None, keypoints=None)
-
-    def has_label(self, record: Record) -> bool:
-        return record.mask is not None
-
     def class_count(self, answer: ClassMap) -> int | None:
         return answer.classes
-
-    def customary_classes(self, count: int) -> tuple[str, ...]:
-        return tuple(VOC.split()) if count == len(VOC.split()) else ()
-
-    @classmethod
-    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
-        return [name for name, values in outputs.items() if values.ndim in (3, 4)][:1]
-
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        return [_between_rivals(x, random) if x.ndim == 4 else anywhere(x, random) for x in tensors]
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         return [self._class_numbers]
@@ -135,6 +98,50 @@ class Semantic(Task[ClassMap]):
     def same_answer(self, found: ClassMap, expected: ClassMap) -> bool:
         return found.numbers.shape == expected.numbers.shape and (found.numbers == expected.numbers).mean() > 0.99
 
+
+class OwnMap(OwnDecoder[ClassMap]):
+    def decode(self, outputs: Outputs) -> ClassMap:
+        returned = {"map": np.asarray(self.call(outputs))[None]}
+        return MapDecoder(self.spec, ModelInfo(self.size, returned)).decode(returned)
+
+    def class_count(self, answer: ClassMap) -> int | None:
+        return answer.classes
+
+
+class MapScoring(Scoring[ClassMap]):
+    with_labels = (MIOU,)
+    against_float = (AGREEMENT_MIOU,)
+    reported = (MATCHES,)
+    substitutes = {MIOU.name: AGREEMENT_MIOU.name}
+    labels_are_classes = False  # a mask holds the model's own numbers
+
+    def accumulator(self) -> Overlaps:
+        return Overlaps()
+
+    def own_labels(self, record: Record) -> Record:
+        return replace(record, label=None, boxes=None, outlines=None, keypoints=None)
+
+    def has_label(self, record: Record) -> bool:
+        return record.mask is not None
+
+
+class MapObjective(Objective):
+    transparent_operators = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Transpose")
+
+    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
+        return [name for name, values in outputs.items() if values.ndim in (3, 4)][:1]
+
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        return [_between_rivals(x, random) if x.ndim == 4 else anywhere(x, random) for x in tensors]
+
+
+class MapDisplay(Display[ClassMap]):
+    printing = 'for found in answer["regions"]:\n    print(found["label"], found["share"])'
+    columns = ("prediction", "index", "share")
+
+    def customary_classes(self, count: int) -> tuple[str, ...]:
+        return tuple(VOC.split()) if count == len(VOC.split()) else ()
+
     def explain(self, answer: ClassMap, sample: Sample, classes: Sequence[str]) -> Prediction:
         numbers = _as_shown(answer, sample.image_framing)
         counts = np.bincount(numbers[numbers >= 0])
@@ -155,6 +162,17 @@ class Semantic(Task[ClassMap]):
         for region in (region for region in shown if region.share > 0.01):
             y, x = np.median(np.nonzero(numbers == region.index), axis=1) * framing.size[0] / numbers.shape[1]
             canvas.caption(region.label, x, y, class_colour(region.index))
+
+
+SEMANTIC = Task(
+    recogniser=MapRecogniser(),
+    decoders={None: MapDecoder},
+    own_decoder=OwnMap,
+    scoring=MapScoring(),
+    display=MapDisplay(),
+    objective=MapObjective(),
+    needs_image=True,
+)
 
 
 def _channels_first(output: Array, size: tuple[int, int]) -> Array | None:

@@ -20,6 +20,7 @@ from octavo.quantizer.engines import check_recipe, engine_of
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.remote.host import check_host
 from octavo.targets import target_of
+from octavo.tasks.decoder import is_own
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     machine, trains = fingerprint(), bool(spec.train and not spec.weights)
     source = hash_source(workspace, spec)
     extras = [hash_file(workspace.root, name) for name in (spec.weights, spec.classes) if isinstance(name, str)]
-    decoder = code_hashes.users(spec.decode, workspace.code_folders) if spec.decode and ":" in spec.decode else None
+    decoder = code_hashes.users(spec.decode, workspace.code_folders) if spec.decode and is_own(spec.decode) else None
     images = [hash_data(workspace.root, data.source, data.sha256), hash_data(workspace.root, data.calibration)]
     limit = None if params.evaluate.samples == "all" else params.evaluate.samples
     quant = spec.quant.model_dump(mode="json")

@@ -13,7 +13,8 @@ import onnx_ir as ir
 from octavo.config.spec import Spec
 from octavo.graph.exact.edit import Array, made_by, operand
 from octavo.graph.walk import downstream, reads
-from octavo.tasks import task_type
+from octavo.tasks import task_named
+from octavo.tasks.decoder import is_own
 
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU"})
 
@@ -22,20 +23,20 @@ def directions(
     spec: Spec, graph: ir.Graph, tensors: Mapping[ir.Value, Array], random: np.random.Generator
 ) -> dict[ir.Value, Array]:
     """`tensors` holds what the graph computed for one sample. The result is empty where no output depends on it."""
-    task = task_type(spec.task)
+    task = task_named(spec.task)
     outputs = {str(value.name): value for value in graph.outputs}
     scored = list(outputs)
-    if ":" not in (spec.decode or ""):  # the user's own decoder may read any of them
+    if not is_own(spec.decode):  # the user's own decoder may read any of them
         arrays = {name: tensors[value] for name, value in outputs.items() if isinstance(tensors.get(value), np.ndarray)}
-        chosen = task.scored_outputs(spec, arrays)
+        chosen = task.objective.scored_outputs(spec, arrays)
         scored = scored if len(chosen) in (0, len(arrays)) else chosen
     seeds = []
     for value in _float_sources(graph, tensors, [outputs[name] for name in scored]):
-        while task.transparent_operators and (node := made_by(value, *task.transparent_operators)):
+        while task.objective.transparent_operators and (node := made_by(value, *task.objective.transparent_operators)):
             value = operand(node)
         seeds.append(value)
     seeds = list(dict.fromkeys(seeds))
-    return dict(zip(seeds, task.error_directions([tensors[value] for value in seeds], random), strict=True))
+    return dict(zip(seeds, task.objective.error_directions([tensors[value] for value in seeds], random), strict=True))
 
 
 def _float_sources(graph: ir.Graph, tensors: Mapping[ir.Value, Array], outputs: list[ir.Value]) -> list[ir.Value]:

@@ -20,7 +20,7 @@ from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import VNNI, Cpu
-from octavo.tasks import task_type
+from octavo.tasks import task_named
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
 RUINOUS_WEIGHTS = 0.003  # a float layer whose rounding would cause this error stays float32, whatever its size
@@ -74,7 +74,7 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer, trade = (
             Placer(steps, candidates, sensitivity, paddable, cpu, required, network.stock_offset_ns),
-            task_type(spec.task).error_trade,
+            task_named(spec.task).objective.error_trade,
         )
         placements = placer.options
         if options.placement_index is not None:

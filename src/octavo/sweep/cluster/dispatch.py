@@ -17,6 +17,7 @@ from octavo.pipeline.workspace import Workspace
 from octavo.sweep.cluster import transfer
 from octavo.sweep.cluster.transfer import SharedFiles
 from octavo.sweep.cluster.worker import MANIFEST, Output, RemoteStep, run_step, sent_name
+from octavo.tasks.decoder import is_own
 
 ON_WORKERS = ("calibrate", "quantize", "evaluate")
 # Timings compare only within one quiet machine, so the driver takes them once the workers are done.
@@ -81,7 +82,7 @@ class Dispatcher:
 
     def _decoder(self, reference: str | None, root: Path) -> SharedFiles | None:
         """The files of a `file.py:function` or `module:function` that lie in the project."""
-        if not reference or ":" not in reference:
+        if not reference or not is_own(reference):
             return None
         found = (path.resolve() for path in code_hashes.users_files(reference, (root,))[0])
         own = {p.relative_to(root.resolve()).as_posix(): p for p in found if p.is_relative_to(root.resolve())}

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_DETECTIONS, MAX_OVERLAP, MIN_SCORE, Boxes
+from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
+from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_OVERLAP, Boxes
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending

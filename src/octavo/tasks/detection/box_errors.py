@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from octavo.tasks.base import Array, random_signs, sigmoid, softmax, within_unit
+from octavo.core.arrays import Array, sigmoid, softmax, within_unit
 from octavo.tasks.detection.boxes import are_corners
 from octavo.tasks.detection.detr import has_empty_class
 from octavo.tasks.detection.yolo import score_columns
+from octavo.tasks.objective import random_signs
 
 FAINT = 0.1  # detections under this score hardly count
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octavo.tasks.base import Array
+from octavo.core.arrays import Array, are_whole
+from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
 
-MIN_SCORE = 0.005
 MAX_CANDIDATES = 1000
 MAX_OVERLAP = 0.6
-MAX_DETECTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,3 @@ def already_suppressed(outputs: Sequence[Array]) -> Boxes | None:
         if are_whole(rows[:, 5])
         else None
     )
-
-
-def are_whole(values: Array) -> bool:
-    return bool((values == np.round(values)).all())

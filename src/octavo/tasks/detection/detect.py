@@ -1,28 +1,35 @@
 """Boxes around objects, scored by COCO's mAP against labels or against the reference's own detections."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from octavo.config.spec import Spec
+from octavo.core.arrays import Array, Outputs, shapes, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
-from octavo.metrics.statistics import Statistic
-from octavo.tasks.base import Array, Clues, Outputs, Task, anywhere, class_name, shapes, within_unit
+from octavo.metrics.precision import MAX_DETECTIONS
+from octavo.metrics.statistics import Estimate
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import Decoder, OwnDecoder
 from octavo.tasks.detection import detr, yolo
 from octavo.tasks.detection.box_answers import DETECTIONS, same_boxes
 from octavo.tasks.detection.box_errors import Candidates
-from octavo.tasks.detection.boxes import MAX_DETECTIONS, Boxes, already_suppressed, are_corners, best_first, suppress
+from octavo.tasks.detection.boxes import Boxes, already_suppressed, are_corners, best_first, suppress
 from octavo.tasks.detection.head_answers import from_heads
 from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
 from octavo.tasks.detection.table_answers import from_queries, from_yolo_table
+from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.objective import Objective, anywhere
 from octavo.tasks.prediction import Detection, Prediction, count_objects
+from octavo.tasks.recogniser import ModelInfo, Recogniser
+from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -35,43 +42,47 @@ _OTHER_ROWS = {
 }
 
 
-class ObjectTask(Task[Found]):
-    """What all tasks share whose answer is a list of boxes."""
-
-    needs_decoder = True
-    needs_image = True
-    answers_are_local = True
-    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["box"])'
-    columns: ClassVar[tuple[str, ...]] = ("prediction", "index", "score", "left", "top", "right", "bottom")
-
-    @classmethod
-    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
+class ObjectRecogniser(Recogniser):
+    def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
         return {"resize": "letterbox"}
 
-    def has_label(self, record: Record) -> bool:
-        return record.boxes is not None
 
-    def label_in_words(self, record: Record, classes: Sequence[str]) -> str:
-        return count_objects([class_name(classes, box.label) for box in record.boxes or ()])
-
+class ObjectDecoder(Decoder[Found]):
     def class_count(self, answer: Found) -> int | None:
         return answer.classes
-
-    def customary_classes(self, count: int) -> tuple[str, ...]:
-        return customary_names(count, boxes=True)
 
     def unreadable(self, outputs: Outputs) -> OctavoError:
         return OctavoError(
             f"decode: {self.spec.decode} can't read outputs of {shapes(list(outputs.values()))} for an input of "
-            f"{self.size[0]}×{self.size[1]}. Choose another of {', '.join(self.decoders)}, or give your own as "
+            f"{self.size[0]}×{self.size[1]}. Choose another of the decoders, or give your own as "
             "module:function."
         )
 
-    def budget_error(self, statistics: Mapping[str, Statistic]) -> float:
-        return 100 - min(statistics[name].value for name in self.substitutes.values())
-
     def same_answer(self, found: Found, expected: Found) -> bool:
         return same_boxes(found, expected)
+
+
+class ObjectScoring(Scoring[Found]):
+    def has_label(self, record: Record) -> bool:
+        return record.boxes is not None
+
+    def budget_error(self, scores: Mapping[str, Estimate]) -> float:
+        return 100 - min(scores[name].value for name in self.substitutes.values())
+
+
+class ObjectObjective(Objective):
+    answers_are_local = True
+
+
+class ObjectDisplay(Display[Found]):
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["box"])'
+    columns: tuple[str, ...] = ("prediction", "index", "score", "left", "top", "right", "bottom")
+
+    def label_in_words(self, record: Record, classes: Sequence[str]) -> str:
+        return count_objects([class_name(classes, box.label) for box in record.boxes or ()])
+
+    def customary_classes(self, count: int) -> tuple[str, ...]:
+        return customary_names(count, boxes=True)
 
     def explain(self, answer: Found, sample: Sample, classes: Sequence[str]) -> Prediction:
         rows = in_image(answer.rows[answer.rows[:, 4] > CONFIDENT], sample)
@@ -92,36 +103,26 @@ class ObjectTask(Task[Found]):
             canvas.caption(f"{detection.label} {detection.score:.0%}", *detection.box[:2], colour)
 
 
-class Detect(ObjectTask[Boxes]):
-    with_labels = (MAP,)
-    against_float = (AGREEMENT,)
-    reported = (MAP50, AGREEMENT_MAP)
-    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
-    decoders: ClassVar[Collection[str]] = (*yolo.DECODERS, *detr.DECODERS)
-    uses_anchors = True
+class BoxRecogniser(ObjectRecogniser):
+    def recognises(self, model: ModelInfo) -> bool:
+        return self.default_decoder(model) is not None and self.objection(model) is None
 
-    @classmethod
-    def recognises(cls, clues: Clues) -> bool:
-        return cls.default_decoder(clues) is not None and cls.objection(clues) is None
-
-    @classmethod
-    def doubt(cls, clues: Clues) -> str | None:
-        if clues.stated_task == "obb":
+    def doubt(self, model: ModelInfo) -> str | None:
+        if model.stated_task == "obb":
             return "It finds rotated boxes, which Octavo does not decode, so its outputs are compared in dB."
-        if cls.default_decoder(clues):
-            return cls.objection(clues)
-        if clues.size and yolo.has_raw_heads(list(clues.values.values()), clues.size):
+        if self.default_decoder(model):
+            return self.objection(model)
+        if model.size and yolo.has_raw_heads(list(model.values.values()), model.size):
             return "Its outputs may be a YOLO's raw heads. If so, name its family, as in -S decode=yolov8."
         return None
 
-    @classmethod
-    def objection(cls, clues: Clues) -> str | None:
-        if clues.stated_task in _OTHER_ROWS:
-            return f"Beside each box, this model gives {_OTHER_ROWS[clues.stated_task]}."
-        tables = [x for x in clues.values.values() if x.ndim == 3 and clues.size and yolo.per_cell(x, clues.size)]
-        if len(tables) != 1 or clues.size is None:
+    def objection(self, model: ModelInfo) -> str | None:
+        if model.stated_task in _OTHER_ROWS:
+            return f"Beside each box, this model gives {_OTHER_ROWS[model.stated_task]}."
+        tables = [x for x in model.values.values() if x.ndim == 3 and model.size and yolo.per_cell(x, model.size)]
+        if len(tables) != 1 or model.size is None:
             return None
-        rows = yolo.as_rows(tables[0], clues.size)
+        rows = yolo.as_rows(tables[0], model.size)
         others = rows.shape[1] - 4 - (scores := yolo.score_columns(rows))
         if scores and others:
             return (
@@ -131,30 +132,28 @@ class Detect(ObjectTask[Boxes]):
             )
         return None
 
-    @classmethod
-    def default_decoder(cls, clues: Clues) -> str | None:
-        outputs = list(clues.values.values())
-        if clues.anchors:
+    def default_decoder(self, model: ModelInfo) -> str | None:
+        outputs = list(model.values.values())
+        if model.anchors:
             return "yolov5"
-        if "rtdetr" in f"{clues.properties.get('head')} {clues.properties.get('description')}".lower().replace("-", ""):
+        if "rtdetr" in f"{model.properties.get('head')} {model.properties.get('description')}".lower().replace("-", ""):
             return "rtdetr"
-        if not outputs or clues.size is None:
+        if not outputs or model.size is None:
             return None
-        if family := yolo.family(outputs, clues.size, from_ultralytics=clues.stated_task is not None):
+        if family := yolo.family(outputs, model.size, from_ultralytics=model.stated_task is not None):
             return family
         if len(outputs) == 2 and (found := detr.boxes_and_logits(outputs)) and not within_unit(found[1]):
             return "detr" if detr.has_empty_class(found[1]) else "rtdetr"
-        return "yolov8" if clues.stated_task == "detect" or _are_finished_rows(outputs) else None
+        return "yolov8" if model.stated_task == "detect" or _are_finished_rows(outputs) else None
 
-    @classmethod
-    def default_preprocessing(cls, decoder: str | None, clues: Clues) -> dict[str, Any]:
+    def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
         if decoder == "yolox":
             return {"resize": "letterbox", "align": "top_left", "channels": "bgr", "divide": 1}
         return {"resize": "stretch" if decoder in detr.DECODERS else "letterbox"}
 
+
+class BoxDecoder(ObjectDecoder[Boxes]):
     def decode(self, outputs: Outputs) -> Boxes:
-        if self.own:
-            return Boxes(suppress(self.own_array(outputs, 6, "rows of left, top, right, bottom, score and class")))
         if list(outputs) == [DETECTIONS] and outputs[DETECTIONS].shape[1:] == (MAX_DETECTIONS, 6):
             return Boxes(best_first(outputs[DETECTIONS][0], MAX_DETECTIONS))
         name, arrays, known = str(self.spec.decode), list(outputs.values()), self._known
@@ -176,20 +175,44 @@ class Detect(ObjectTask[Boxes]):
             partial(from_yolo_table, decoder=name, size=self.size),
         ]
 
-    def tally(self) -> Matches[Boxes]:
+
+class OwnBoxes(OwnDecoder[Boxes]):
+    def decode(self, outputs: Outputs) -> Boxes:
+        return Boxes(suppress(self.array(outputs, 6, "rows of left, top, right, bottom, score and class")))
+
+
+class BoxScoring(ObjectScoring[Boxes]):
+    with_labels = (MAP,)
+    against_float = (AGREEMENT,)
+    reported = (MAP50, AGREEMENT_MAP)
+    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+
+    def accumulator(self) -> Matches[Boxes]:
         return Matches()
 
-    @classmethod
-    def scored_outputs(cls, spec: Spec, outputs: Outputs) -> list[str]:
+
+class BoxObjective(ObjectObjective):
+    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
         """Many exports give their raw heads beside the table that the graph decoded, and only the table is read."""
         has_table = any(values.ndim == 3 for values in outputs.values())
         return [name for name, values in outputs.items() if values.ndim <= 3 or not has_table]
 
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         if candidates := Candidates.of(tensors):
             return candidates.apart(candidates.direction(random), tensors)
         return [anywhere(tensor, random) for tensor in tensors]
+
+
+DETECT = Task(
+    recogniser=BoxRecogniser(),
+    decoders=dict.fromkeys([*yolo.DECODERS, *detr.DECODERS], BoxDecoder),
+    own_decoder=OwnBoxes,
+    scoring=BoxScoring(),
+    display=ObjectDisplay[Boxes](),
+    objective=BoxObjective(),
+    needs_image=True,
+    uses_anchors=True,
+)
 
 
 def _are_finished_rows(outputs: Sequence[Array]) -> bool:

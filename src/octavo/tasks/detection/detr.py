@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from octavo.tasks.base import Array, sigmoid, softmax, within_unit
-from octavo.tasks.detection.boxes import MAX_DETECTIONS, Boxes, are_whole, as_corners, best_first
+from octavo.core.arrays import Array, are_whole, sigmoid, softmax, within_unit
+from octavo.metrics.precision import MAX_DETECTIONS
+from octavo.tasks.detection.boxes import Boxes, as_corners, best_first
 from octavo.tasks.detection.yolo import Known
 
 

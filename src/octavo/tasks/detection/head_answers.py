@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from octavo.metrics.precision import MIN_SCORE
 from octavo.tasks.detection import yolo
 from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
-from octavo.tasks.detection.boxes import MIN_SCORE
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending, Head

@@ -5,13 +5,14 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from octavo.core.arrays import Array
 from octavo.datasets.sample import Sample
+from octavo.metrics.accumulator import Accumulator
+from octavo.metrics.expected_precision import PAIR, expected_drop, pairs
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.precision import Matcher
 from octavo.metrics.statistics import Estimate, Statistic
-from octavo.tasks.base import Array, Tally
 from octavo.tasks.detection.boxes import Boxes
-from octavo.tasks.expected_precision import PAIR, expected_drop, pairs
 
 NOTHING_FOUND = "The float model finds next to nothing in these images. Check the preprocessing and the decoder."
 LEAST_MAP = 5.0
@@ -32,7 +33,7 @@ CONFIDENT = 0.25  # a detection above this is shown, and in the reference it cou
 Found = TypeVar("Found", bound=Boxes)
 
 
-class Matches(Tally[Found]):
+class Matches(Accumulator[Found]):
     def __init__(self) -> None:
         self._labelled, self._compared, self._pairs = Matcher(), Matcher(), bytearray()
 

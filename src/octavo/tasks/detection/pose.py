@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from octavo.core.arrays import Array, Outputs, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import AREA_OF_A_BOX, Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
-from octavo.tasks.base import Array, Clues, Outputs, anywhere, random_signs, within_unit
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import OwnDecoder
 from octavo.tasks.detection import yolo
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
-from octavo.tasks.detection.detect import Detect, ObjectTask
+from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
 from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
 from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Prediction
+from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -70,33 +74,21 @@ class PoseMatches(ShapeMatches[Boxes]):
         return _similarities(_as_points(answer.extras)[..., :2], truth, areas, objects)
 
 
-class Pose(ObjectTask[Boxes]):
-    """An answer's `extras` are x, y and visibility for each point."""
-
-    with_labels = (POSE_MAP, MAP)
-    against_float = (POSE_AGREEMENT, AGREEMENT)
-    reported = (*Detect.reported, POSE_AGREEMENT_MAP)
-    substitutes = {POSE_MAP.name: POSE_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
-    decoders = DECODERS
-    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["keypoints"])'
-    columns = (*ObjectTask.columns, "keypoints")
-
-    @classmethod
-    def recognises(cls, clues: Clues) -> bool:
+class PoseRecogniser(ObjectRecogniser):
+    def recognises(self, model: ModelInfo) -> bool:
         """Without metadata: after the scores, each row goes on in threes of two coordinates and a probability."""
-        table = next(iter(clues.values.values()), np.zeros(0))
-        if clues.stated_task or table.ndim != 3 or clues.size is None or yolo.per_cell(table, clues.size) != 1:
-            return clues.stated_task == "pose"
-        rest = yolo.as_rows(table, clues.size)[:, 4 + (clues.classes or 1) :]
+        table = next(iter(model.values.values()), np.zeros(0))
+        if model.stated_task or table.ndim != 3 or model.size is None or yolo.per_cell(table, model.size) != 1:
+            return model.stated_task == "pose"
+        rest = yolo.as_rows(table, model.size)[:, 4 + (model.classes or 1) :]
         return rest.shape[1] > 0 and list(within_unit(rest, axis=0)) == [False, False, True] * (len(rest.T) // 3)
 
-    @classmethod
-    def default_decoder(cls, clues: Clues) -> str:
-        return "yolov8_xy" if re.search(r",\s*2\W*$", clues.properties.get("kpt_shape", "")) else "yolov8"
+    def default_decoder(self, model: ModelInfo) -> str:
+        return "yolov8_xy" if re.search(r",\s*2\W*$", model.properties.get("kpt_shape", "")) else "yolov8"
 
+
+class PoseDecoder(ObjectDecoder[Boxes]):
     def decode(self, outputs: Outputs) -> Boxes:
-        if self.own:
-            return self._from_own(outputs)
         table, each = next((x for x in outputs.values() if x.ndim == 3), None), DECODERS[str(self.spec.decode)]
         if table is None:
             raise self.unreadable(outputs)
@@ -123,8 +115,10 @@ class Pose(ObjectTask[Boxes]):
 
         return [write]
 
-    def _from_own(self, outputs: Outputs) -> Boxes:
-        rows = np.asarray(self.call_own(outputs))
+
+class OwnPoses(OwnDecoder[Boxes]):
+    def decode(self, outputs: Outputs) -> Boxes:
+        rows = np.asarray(self.call(outputs))
         if rows.ndim != 2 or rows.shape[1] < 9 or rows.shape[1] % 3 or rows.dtype.kind not in "fiu":
             raise OctavoError(
                 f"decode: expected {self.spec.decode} to return rows of left, top, right, bottom, score and class, and "
@@ -132,19 +126,26 @@ class Pose(ObjectTask[Boxes]):
             )
         return Boxes(suppress(rows))
 
-    def tally(self) -> PoseMatches:
+
+class PoseScoring(ObjectScoring[Boxes]):
+    with_labels = (POSE_MAP, MAP)
+    against_float = (POSE_AGREEMENT, AGREEMENT)
+    reported = (MAP50, AGREEMENT_MAP, POSE_AGREEMENT_MAP)
+    substitutes = {POSE_MAP.name: POSE_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+
+    def accumulator(self) -> PoseMatches:
         return PoseMatches()
 
-    @classmethod
-    def own_labels(cls, record: Record) -> Record:
+    def own_labels(self, record: Record) -> Record:
         """Where only some classes have keypoints, as COCO's people do, the other objects are left out."""
         if record.keypoints is None:
             return super().own_labels(record)
         boxes = tuple(box for box, points in zip(record.boxes or (), record.keypoints, strict=True) if points)
         return replace(record, boxes=boxes, keypoints=tuple(filter(None, record.keypoints)), outlines=None, mask=None)
 
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+
+class PoseObjective(ObjectObjective):
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """Beside the boxes, the shifts of their points over their size."""
         if not (candidates := Candidates.of(tensors)) or not (count := candidates.extras.shape[2]):
             return [anywhere(tensor, random) for tensor in tensors]
@@ -154,6 +155,11 @@ class Pose(ObjectTask[Boxes]):
         direction = candidates.direction(random)
         direction[..., -count:] = weights * random_signs(weights.shape, random)
         return candidates.apart(direction, tensors)
+
+
+class PoseDisplay(ObjectDisplay[Boxes]):
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["keypoints"])'
+    columns = (*ObjectDisplay.columns, "keypoints")
 
     def explain(self, answer: Boxes, sample: Sample, classes: Sequence[str]) -> Prediction:
         prediction, points = super().explain(answer, sample, classes), _as_points(answer.extras)
@@ -176,6 +182,17 @@ class Pose(ObjectTask[Boxes]):
                     canvas.line(seen[start], seen[end], class_colour(detection.index + 1))
             for x, y in seen.values():
                 canvas.point(x, y)
+
+
+POSE = Task(
+    recogniser=PoseRecogniser(),
+    decoders=dict.fromkeys(DECODERS, PoseDecoder),
+    own_decoder=OwnPoses,
+    scoring=PoseScoring(),
+    display=PoseDisplay(),
+    objective=PoseObjective(),
+    needs_image=True,
+)
 
 
 def _as_points(extras: Array) -> Array:

@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from octavo.core.arrays import Array, Outputs, sigmoid
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Outline, Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
-from octavo.tasks.base import Array, Clues, Outputs, anywhere, random_signs, sigmoid
+from octavo.tasks.base import Task
+from octavo.tasks.decoder import OwnDecoder
 from octavo.tasks.detection import yolo
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
-from octavo.tasks.detection.detect import Detect, ObjectTask
+from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
 from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
 from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
+from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Detection, Prediction
+from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -78,30 +82,20 @@ class MaskMatches(ShapeMatches[Masks]):
         return _overlaps(answer, frame, objects, (reference.painted(index, frame) for index in range(len(objects))))
 
 
-class Segment(ObjectTask[Masks]):
-    with_labels = (MASK_MAP, MAP)
-    against_float = (MASK_AGREEMENT, AGREEMENT)
-    reported = (*Detect.reported, MASK_AGREEMENT_MAP)
-    substitutes = {MASK_MAP.name: MASK_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
-    decoders = ("yolov8", "yolov5")
-    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["outline"])'
-    columns = (*ObjectTask.columns, "area")
-
-    @classmethod
-    def recognises(cls, clues: Clues) -> bool:
-        if clues.size is None or not (found := _table_and_prototypes(list(clues.values.values()))):
+class MaskRecogniser(ObjectRecogniser):
+    def recognises(self, model: ModelInfo) -> bool:
+        if model.size is None or not (found := _table_and_prototypes(list(model.values.values()))):
             return False
-        is_table = yolo.per_cell(found[0], clues.size) or found[0].shape[2] == 6 + found[1].shape[1]
-        return bool(is_table and len(clues.values) == 2 and yolo.with_extras(found[0], clues.size, found[1].shape[1]))
+        is_table = yolo.per_cell(found[0], model.size) or found[0].shape[2] == 6 + found[1].shape[1]
+        return bool(is_table and len(model.values) == 2 and yolo.with_extras(found[0], model.size, found[1].shape[1]))
 
-    @classmethod
-    def default_decoder(cls, clues: Clues) -> str:
-        has_anchors = clues.size and any(yolo.per_cell(x, clues.size) > 1 for x in clues.values.values() if x.ndim == 3)
+    def default_decoder(self, model: ModelInfo) -> str:
+        has_anchors = model.size and any(yolo.per_cell(x, model.size) > 1 for x in model.values.values() if x.ndim == 3)
         return "yolov5" if has_anchors else "yolov8"
 
+
+class MaskDecoder(ObjectDecoder[Masks]):
     def decode(self, outputs: Outputs) -> Masks:
-        if self.own:
-            return self._from_own(outputs)
         found = _table_and_prototypes(list(outputs.values()))
         if not found or not (boxes := yolo.with_extras(found[0], self.size, found[1].shape[1])):
             raise self.unreadable(outputs)
@@ -118,10 +112,12 @@ class Segment(ObjectTask[Masks]):
 
         return [write]
 
-    def _from_own(self, outputs: Outputs) -> Masks:
+
+class OwnMasks(OwnDecoder[Masks]):
+    def decode(self, outputs: Outputs) -> Masks:
         """Each of the user's masks is a prototype, which only its own box takes."""
         try:
-            rows, logits = (np.asarray(part, np.float32) for part in self.call_own(outputs))
+            rows, logits = (np.asarray(part, np.float32) for part in self.call(outputs))
             table = np.column_stack([rows.reshape(-1, 6), np.eye(len(logits))])
             prototypes = logits.reshape(len(table), *logits.shape[-2:]) if len(table) else np.zeros((0, 1, 1), "f4")
         except (TypeError, ValueError):
@@ -131,15 +127,22 @@ class Segment(ObjectTask[Masks]):
             ) from None
         return Masks(table[np.argsort(-table[:, 4], kind="stable")], prototypes=prototypes, size=self.size)
 
-    def tally(self) -> MaskMatches:
+
+class MaskScoring(ObjectScoring[Masks]):
+    with_labels = (MASK_MAP, MAP)
+    against_float = (MASK_AGREEMENT, AGREEMENT)
+    reported = (MAP50, AGREEMENT_MAP, MASK_AGREEMENT_MAP)
+    substitutes = {MASK_MAP.name: MASK_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+
+    def accumulator(self) -> MaskMatches:
         return MaskMatches()
 
-    @classmethod
-    def own_labels(cls, record: Record) -> Record:
+    def own_labels(self, record: Record) -> Record:
         return replace(record, keypoints=None, mask=None)
 
-    @classmethod
-    def error_directions(cls, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+
+class MaskObjective(ObjectObjective):
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """Beside the boxes, the pixels near each mask's edge, which are those that can change sides."""
         candidates, at = Candidates.of(tensors), next((i for i, x in enumerate(tensors) if x.ndim == 4), None)
         if candidates is None or at is None or candidates.rows.shape[2] <= 4 + tensors[at].shape[1]:
@@ -160,6 +163,11 @@ class Segment(ObjectTask[Masks]):
         directions[at] = on_prototypes
         return directions
 
+
+class MaskDisplay(ObjectDisplay[Masks]):
+    printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["outline"])'
+    columns = (*ObjectDisplay.columns, "area")
+
     def explain(self, answer: Masks, sample: Sample, classes: Sequence[str]) -> Prediction:
         prediction, frame = super().explain(answer, sample, classes), _at_most_longest(sample.image_framing)
         zoom = sample.image_framing.size[0] / frame.size[0]
@@ -175,6 +183,17 @@ class Segment(ObjectTask[Masks]):
         for index, detection in enumerate(prediction.boxes or ()):
             canvas.tint(answer.painted(index, _at_most_longest(framing)), class_colour(detection.index))
         super().draw(canvas, answer, prediction, framing)
+
+
+SEGMENT = Task(
+    recogniser=MaskRecogniser(),
+    decoders=dict.fromkeys(["yolov8", "yolov5"], MaskDecoder),
+    own_decoder=OwnMasks,
+    scoring=MaskScoring(),
+    display=MaskDisplay(),
+    objective=MaskObjective(),
+    needs_image=True,
+)
 
 
 def _table_and_prototypes(outputs: Sequence[Array]) -> tuple[Array, Array] | None:

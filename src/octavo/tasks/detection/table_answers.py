@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from octavo.tasks.base import Array, within_unit
+from octavo.core.arrays import Array, are_whole, within_unit
+from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
 from octavo.tasks.detection import detr, yolo
 from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
-from octavo.tasks.detection.boxes import MAX_DETECTIONS, MIN_SCORE, are_corners, are_whole
+from octavo.tasks.detection.boxes import are_corners
 
 if TYPE_CHECKING:
     from octavo.graph.ending import Ending
@@ -46,7 +47,7 @@ def _corners(ending: "Ending", boxes: str, picked: str, trial: Array, decoder: s
         and not yolo.is_decoded(trial, size)
         and (places := yolo.grid_places(len(trial), size)) is not None
     ):
-        own = ending.as_float(op("Gather", places.astype(np.int16), op("Mod", picked, [len(trial)])))
+        own = ending.as_float(op("Gather", places.astype(np.int32), op("Mod", picked, [len(trial)])))
         strides = ending.columns(own, 2)
         centres = op("Mul", op("Add", ending.columns(boxes, 0, 2), ending.columns(own, 0, 2)), strides)
         return as_corners(ending, centres, op("Mul", op("Exp", ending.columns(boxes, 2)), strides))

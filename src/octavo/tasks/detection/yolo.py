@@ -5,18 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from octavo.core.arrays import Array, are_whole, sigmoid, softmax, within_unit
 from octavo.core.errors import OctavoError
-from octavo.tasks.base import Array, sigmoid, softmax, within_unit
-from octavo.tasks.detection.boxes import (
-    MAX_DETECTIONS,
-    MIN_SCORE,
-    Boxes,
-    already_suppressed,
-    are_whole,
-    as_centres,
-    best_first,
-    from_scores,
-)
+from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
+from octavo.tasks.detection.boxes import Boxes, already_suppressed, as_centres, best_first, from_scores
 
 Size = tuple[int, int]
 Anchors = Sequence[Sequence[float]] | None

@@ -9,7 +9,8 @@ from octavo.config.spec import Spec
 from octavo.measure.result import Estimate, Images, Result
 from octavo.runtimes import runtime_named
 from octavo.targets import target_of
-from octavo.tasks import metric_named, task_type
+from octavo.tasks import metric_named, task_named
+from octavo.tasks.decoder import is_own
 from octavo.tracking.registry.standing_note import LONGEST_NOTE
 from octavo.tracking.runs.fields import LONGEST, clip, in_words, plain
 
@@ -88,11 +89,11 @@ def _commands(name: str, version: str) -> str:
 
 def _takes_images(spec: Spec) -> bool:
     """A decoder of the user's own is code, which a registered model never runs."""
-    return spec.preprocess.size is not None and ":" not in (spec.decode or "")
+    return spec.preprocess.size is not None and not is_own(spec.decode)
 
 
 def _for_images(spec: Spec, name: str, version: str) -> list[str]:
-    lines = ['(answer,) = model.predict(["image.jpg"])', task_type(spec.task).printing]
+    lines = ['(answer,) = model.predict(["image.jpg"])', task_named(spec.task).display.printing]
     opening = "Or go from an image to its answers through MLflow, with Octavo installed. Arrays give the raw outputs."
     return [opening, _program(name, version, ["import mlflow"], lines)]
 

@@ -6,18 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from octavo.core.arrays import Array, softmax, within_unit
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
+from octavo.metrics.accumulator import Accumulator
+from octavo.metrics.closeness import MATCHES
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import GROUPS, TEMPERATURES, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
-from octavo.tasks.base import (
-    Array,
-    Tally,
-    softmax,
-    within_unit,
-)
-from octavo.tasks.closeness import MATCHES
 
 # A map of nothing but background already scores one class of all.
 MIOU = Metric("miou", "mIoU", floor=lambda classes: min(50.0, max(5.0, 150 / (classes or 30))))
@@ -145,10 +141,10 @@ class _Expected:
         return before.drop_to(after)
 
 
-class Overlaps(Tally[ClassMap]):
+class Overlaps(Accumulator[ClassMap]):
     def __init__(self) -> None:
         self._labelled, self._compared, self._expected = _Counts(), _Counts(), _Expected()
-        self._surprise = np.zeros(len(TRIED))  # of the labels, at each temperature
+        self._log_loss = np.zeros(len(TRIED))  # of the labels, at each temperature
 
     def against_label(self, answer: ClassMap, sample: Sample) -> None:
         assert sample.mask
@@ -160,7 +156,7 @@ class Overlaps(Tally[ClassMap]):
             step = max(min(truth.shape) // SAMPLED_SIDE, 1)
             pixels, labels = (x[::step, ::step] for x in (grid.in_image(sample.image_framing, truth.shape), truth))
             known = (pixels >= 0) & (labels >= 0)
-            self._surprise -= np.log(shares[:, labels[known], pixels[known]] + 1e-6).sum(axis=1)
+            self._log_loss -= np.log(shares[:, labels[known], pixels[known]] + 1e-6).sum(axis=1)
 
     def against_reference(self, answer: ClassMap, reference: ClassMap) -> float:
         found = answer.in_image(Framing(answer.size[::-1], (1, 1), (0, 0)), reference.numbers.shape)
@@ -178,7 +174,7 @@ class Overlaps(Tally[ClassMap]):
     def expected_drops(self, reference: Self) -> dict[str, Estimate]:
         if not reference._labelled.images:
             return {}
-        found = self._expected.drop(int(reference._surprise.argmin()), reference._labelled.mean_iou())
+        found = self._expected.drop(int(reference._log_loss.argmin()), reference._labelled.mean_iou())
         return {MIOU.name: found} if found else {}
 
     def per_class(self) -> dict[int, float]:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from octavo.core.arrays import Array, Outputs, shapes
 from octavo.core.errors import OctavoError
+from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.parts import Scales, by_slice, channel_axes
 from octavo.metrics.statistics import GROUPS, Decibels, PooledShare, Statistic
-from octavo.tasks.base import Array, Outputs, Tally, shapes
-from octavo.tasks.parts import Scales, by_slice, channel_axes
 
 SQNR = Metric(
     "sqnr_db",
@@ -30,7 +31,7 @@ NEAR = 0.25  # of the values' spread: a quantity misses by less than this, and a
 SAME_ROW = 0.1  # of a row's usual length, within which a row of one list is taken for a row of the other
 
 
-class Closeness(Tally[Outputs]):
+class Closeness(Accumulator[Outputs]):
     """The score is that of the worst output, and parts of one that differ in scale are scored apart.
 
     `alike` says that each output is known to hold quantities of one kind, as a classifier's scores are.

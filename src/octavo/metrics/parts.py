@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from octavo.tasks.base import Array
+from octavo.core.arrays import Array
 
 GAP = 8.0  # between the root mean squares of neighbouring slices, where a new part starts
 MOST_SLICES = 4096  # a longer axis counts places, not kinds of value

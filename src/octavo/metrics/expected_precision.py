@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.metrics.precision import OVERLAPS, AveragePrecision, box_overlaps
+from octavo.core.arrays import Array, sigmoid
+from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE, OVERLAPS, AveragePrecision, box_overlaps
 from octavo.metrics.statistics import Estimate, jackknife
-from octavo.tasks.base import Array, sigmoid
-from octavo.tasks.detection.boxes import MAX_DETECTIONS, MIN_SCORE
 
 # A detection's own score, that of the float detection which it stands for, and their overlap. One that stands for none
 # is as likely to be right as the least that the float model shows.

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from octavo.core.arrays import Array, Outputs, shapes
 from octavo.core.errors import OctavoError
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import TAIL, Estimate, Statistic
-from octavo.tasks.base import Array, Outputs, shapes
 
 Function = Callable[[Any, Any], Any]
 

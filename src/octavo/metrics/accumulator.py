@@ -1,0 +1,50 @@
+"""What every task's running scores offer."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, Self, TypeVar
+
+from octavo.datasets.sample import Sample
+from octavo.metrics.statistics import Estimate, Statistic
+
+Answer = TypeVar("Answer")
+
+
+class Accumulator(ABC, Generic[Answer]):
+    """One model's scores as samples stream past. It keeps a few numbers a sample, never the outputs."""
+
+    def against_label(self, answer: Answer, sample: Sample) -> None:
+        """Only tasks that have labels are asked."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def against_reference(self, answer: Answer, reference: Answer) -> float:
+        """Returns how much this answer changed, in any unit in which more is worse and 0 is not at all."""
+
+    @abstractmethod
+    def statistics(self) -> dict[str, Statistic]:
+        """By metric name, whatever could be measured from what was added."""
+
+    def expected_drops(self, reference: Self) -> dict[str, Estimate]:
+        """By metric name, the drop that the reference's own confidence in its answers predicts.
+
+        Only the few answers that change tell labels anything, while this learns from each how close a call it was.
+        `reference` is that model's accumulator, whose labels say how far its confidence can be trusted.
+        """
+        return {}
+
+    def forecasts(self, unseen: int) -> dict[str, float]:
+        """By metric name, the score against the reference to expect on new samples, where the task can tell.
+
+        The file was fitted to all the samples but the first `unseen`.
+        """
+        return {}
+
+    def per_class(self) -> dict[int, float]:
+        return {}
+
+    def per_output(self) -> dict[str, float]:
+        return {}
+
+    def class_offset(self) -> int | None:
+        """A number that, added to each label, makes the labels fit the answers far better."""
+        return None

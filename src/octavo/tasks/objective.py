@@ -1,0 +1,46 @@
+"""What counts as error in a task's outputs while quantizing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from octavo.config.spec import Spec
+from octavo.core.arrays import Array, Outputs
+
+
+class Objective:
+    """As it stands, it weighs the noise of all outputs alike."""
+
+    # The error of a placement is worth this much of its time: at 3, a root-mean-square error of 1% is worth 3%.
+    error_trade: float = 3.0
+    # Whether an answer comes from a few places in the image, as a box does, and not from all of it.
+    answers_are_local: bool = False
+    # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
+    transparent_operators: tuple[str, ...] = ()
+
+    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
+        """The names of the outputs that the decoder reads."""
+        return list(outputs)
+
+    def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
+        """A random direction in each float tensor, along which the mean square of a change is the relative error."""
+        return [anywhere(tensor, random) for tensor in tensors]
+
+
+def random_signs(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    return np.asarray(random.integers(0, 2, shape, np.int8).astype(np.float32) * 2 - 1)
+
+
+def anywhere(tensor: Array, random: np.random.Generator) -> Array:
+    """The direction that measures noise over signal."""
+    return np.asarray(random_signs(tensor.shape, random) * noise_weights(tensor), np.float32)
+
+
+def noise_weights(tensor: Array) -> Array:
+    """One over the root of the signal's energy, and 0 at infinite values. A constant's signal is its own size."""
+    finite = np.isfinite(tensor)
+    values = tensor if finite.all() else tensor[finite]
+    if not values.any():
+        return np.zeros(tensor.shape, np.float32)
+    spread = values.std() if values.min() < values.max() else np.abs(values).max()
+    return np.where(finite, 1 / np.float32(max(spread, 1e-12) * np.sqrt(values.size)), np.float32(0))

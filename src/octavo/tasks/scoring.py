@@ -1,0 +1,47 @@
+"""Which metrics a task has, which labels they need, and which of them the gate judges."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar, Generic
+
+from octavo.datasets.dataset import Record
+from octavo.metrics.accumulator import Accumulator, Answer
+from octavo.metrics.metric import Metric
+from octavo.metrics.statistics import Estimate
+
+
+class Scoring(ABC, Generic[Answer]):
+    # The gate judges the drop in each metric `with_labels`, or where there are no labels, each one `against_float`.
+    # The first that was measured ranks versions. `reported` are only shown.
+    with_labels: tuple[Metric, ...] = ()
+    against_float: tuple[Metric, ...]
+    reported: tuple[Metric, ...] = ()
+    always_against_float: bool = False  # whether the gate judges those even where there are labels
+    # Without labels, `octavo evaluate` also gives these metrics, each with the value of one against the reference.
+    substitutes: ClassVar[Mapping[str, str]] = {}
+    # Whether a label is one of the model's classes, to be matched by its name or number.
+    labels_are_classes: bool = True
+    # Whether `quant.max_error` is the least that `budget_error` may be, as for dB, and not the most.
+    budget_is_floor: bool = False
+
+    @abstractmethod
+    def accumulator(self) -> Accumulator[Answer]:
+        """A new one, for one model's pass over a data set."""
+
+    def metrics(self) -> tuple[Metric, ...]:
+        return (*self.with_labels, *self.against_float, *self.reported)
+
+    def own_labels(self, record: Record) -> Record:
+        """The record without the outlines, keypoints or mask that this task doesn't score."""
+        has_more = record.outlines is not None or record.keypoints is not None or record.mask
+        return replace(record, outlines=None, keypoints=None, mask=None) if has_more else record
+
+    def has_label(self, record: Record) -> bool:
+        return False
+
+    def budget_error(self, scores: Mapping[str, Estimate]) -> float:
+        """The distance from the reference, in the unit of `quant.max_error`."""
+        metric = self.against_float[0]
+        value = scores[metric.name].value
+        return metric.perfect - value if metric.higher_is_better else value
