@@ -13,7 +13,7 @@ from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
 from octavo.gate.limits import default_limits
-from octavo.jobs.publish import publish
+from octavo.jobs.publish import check_store, publish
 from octavo.measure.result import Result
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.store.location import locate
@@ -298,6 +298,13 @@ def test_the_file_store_is_refused_with_the_alternative(root):
     with pytest.raises(OctavoError, match=r"sqlite:///mlflow\.db"):
         put(root, uri="file:./mlruns")
     assert not (root / "mlruns").exists()
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile", "databricks-uc"])
+def test_databricks_is_refused_before_any_work(root, uri, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(OctavoError, match="Databricks can't be Octavo's store"):
+        check_store()
 
 
 def test_a_newer_format_is_refused_by_name(root, client):

@@ -43,7 +43,12 @@ def locate(tracking_uri: str | None = None, root: Path | None = None) -> Locatio
         return local(base / (make_url(uri).database or "mlflow.db"))
     if uri.endswith(".db") and "://" not in uri:
         return local(base / uri)
-    if uri.startswith("file:") or not ("://" in uri or uri == "databricks"):
+    if uri.lower().startswith("databricks"):
+        raise OctavoError(
+            "Databricks can't be Octavo's store, since its registry refuses the searches by tag that Octavo needs. "
+            "Name an MLflow server or a database, or leave the URI unset to use the project's own store."
+        )
+    if uri.startswith("file:") or "://" not in uri:
         raise OctavoError(
             f'expected a tracking URI such as http://host:5000 or sqlite:///mlflow.db, and got "{redact(uri)}". '
             "MLflow no longer keeps runs in a plain folder; leave the URI unset to use the project's own store."
