@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,7 @@ def state(uri, name="net"):
                 run.info.status,
                 sorted(run.data.params.items()),
                 sorted(run.data.metrics.items()),
+                [run.data.tags.get(key) for key in ("verdict", "reason", "octavo.standing", "mlflow.note.content")],
                 len(client.get_metric_history(run.info.run_id, "top1")),
                 sorted(entry.path for entry in client.list_artifacts(run.info.run_id)),
                 len(run.inputs.dataset_inputs),
@@ -152,7 +154,7 @@ def state(uri, name="net"):
         "aliases": sorted((alias, int(version)) for alias, version in model.aliases.items()) if model else [],
         "moves": sorted(model.tags) if model else [],
     }
-    return repr(view).replace(name, "NAME")
+    return re.sub(r"\d{4}-\d\d-\d\d", "DATE", repr(view).replace(name, "NAME"))
 
 
 def publishers(*arguments):

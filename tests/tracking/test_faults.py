@@ -24,7 +24,10 @@ def undisturbed(tmp_path_factory):
     return state(locate(root=root).uri)
 
 
-def test_a_kill_before_any_write_is_mended_by_the_next_publish(tmp_path, empty_store, undisturbed):
+def test_a_kill_before_any_write_is_mended_by_a_rerun_with_new_timings(root, uri, tmp_path, empty_store, undisturbed):
+    """The store ends as if only one of the two attempts had been made, never with a mix of them."""
+    put(root, speedup=2.4)
+    as_the_rerun, ends = state(uri), []
     publishers("killed", tmp_path, empty_store)
     roots = sorted(tmp_path.glob("killed-*"))
     assert len(roots) >= 15
@@ -34,10 +37,20 @@ def test_a_kill_before_any_write_is_mended_by_the_next_publish(tmp_path, empty_s
         client = MlflowClient(uri)
         assert_sound(uri, "net", root)
         left_running += any(run.info.status == "RUNNING" for run in all_runs(client))
-        put(root)
-        assert state(uri) == undisturbed, root.name
+        put(root, speedup=2.4)
+        ends.append([as_the_rerun, undisturbed].index(state(uri)))
         assert len(all_runs(client, ViewType.ALL)) == 1
     assert left_running == 1  # only between the run's first two writes
+    assert ends == sorted(ends) and set(ends) == {0, 1}  # the first attempt's timings stay once its run is whole
+
+
+def test_a_rerun_that_passes_replaces_the_verdict_of_an_interrupted_run(root, uri, monkeypatch, undisturbed):
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "set_tag", interrupt)  # after `result.json`, and before the run counts as whole
+        with pytest.raises(KeyboardInterrupt):
+            put(root, status="fail", speedup=0.9)
+    put(root)
+    assert state(uri) == undisturbed
 
 
 def test_a_run_left_running_is_ended_by_any_later_publish(root, client, monkeypatch):

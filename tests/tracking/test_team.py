@@ -138,6 +138,8 @@ def is_write(method, path):
 
 def test_a_server_lost_after_any_write_leaves_what_a_rerun_finishes(team, tmp_path, undisturbed, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    put(tmp_path, name="retimed", uri=team.uri, speedup=2.4)
+    either = (undisturbed, state(team.uri, "retimed"))
     for last in itertools.count():
         writes, name = [], f"lost{last}x"
 
@@ -154,8 +156,8 @@ def test_a_server_lost_after_any_write_leaves_what_a_rerun_finishes(team, tmp_pa
             except OctavoError as error:
                 assert "could not reach" in str(error)
         assert_sound(team.uri, name, tmp_path)
-        put(tmp_path, name=name, uri=team.uri)
-        assert state(team.uri, name) == undisturbed, writes[last]
+        put(tmp_path, name=name, uri=team.uri, speedup=2.4)
+        assert state(team.uri, name) in either, writes[last]
     assert last >= 15
 
 

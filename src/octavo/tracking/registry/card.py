@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
 from mlflow.types import TensorSpec
 
 from octavo.config.spec import Spec
@@ -79,7 +80,8 @@ def _preprocessing(spec: Spec) -> str:
     resized = f"{how.resize}{detail.get(how.resize, '')} to {size}, {how.interpolation}"
     if spec.quant.input == "uint8":
         return f"{resized}; RGB pixels from 0 to 255, as {spec.quant.layout.upper()}"
-    return f"{resized}; {how.channels.upper()}; then (pixel / {how.divide:g} − {how.mean}) / {how.std}"
+    mean, std = (np.array(values, float).tolist() for values in (how.mean, how.std))
+    return f"{resized}; {how.channels.upper()}; then (pixel / {how.divide:g} − {mean}) / {std}"
 
 
 def _commands(name: str, version: str) -> str:

@@ -91,6 +91,9 @@ class Publisher:
         run = next(iter(records.find(store, result, name)), None) or records.start(store, result, name, self.origin)
         if not records.is_finished(run):
             self._logged.add(run.info.run_id)
+        elif version is None or run.data.tags.get(records.VERSION_TAG) != str(version.version):
+            # A whole run keeps its timings, so its name, version and card must come from those and not from today's.
+            self.result = result = records.logged_result(store, run, result, name)
         if version is not None:
             if versions.restore(store, version, self.file):
                 log.warning("The file of %s version %s was missing or cut off, and is back.", name, version.version)

@@ -90,7 +90,7 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
     """Makes the version's tags and card those of this result."""
     client, name, number = store.client, version.name, str(version.version)
     tags = fields.headline(result)
-    for key in version.tags.keys() & {"reason", "action", "note", *metrics()} - tags.keys():
+    for key in version.tags.keys() & {*fields.OPTIONAL_TAGS, *metrics()} - tags.keys():
         client.delete_model_version_tag(name, number, key)
     for key, value in tags.items():
         if version.tags.get(key) != value:

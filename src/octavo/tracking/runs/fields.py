@@ -14,6 +14,7 @@ from octavo.targets import target_of
 from octavo.tasks import metric_named
 
 LONGEST = 5000  # characters in a description or a tag of the registry, which is the tightest of MLflow's limits
+OPTIONAL_TAGS = {"reason", "action", "note"}  # which a run or version has only where there is something to say
 
 
 def recipe(quant: Quant) -> str:

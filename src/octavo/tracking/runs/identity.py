@@ -43,14 +43,12 @@ def build() -> str:
     return hashlib.sha256(json.dumps(made_by(libraries, "**/*.py")).encode()).hexdigest()[:16]
 
 
-def records(run: Run, result: Result) -> bool:
-    """Whether a run of this set-up stands for the result.
+def has_scores(run: Run, result: Result) -> bool:
+    """Whether a run of this set-up has the result's scores.
 
     The scores themselves are compared, since no list of their causes is complete: a decoder is any Python code.
     A score that only one side has, such as one that a release added, makes no difference.
     """
-    if result.verdict.eligible and not Measurement.read(run).eligible:
-        return False  # A quiet machine can pass what a busy one failed, and `pull` must then find the file.
     logged, measured = _scores(run), fields.scores(result)
     return result.metric in logged and all(_same(logged[name], measured[name]) for name in logged.keys() & measured)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, ViewType
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag, ViewType
 from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Images, Result
@@ -21,6 +21,7 @@ from octavo.tracking.store.names import FORMAT_TAG, RUN_FORMAT, SHA256_TAG, chec
 
 VERSION_TAG = "version"
 _WHOLE_TAG = "octavo.whole"
+_RESULT = "result.json"
 _ABANDONED_S = 600
 
 
@@ -39,7 +40,9 @@ def of_setup(store: Store, result: Result, name: str) -> list[Run]:
 
 def find(store: Store, result: Result, name: str) -> list[Run]:
     """The run of this result and its duplicates: finished ones first, then the oldest."""
-    found = [run for run in of_setup(store, result, name) if identity.records(run, result)]
+    found = [run for run in of_setup(store, result, name) if identity.has_scores(run, result)]
+    if result.verdict.eligible:  # A quiet machine can pass what a busy one failed, and `pull` must then find the file.
+        found = [run for run in found if Measurement.read(run).eligible or not is_finished(run)]
     found.sort(key=lambda run: (not is_finished(run), run.info.start_time, run.info.run_id))
     return [run for run in found if identity.are_duplicates(run, found[0])]
 
@@ -72,43 +75,37 @@ def is_finished(run: Run) -> bool:
 
 def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) -> Run:
     """A run counts as FAILED until it is whole, so a killed process or a lost server leaves none RUNNING."""
-    tags = {
-        **origin,
-        **fields.verdict(result),
-        **identity.tags(result, name),
-        "machine": str(result.benchmark.machine),
-        "mlflow.note.content": fields.in_words(result),
-        "score": f"{metric_named(result.metric).words} {metric_named(result.metric).show(result.score.value)}",
-        SHA256_TAG: result.quantized.sha256,
-        FORMAT_TAG: str(RUN_FORMAT),
-        MEASUREMENT_TAG: Measurement.of(result).model_dump_json(),
-    }
+    tags = {**origin, **_tags(result, name)}
     run = store.client.create_run(store.experiment, tags=tags, run_name=fields.run_name(result, name))
     store.client.set_terminated(run.info.run_id, "FAILED")
     return run
 
 
 def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[Path], model_id: str | None) -> None:
-    """Logs everything and marks the run as whole. Each write may be repeated."""
+    """Logs everything and marks the run as whole.
+
+    An interrupted attempt may have logged other timings, and so another verdict. This result replaces all of that.
+    """
     client, run_id = store.client, run.info.run_id
     sets = {"evaluation": result.evaluation_data, "calibration": result.calibration_data}
-    inputs = [
-        DatasetInput(_dataset(images), [InputTag("mlflow.data.context", use)]) for use, images in sets.items() if images
-    ]
+    inputs = [dataset_input(images, use) for use, images in sets.items() if images]
     client.log_inputs(run_id, inputs)
 
     scored_on = inputs[0].dataset
     metrics = [
-        # With the run's own start as its time, a repeated metric is the same row.
-        Metric(key, value, run.info.start_time, 0, model_id, scored_on.name, scored_on.digest)
+        Metric(key, value, _timestamp(store, run, key, value), 0, model_id, scored_on.name, scored_on.digest)
         for key, value in fields.metrics(result).items()
     ]
     params = [Param(key, value) for key, value in fields.params(result, name).items() if key not in run.data.params]
-    client.log_batch(run_id, metrics, params, synchronous=True)
+    tags = _tags(result, name)
+    changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
+    client.log_batch(run_id, metrics, params, changed, synchronous=True)
+    for key in run.data.tags.keys() & fields.OPTIONAL_TAGS - tags.keys():
+        client.delete_tag(run_id, key)
 
     files = store.files(run.info.artifact_uri)
     with tempfile.TemporaryDirectory() as folder:
-        whole = Path(folder, "result.json")
+        whole = Path(folder, _RESULT)
         whole.write_text(scrub(result.model_dump_json(indent=1)), encoding="utf-8")
         files.log_artifact(str(whole))
     for path in artifacts:
@@ -121,6 +118,16 @@ def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[
         client.set_tag(run_id, _WHOLE_TAG, "true", synchronous=True)
     else:
         client.set_terminated(run_id, "FINISHED")
+
+
+def logged_result(store: Store, run: Run, result: Result, name: str) -> Result:
+    """The result as a whole run logged it, with that attempt's timings. It is `result` where that can't be read."""
+    files = store.files(run.info.artifact_uri)
+    if _RESULT not in {entry.path for entry in files.list_artifacts()}:
+        return result
+    with tempfile.TemporaryDirectory() as folder:
+        logged = Result.load(Path(files.download_artifacts(_RESULT, folder)))
+    return logged if identity.key(logged, name) == identity.key(result, name) else result
 
 
 def keep_one(store: Store, result: Result, name: str, linked: str | None) -> Run | None:
@@ -155,7 +162,30 @@ def end_abandoned(store: Store) -> None:
         store.client.set_terminated(run.info.run_id, "FAILED")
 
 
-def _dataset(images: Images) -> Dataset:
+def dataset_input(images: Images, use: str) -> DatasetInput:
     name = fields.clip(images.name)[-500:]
     profile = {"num_rows": images.samples, "labelled": images.labelled, "stand_in": images.stand_in}
-    return Dataset(name, images.sha256[:16], "local", json.dumps({"uri": name}), profile=json.dumps(profile))
+    dataset = Dataset(name, images.sha256[:16], "local", json.dumps({"uri": name}), profile=json.dumps(profile))
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", use)])
+
+
+def _tags(result: Result, name: str) -> dict[str, str]:
+    metric = metric_named(result.metric)
+    return {
+        **fields.verdict(result),
+        **identity.tags(result, name),
+        "machine": str(result.benchmark.machine),
+        "mlflow.note.content": fields.in_words(result),
+        "score": f"{metric.words} {metric.show(result.score.value)}",
+        SHA256_TAG: result.quantized.sha256,
+        FORMAT_TAG: str(RUN_FORMAT),
+        MEASUREMENT_TAG: Measurement.of(result).model_dump_json(),
+    }
+
+
+def _timestamp(store: Store, run: Run, key: str, value: float) -> int:
+    """MLflow shows a metric's latest row. It takes the same row twice, but refuses another value at the same time."""
+    if key not in run.data.metrics:
+        return int(run.info.start_time)
+    last = max(store.client.get_metric_history(run.info.run_id, key), key=lambda row: row.timestamp)
+    return int(last.timestamp) + (last.value != value)
