@@ -2,8 +2,26 @@
 
 import shlex
 
+import pytest
+
+from octavo.project.check import Checked
 from tests.pipeline.projects import NET, QUICK, Project, write_classifier, write_digits
-from tests.tracking.builders import new_user  # noqa: F401
+from tests.tracking.builders import model_file, new_user, result_for  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("status", "skipped", "blocks"),
+    [
+        ("pass", {}, (False, False)),
+        ("undecided", {}, (False, True)),
+        ("fail", {}, (True, True)),
+        ("not verified", {}, (True, True)),
+        ("pass", {"cifar": "Its host is out of reach."}, (True, True)),
+    ],
+)
+def test_only_what_was_measured_on_real_images_turns_ci_green(tmp_path, status, skipped, blocks):
+    checked = Checked(tmp_path, [result_for(model_file(tmp_path, 0), status=status)], skipped)
+    assert (checked.blocks(strict=False), checked.blocks(strict=True)) == blocks
 
 
 def test_a_good_experiment_passes_a_ruined_one_fails_and_its_line_mends_it(tmp_path, new_user):  # noqa: F811

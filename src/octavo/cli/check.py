@@ -13,7 +13,7 @@ def check(
 ) -> None:
     """Hold the project's last results to the gate, for CI.
 
-    Exits with 3 where a model fails, and with 2 where its result is stale or missing.
+    Exits with 3 where a model fails, is not verified or was skipped, and with 2 where a result is stale or missing.
     """
     with quiet_stdout():
         from octavo.project.check import check

@@ -23,7 +23,9 @@ class Checked:
     skipped: dict[str, str]
 
     def blocks(self, strict: bool) -> bool:
-        return any(result.verdict.blocks(strict) for result in self.results) or (strict and bool(self.skipped))
+        """A model that was skipped or not verified always blocks, so that a host that is down turns nothing green."""
+        allowed = ("pass",) if strict else ("pass", "undecided")
+        return bool(self.skipped) or any(result.verdict.status not in allowed for result in self.results)
 
 
 def check() -> Checked:
@@ -49,7 +51,7 @@ def check() -> Checked:
 
 
 def _stale_stages(root: Path) -> list[str]:
-    """Such as those that a failed run never reached. A file that is only missing from DVC's cache does no harm."""
+    """The stages that DVC would run again, other than for a file that is only missing from its cache."""
     from dvc.repo import Repo
 
     with Repo(str(root)) as repository:

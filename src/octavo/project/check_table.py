@@ -22,7 +22,7 @@ def markdown(checked: Checked) -> str:
     rows = [_row(result, known) for result in checked.results]
     rows += [(plain(name), "⏭️ Skipped", *"–" * 5) for name in checked.skipped]
     lines = [f"| {' | '.join(row)} |" for row in (HEADER, ["---"] * len(HEADER), *rows)]
-    for result in (result for result in checked.results if result.verdict.blocks(strict=True)):
+    for result in (result for result in checked.results if result.verdict.status != "pass"):
         lines += ["", f"**{plain(result.name)}:** {plain(result.verdict.summary)}"]
         for action in result.verdict.actions:
             lines += ["", plain(action.why), "", *(f"    {line}" for line in action.lines)]
