@@ -70,12 +70,12 @@ _HOMES = {
 @callers_state_kept()
 def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ()) -> Exported:
     """Writes the checked float32 model as one ONNX file."""
-    from octavo.commands.destination import check_destination, own_files
+    from octavo.commands.destination import MODEL, check_destination
     from octavo.jobs.export import export
     from octavo.models.resolve import resolve
 
     resolved = resolve(model, overrides, images=False, own_data=True)
-    check_destination(Path(out), "-o", [model, *own_files(resolved)])
+    check_destination(Path(out), MODEL, [model, *resolved.files])
     return export(resolved, Path(out))
 
 
@@ -152,8 +152,10 @@ def predict(
 @callers_state_kept()
 def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
     """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
+    from octavo.commands.destination import MODEL, check_destination
     from octavo.tracking.registry.pull import pull
 
+    check_destination(Path(out), MODEL)
     return pull(reference, out, tracking_uri)
 
 

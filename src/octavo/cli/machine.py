@@ -14,10 +14,10 @@ def machine(
     host: HostName = None,
 ) -> None:
     """Measure a CPU's kernels, so that files can be planned for it."""
-    from octavo.commands.destination import check_destination
+    from octavo.commands.destination import MACHINE, check_destination
     from octavo.machine.measure import measure_machine
 
-    check_destination(out, "-o")
+    check_destination(out, MACHINE)
     found = measure_machine(host)
     found.save(out)
     print(

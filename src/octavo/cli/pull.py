@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import octavo
 from octavo.cli.store_options import TrackingUri
 
 
@@ -14,7 +15,5 @@ def pull(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Fetch a registered model as one ONNX file."""
-    from octavo.tracking.registry.pull import pull
-
-    pulled = pull(reference, out, tracking_uri)
+    pulled = octavo.pull(reference, out, tracking_uri=tracking_uri)
     print(f"Wrote {pulled.name} version {pulled.version} to {pulled.path} (sha256 {pulled.sha256}).")

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from octavo import runtimes
+from octavo.commands.destination import JIT, check_destination
 from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
@@ -44,6 +45,8 @@ def bench(
     chosen = _choose_runtimes(runtime, needs_jit=bool(beam or save_jit), on_host=host is not None)
     _check(models, save_jit, threads=threads, batch=batch, runs=runs, target_ms=target_ms)
     found = [(redact(str(model)), resolve(model, overrides, images=False, own_data=True)) for model in models]
+    if save_jit:
+        check_destination(Path(save_jit), JIT, [*models, *found[0][1].files])
     rows: dict[int, Timing | Untimed] = {}
     ready: dict[int, tuple[Runner, Feed]] = {}
     cases = [(label, resolved, each) for label, resolved in found for each in chosen]
@@ -110,7 +113,7 @@ def _check(models: Sequence[str | Path], save_jit: str | Path | None, **numbers:
         raise OctavoError("expected at least one model, received none.")
     if save_jit and len(models) > 1:
         raise OctavoError(f"--save-jit writes one file: expected one model, received {len(models)}.")
-    if save_jit and (Path(save_jit).is_dir() or Path(save_jit).suffix.lower() in (".onnx", ".yaml", ".yml")):
+    if save_jit and Path(save_jit).suffix.lower() in (".onnx", ".yaml", ".yml"):
         raise OctavoError(f'--save-jit: expected a file to write, such as model.pkl, received "{save_jit}".')
     for name, number in numbers.items():
         if number is not None and not 0 < number < float("inf"):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from octavo import runtimes
-from octavo.commands.destination import check_destination, own_files
+from octavo.commands.destination import PREDICTIONS, check_destination
 from octavo.commands.opening import open_predictor, opener
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError
@@ -62,8 +62,8 @@ def evaluate(
         else:
             resolved, second = _resolve_pair(given.as_source(model), given.as_source(reference), overrides, open_model)
         if predictions:
-            named = [*own_files(resolved), *(own_files(second) if second else ())]
-            check_destination(predictions, "--predictions", [model, data, reference, *named])
+            named = [*resolved.files, *(second.files if second else ())]
+            check_destination(predictions, PREDICTIONS, [model, data, reference, *named])
         # A model of images is checked before any is looked for. One of arrays needs them for that.
         arrays = scoring_part(given.data(resolved)) if resolved.example else None
         other = stack.enter_context(open_predictor(second, data=arrays)) if second else None

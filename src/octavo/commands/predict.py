@@ -2,9 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from PIL import Image, PngImagePlugin
+
+from octavo.commands.destination import check_place
 from octavo.commands.opening import open_predictor
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
@@ -22,6 +26,7 @@ from octavo.tasks.prediction import Prediction
 log = logging.getLogger(__name__)
 
 SMALLEST_DRAWN = 128  # a smaller image is enlarged, to make room for its label
+_SIGNED = ("Software", "Octavo")  # in each drawing, so that a later one replaces nothing else
 
 
 def predict(
@@ -36,6 +41,8 @@ def predict(
         files = _files(paths)
         if draw and draw.exists() and not draw.is_dir():
             raise OctavoError(f'--draw: expected a folder, received the file "{draw}".')
+        if draw:
+            check_place(draw, "--draw")
         classes, skipped = shown_classes(predictor), images.Skipped(len(files))
         if classes and not predictor.classes:
             log.info(
@@ -62,7 +69,7 @@ def predict(
                     canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
                 )
                 with atomic(_free_name(draw, file, taken)) as draft:
-                    canvas.image.save(draft)
+                    canvas.image.save(draft, pnginfo=_signature())
     skipped.report()
     if draw:
         log.info("Drew the answers in %s.", draw)
@@ -90,9 +97,21 @@ def _files(paths: Sequence[str | Path]) -> list[Path]:
 
 
 def _free_name(folder: Path, image: Path, taken: set[Path]) -> Path:
-    """The image's own name as a PNG, numbered where that would replace an input, its neighbour or a drawing."""
+    """The image's own name as a PNG, numbered where that would replace anything but an earlier run's drawing."""
     path, number = folder / f"{image.stem}.png", 1
-    while path.resolve() in taken or (path.exists() and folder.samefile(image.parent)):
+    while path.resolve() in taken or (path.exists() and not _is_drawing(path)):
         path = folder / f"{image.stem}-{(number := number + 1)}.png"
     taken.add(path.resolve())
     return path
+
+
+def _signature() -> PngImagePlugin.PngInfo:
+    signature = PngImagePlugin.PngInfo()
+    signature.add_text(*_SIGNED)
+    return signature
+
+
+def _is_drawing(path: Path) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as picture:
+        return _SIGNED in picture.info.items()
+    return False

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from octavo.commands.destination import check_destination, own_files
+from octavo.commands.destination import MODEL, REPORT, check_destination
 from octavo.commands.opening import opener
 from octavo.commands.retry import QuantizeAgain
 from octavo.config.overrides import apply
@@ -54,10 +54,10 @@ def quantize_once(
     with opener(data, overrides) as given, scratch_folder() as scratch:
         resolved = given.model(given.as_source(model), overrides, _samples_needed(overrides))
         spec, base = resolved.spec, resolved.base
-        inputs = [model, *own_files(resolved), data, eval_data]
-        check_destination(out, "-o", inputs)
+        inputs = [model, *resolved.files, data, eval_data]
+        check_destination(out, MODEL, inputs)
         if report:
-            check_destination(report, "--report", [*inputs, out])
+            check_destination(report, REPORT, [*inputs, out])
         check_recipe(spec, base, arrays=resolved.example is not None)
         if host is not None:
             Host(host, target_of(spec.quant).runtime).close()

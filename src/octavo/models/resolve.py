@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from octavo.models.schema import parse_spec
 from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
 from octavo.sources.kinds import kind
+from octavo.sources.named import named_paths
 from octavo.sources.urls import file_name, redact
 from octavo.tasks.decoder import is_own
 
@@ -50,6 +51,7 @@ class Resolved:
     assumed: tuple[str, ...] = ()
     fault: str | None = None  # why an image model does not run; it can still be inspected
     example: Feed | None = None  # its first sample, where its data is arrays
+    files: tuple[Path, ...] = ()  # all that it was read from, which no output may replace
 
 
 def resolve(
@@ -122,7 +124,8 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     )
     if images:
         announce(resolved)
-    return resolved
+    named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
+    return replace(resolved, files=(*parts, *named))
 
 
 def announce(resolved: Resolved) -> None:
