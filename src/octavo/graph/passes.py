@@ -10,6 +10,7 @@ from octavo.graph import probe, tidy
 from octavo.runtimes.ort.errors import reason
 
 TOLERANCE = 1e-3  # of an output's norm: float32 sums in another order stay far below it
+_FAILURES: tuple[type[Exception], ...] = (*probe.REFUSALS, ir.passes.PassError, OctavoError)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ def run_checked(model: ir.Model, passes: Sequence[Pass], feeds: Sequence[probe.A
                 expected = probe.smooth_results(model, feeds)
             results = probe.smooth_results(candidate, feeds)
             fault = probe.first_difference(expected, results, current.tolerance)
-        except Exception as error:  # an odd graph can trip a pass in any way, and the model before it is still sound
-            if not current.optional and not isinstance(error, probe.RunError | ir.passes.PassError):
+        except _FAILURES as error:
+            if isinstance(error, OctavoError) and not current.optional:
                 raise
             fault = reason(error)
         if fault is None:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from octavo.core import limits
 from octavo.graph import image_input
@@ -29,6 +30,16 @@ TRIAL_SIZE = (224, 224)  # for a free height and width, where nobody has given o
 
 class RunError(Exception):
     """ONNX Runtime's reason for refusing a graph or an input."""
+
+
+# What a session raises where it can't load or run a graph. The runtime's own errors share no base.
+REFUSALS: tuple[type[Exception], ...] = (
+    RunError,
+    *(
+        getattr(ort_errors, name)
+        for name in ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
+    ),
+)
 
 
 def feed(model: ir.Model, size: tuple[int, int] | None = None, batch: int = 1) -> Arrays:

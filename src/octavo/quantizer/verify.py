@@ -34,6 +34,9 @@ class CheckFailed(Exception):
     """The written graph does not stand in for the float model."""
 
 
+FAILED_CHECKS: tuple[type[Exception], ...] = (CheckFailed, onnx.checker.ValidationError, *probe.REFUSALS)
+
+
 class Verifier:
     def __init__(self, source: ir.Model, feeds: Feeds, form: FileForm) -> None:
         self._source, self._feeds, self._form = source, feeds.at_most(SAMPLES), form

@@ -36,7 +36,7 @@ def name_global_pools(graph: ir.Graph) -> bool:
     for node in nodes_of(graph, "ReduceMean"):
         axes = attribute(node, "axes", constant(node, 1))
         source = operand(node)
-        if axes is None or len(dims(source)) != 4 or not is_float(source) or sorted(np.array(axes) % 4) != [2, 3]:
+        if axes is None or len(dims(source)) != 4 or not is_float(source) or sorted(np.ravel(axes) % 4) != [2, 3]:
             continue
         pooled = insert(node, "GlobalAveragePool", [source])
         replace(node.outputs[0], pooled if attribute(node, "keepdims", 1) else insert(node, "Flatten", [pooled]))

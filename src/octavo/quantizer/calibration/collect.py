@@ -17,15 +17,16 @@ from octavo.core.parallel import in_parallel
 from octavo.core.progress import track
 from octavo.graph.exact.edit import Array, only_user
 from octavo.graph.exact.trace import Feed, dims, is_float, session
+from octavo.graph.probe import REFUSALS
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.gains import measure_gains
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics, histogram, occupied
-from octavo.quantizer.fallback import suppress_own_faults
 from octavo.quantizer.feeds import Feeds, hold_out
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import by_channel, channel_axis, channels
 from octavo.quantizer.network import Network
 from octavo.quantizer.steps import Step
+from octavo.runtimes.ort.errors import reason
 
 logger = logging.getLogger(__name__)
 
@@ -39,14 +40,15 @@ def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
     feeds = Feeds.of(samples)
     if spec.quant.max_error is not None:
         feeds = feeds.only(hold_out(len(feeds))[0])
-    faults: list[str] = []
-    with suppress_own_faults(faults), threadpool_limits(1):
-        network = Network.load(model, feeds, FileForm.of(spec.quant))
-        summaries = _summarize(network)
-        gains = measure_gains(network, spec, list(summaries))
-        return Statistics({str(value.name): summary.finish(gains[value]) for value, summary in summaries.items()})
-    logger.warning("Octavo failed to calibrate this model, so it will only store its weights in 8 bits: %s.", faults[0])
-    return Statistics()
+    try:
+        with threadpool_limits(1):
+            network = Network.load(model, feeds, FileForm.of(spec.quant))
+            summaries = _summarize(network)
+            gains = measure_gains(network, spec, list(summaries))
+    except REFUSALS as error:
+        logger.warning("ONNX Runtime refuses to show this model's tensors, so none is calibrated: %s.", reason(error))
+        return Statistics()
+    return Statistics({str(value.name): summary.finish(gains[value]) for value, summary in summaries.items()})
 
 
 @dataclass
