@@ -221,6 +221,16 @@ class TestEveryStepInIntegers:
         model = net.model(net.op("Gemm", x, net.random.normal(size=(16, 5)), np.ones((1, 5)), alpha=2.0, beta=3.0))
         assert closeness(net, model, quantized(model, net.images(64))) > 30
 
+    @pytest.mark.parametrize("bounds", [("", 0.5), (-0.5,), (-0.3, 0.5), (0.0, 0.5), (-3e38, 0.5)], ids=str)
+    @pytest.mark.parametrize("after", ["a layer", "a sum", "a pool"])
+    def test_a_clip_holds_its_bounds_in_every_channel(self, bounds, after):
+        net = Net(16)
+        x = net.conv(net.input, 16, spread=0.5)
+        x = net.op("Add", x, net.conv(net.input, 16)) if after == "a sum" else x
+        x = net.op("MaxPool", x, kernel_shape=[2, 2]) if after == "a pool" else x
+        model = net.model(net.conv(net.conv(net.op("Clip", x, *bounds), 16, 1, then="Relu"), 4, 1))
+        assert closeness(net, model, quantized(model, net.images(32))) > 28
+
     def test_a_free_image_size_stays_free(self):
         net = Net(size="side")
         model = net.model(net.conv(BLOCKS["resize"](net, net.conv(net.input, 16, stride=2, then="Relu")), 4, 1))

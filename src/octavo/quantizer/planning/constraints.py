@@ -18,7 +18,7 @@ from octavo.graph.exact.trace import dims, varies
 from octavo.quantizer.form import FileForm
 from octavo.quantizer.layers import channel_axis, channels
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.steps import SIGMOIDS, Kind, Step
+from octavo.quantizer.steps import SIGMOIDS, UNBOUNDED, Kind, Step
 
 COPYING = (Kind.MOVE, Kind.CLAMP)  # these pass integers on as they are, so their outputs inherit their inputs' scales
 
@@ -89,9 +89,9 @@ class ScaleConstraints:
         low, high = step.bounds
         if step.kind is Kind.LAYER_TO_FLOAT:
             return False
-        if -math.inf < low < 0:
-            return True
-        return high < math.inf and (step.kind is Kind.CLAMP or (self._form.qdq and (low < 0 or self._form.signed)))
+        if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
+            return step.bounds != UNBOUNDED
+        return high < math.inf and (step.kind is Kind.CLAMP or self._form.signed)
 
     def _constrain(self, step: Step) -> None:
         kind, operands = step.kind, step.operands
