@@ -54,6 +54,9 @@ def check(seed, recipe, **parts):
     assert all("has no integer form" in note for note in result.notes), (names, result.notes)
     onnx.checker.check_model(result.model)
     assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)
+    if target_of(spec.quant).compiled:
+        pairs = [node for node in ir.from_proto(result.model).graph if node.op_type == "QuantizeLinear"]
+        assert {reader.op_type for node in pairs for reader in node.successors()} <= {"DequantizeLinear"}
     before, after = session(source), session(result.model, exact_sums="target" in recipe)
     for size in sizes:
         images = net.images(12, seed=2, size=size)

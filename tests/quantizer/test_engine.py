@@ -300,6 +300,20 @@ def test_an_accelerator_file_is_plain_symmetric_qdq():
     assert all(v.producer().op_type == "DequantizeLinear" for n in graph if n.op_type == "Conv" for v in n.inputs)
 
 
+@pytest.mark.parametrize("target", ["tensorrt", "accelerator"])
+@pytest.mark.parametrize("middle", ["ConvTranspose", "Conv"])
+def test_a_compiler_gets_whole_pairs_around_a_float_layer_that_the_runtime_leaves_in_float(target, middle, tmp_path):
+    net = Net()
+    x = net.op(middle, net.conv(net.input, 32, then="Relu"), net.random.normal(0, 0.1, (32, 32, 2, 2)))
+    model = net.model(net.conv(net.conv(x, 32, then="Relu"), 8, 1))
+    result = quantized(model, net.images(16), target=target, exclude=("Conv2",) if middle == "Conv" else ())
+    pairs = [node for node in ir.from_proto(result.model).graph if node.op_type == "QuantizeLinear"]
+    assert {reader.op_type for node in pairs for reader in node.successors()} == {"DequantizeLinear"}
+    kernels(result.model, tmp_path)
+    (kept,) = (node for node in ir.load(tmp_path / "optimized.onnx").graph if node.op_type == "Sum")
+    assert not [node for node in kept.successors() if "Quantize" in node.op_type]
+
+
 def test_the_bytes_do_not_depend_on_the_number_of_cores(monkeypatch):
     net, model = chain(["residual", "silu"], size=64)
     files = set()

@@ -107,7 +107,7 @@ class Writer:
     def as_float(self, value: ir.Value, *, guarded: bool = False) -> str:
         """The name of the tensor's float form, which is written now if it is still missing.
 
-        `guarded` avoids DequantizeLinear, behind which ONNX Runtime would round a float layer's weights itself.
+        `guarded` ends in no DequantizeLinear, behind which ONNX Runtime would round a float layer's weights itself.
         """
         name = str(value.name)
         self._keep_initializer(value)  # an output may be a constant, as a detector's priors are
@@ -118,6 +118,8 @@ class Writer:
         if self._has_fast_axis(value):
             scales, zeros = params.scales.astype(np.float32), self.level(params.zeros)
             return self.add("DequantizeLinear", source, scales, zeros, axis=1, output=name)
+        if params.uniform and guarded and self.form.target.compiled:  # a compiler reads only whole pairs
+            return self.add("Sum", self.dequantized(value), output=name)
         if params.uniform and not guarded:
             return self.add("DequantizeLinear", source, *self.parameters(params), output=name)
         if not np.ptp(params.zeros) and not guarded:
