@@ -77,3 +77,12 @@ def test_nothing_is_rounded_between_a_convolution_its_sum_and_its_activation(gra
         assert node.inputs[0].producer().op_type in ("Conv", "Add")
     for node in nodes(graph, "Sigmoid", "HardSigmoid"):
         assert users(node) == ["Mul"]
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_weights_alone_are_int8_too(per_channel):
+    net, model = mobile_net()
+    recipe = {"mode": "weights", "weights": "uint8", "per_channel": per_channel}
+    graph = ir.from_proto(quantize(model, net.images(4), target="tensorrt", **recipe)[1].model).graph
+    for node in nodes(graph, "DequantizeLinear"):
+        assert constant(node, 0).dtype == constant(node, 2).dtype == np.int8 and not constant(node, 2).any()

@@ -50,7 +50,7 @@ class Target:
     dequantizes_weights: bool = False
     # Whether it computes in integers alone, so that a file with a layer in float fails the gate.
     integer_only: bool = False
-    # The keys of `quant` that it allows only one value for, in static mode.
+    # The keys of `quant` that it allows only one value for.
     fixed: Mapping[str, object] = field(default_factory=dict)
     # Whether its integer sums never saturate. Its files are then fitted and scored with exact sums on any machine.
     # Otherwise they keep the pair constraint, under which sums can't saturate anywhere.
@@ -68,7 +68,8 @@ class Target:
 
     def recipe(self, quant: Quant) -> Quant:
         """The recipe as it is carried out for this target."""
-        return quant.model_copy(update=self.fixed) if quant.mode == "static" else quant
+        keys = {"static": set(self.fixed), "fp16": set()}.get(quant.mode, {"weights"})  # those that the mode uses
+        return quant.model_copy(update={key: value for key, value in self.fixed.items() if key in keys})
 
     @property
     def runs_on_cpu(self) -> bool:
