@@ -314,6 +314,14 @@ def test_a_compiler_gets_whole_pairs_around_a_float_layer_that_the_runtime_leave
     assert not [node for node in kept.successors() if "Quantize" in node.op_type]
 
 
+def test_a_layer_that_a_rewrite_splits_is_listed_once():
+    net = Net()
+    model = net.model(net.conv(net.conv(net.conv(net.input, 48, then="Relu"), 48, groups=3, then="Relu"), 4, 1))
+    layers = quantized(model, net.images(8)).layers
+    assert [layer.name for layer in layers] == ["Conv0", "Conv2", "Conv4"]
+    assert sum(layer.loss for layer in layers) == pytest.approx(1)
+
+
 def test_the_bytes_do_not_depend_on_the_number_of_cores(monkeypatch):
     net, model = chain(["residual", "silu"], size=64)
     files = set()

@@ -128,10 +128,18 @@ def _shape_for_kernels(
 
 
 def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
-    total = max(sum(errors.values()), 1e-30)
+    """One entry for each of the float file's nodes, though a rewrite may have split it into several steps."""
+    total, parts = max(sum(errors.values()), 1e-30), dict[str, list[Step]]()
+    for step in errors:
+        parts.setdefault(_own_name(step.node), []).append(step)
     return tuple(
-        Layer(name=_own_name(step.node), op=step.node.op_type, quantized=step in integer, loss=error / total)
-        for step, error in errors.items()
+        Layer(
+            name=name,
+            op=steps[0].node.op_type,
+            quantized=all(step in integer for step in steps),
+            loss=sum(errors[step] for step in steps) / total,
+        )
+        for name, steps in parts.items()
     )
 
 
