@@ -52,6 +52,11 @@ def test_where_no_file_keeps_the_limit_it_gives_the_most_exact():
     assert max(result.trials, key=lambda trial: trial.score.value).chosen
 
 
+def test_on_an_integer_only_target_it_returns_no_layer_to_float():
+    result = searched("gate.min_sqnr=140", "quant.target=accelerator")
+    assert len(result.trials) == 1 and all(layer.quantized for layer in result.layers)
+
+
 def test_on_stand_in_images_a_classifier_is_held_to_decibels_as_the_gate_holds_it():
     net = Net()
     scores = net.op("GlobalAveragePool", net.conv(net.conv(net.input, 64, then="Relu"), 10, 1))

@@ -57,8 +57,10 @@ def search(
             _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers)), len(result.layers))
             return _Tried(result, path, trial)
 
-        by_index = {0: attempt(0, PlanOptions(placement_index=0 if spec.quant.search else None))}
-        candidates = _candidates(by_index[0].result, spec)
+        # On an integer-only target, any other placement would fail the gate.
+        start = PlanOptions(placement_index=0 if spec.quant.search and not target_of(spec.quant).integer_only else None)
+        by_index = {0: attempt(0, start)}
+        candidates = _candidates(start, by_index[0].result, spec)
         missing, keeping = (-1, 0) if by_index[0].trial.keeps_limits else (0, len(candidates))
         while keeping - missing > 1:
             index = (missing + keeping) // 2
@@ -73,10 +75,11 @@ def search(
     return with_ends(tried[chosen].result, model, feeds, spec), tuple(trials)
 
 
-def _candidates(first: Quantized, spec: Spec) -> list[PlanOptions]:
+def _candidates(start: PlanOptions, first: Quantized, spec: Spec) -> list[PlanOptions]:
     """`quant.search` goes through the placements. `quant.max_error` goes on, until every layer is float32."""
-    indices = range(max(first.placements, 1)) if spec.quant.search else [None]
-    candidates = [PlanOptions(placement_index=index) for index in indices]
+    candidates = [start]
+    if start.placement_index is not None:
+        candidates += [PlanOptions(placement_index=index) for index in range(1, first.placements)]
     if spec.quant.max_error is not None:
         by_harm = [layer.name for layer in sorted(first.layers, key=lambda layer: -layer.loss)]
         candidates += [replace(candidates[-1], excluded_nodes=by_harm[: n + 1]) for n in range(len(by_harm))]
