@@ -60,6 +60,7 @@ ADDED_IN_V2 = {
     "result.json": lambda read: read.benchmark.int8_gain > 0 and read.spec.gate.min_matches == 95,
 }
 ADDED_IN_V3 = {
+    "quantization.json": lambda read: read.trials[0].deciding.key == "gate.max_flips",
     "evaluation.json": lambda read: read.reference.class_counts == {"0": 2},
     "result.json": lambda read: read.verdict.status == "not verified",
 }

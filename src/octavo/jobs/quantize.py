@@ -21,7 +21,7 @@ from octavo.targets import target_of
 class Quantization(Stored):
     """What the quantizer tells beside the file. `notes` say what stayed in float or was left out, and why."""
 
-    version: int = 2
+    version: int = 3
     layers: tuple[Layer, ...]
     notes: tuple[str, ...] = ()
     trials: tuple[Trial, ...] = ()
