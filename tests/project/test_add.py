@@ -116,3 +116,17 @@ def test_a_faulty_entry_is_refused_and_the_file_left_alone(root, arguments, mess
 def test_a_refusal_does_not_echo_a_password(root):
     with pytest.raises(OctavoError, match=r"^http://127.0.0.1:9/net.onnx: quant.typo"):
         add(root, "net", "http://me:hunter2@127.0.0.1:9/net.onnx", "images", settings=["quant.typo=1"])
+
+
+@pytest.mark.parametrize("place", ["model", "data", "eval_data", "weights"])
+def test_a_url_with_a_secret_is_refused_and_one_with_variables_is_written(root, place):
+    def add_with(url):
+        given = {"model": "http://127.0.0.1:9/net.onnx", "data": "images", "eval_data": None, "weights": ""}
+        *arguments, weights = (given | {place: url}).values()
+        add(root, "net", *arguments, settings=[f"weights={weights}"])
+
+    with pytest.raises(OctavoError, match=r"\$URL_TOKEN.*\.netrc"):
+        add_with("http://u:SECRET@127.0.0.1:9/file?token=SECRET")
+    assert (root / "params.yaml").read_text() == template.params()
+    add_with(url := "http://u:$PASSWORD@127.0.0.1:9/file?token=$TOKEN")
+    assert url in (root / "params.yaml").read_text()

@@ -54,10 +54,10 @@ def test_a_grid_is_every_combination_that_the_engines_have(project, caplog):
     assert "Leaving out quant.engine=onnxruntime quant.mode=weights" in caplog.text
 
 
-def test_a_point_is_shown_without_credentials(project):
-    (combination,) = grid.combinations(project.root, ["models.net.source='http://me:hunter2@127.0.0.1:9/net.onnx'"])
-    assert "hunter2" in combination.params.models["net"].source
-    assert "hunter2" not in combination.shown[0]
+def test_a_url_with_a_secret_is_never_queued(project):
+    with pytest.raises(OctavoError, match="netrc") as refused:
+        grid.combinations(project.root, ["models.net.source='http://me:hunter2@127.0.0.1:9/net.onnx'"])
+    assert "hunter2" not in str(refused.value)
 
 
 @pytest.mark.parametrize(

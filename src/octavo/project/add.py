@@ -16,6 +16,7 @@ from octavo.models.resolve import resolve_spec
 from octavo.models.schema import parse_params, parse_spec
 from octavo.project.editing import with_entry
 from octavo.sources.kinds import kind
+from octavo.sources.secrets import refuse_secrets
 from octavo.sources.urls import redact
 
 _PATH_KEYS = ("source", "weights", "classes", "decode", "data")
@@ -46,6 +47,9 @@ def add(
             )
         additions["data"] = {"source": _images(eval_data, root, params), "calibration": entry["data"]}
         entry["data"] = name
+
+    for section, content in additions.items():
+        refuse_secrets(content, f"{section}.{name}")
 
     wanted = overrides.merge(before, {section: {name: content} for section, content in additions.items()})
     _check(root, name, parse_params(wanted))

@@ -52,10 +52,11 @@ def download(url: str, out: Path, original: str) -> None:
                     if is_default(original)
                     else "download the file yourself and give its path"
                 )
+                refused = _status(error) in (401, 403)
+                check = "the login in the URL or in ~/.netrc" if refused else "the address and the network"
                 # Not chained: the library's own message holds the whole URL.
                 raise OctavoError(
-                    f"could not download {redact(url)}: {cause(error)}. "
-                    f"Check the address and the network, or {elsewhere}."
+                    f"could not download {redact(url)}: {cause(error)}. Check {check}, or {elsewhere}."
                 ) from None
             logger.debug("Trying %s again: %s.", redact(url), cause(error))
             time.sleep(pause)
@@ -68,8 +69,7 @@ def download(url: str, out: Path, original: str) -> None:
 
 def cause(error: BaseException) -> str:
     """Why a request failed, in words that hold nothing of its URL."""
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        code = error.response.status_code
+    if code := _status(error):
         return f"the server answered {code} {responses.get(code, '')}".strip()
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the download was cut off"
@@ -86,9 +86,13 @@ def cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})"
 
 
+def _status(error: BaseException) -> int | None:
+    return error.response.status_code if isinstance(error, requests.HTTPError) and error.response is not None else None
+
+
 def _is_temporary(error: Exception) -> bool:
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return error.response.status_code in _TEMPORARY_STATUSES
+    if code := _status(error):
+        return code in _TEMPORARY_STATUSES
     return not isinstance(error, ValueError | requests.exceptions.SSLError | requests.TooManyRedirects)
 
 

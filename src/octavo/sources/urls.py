@@ -4,12 +4,12 @@ import re
 from urllib.parse import unquote
 
 # The user part runs to the last "@" before the query, since people paste passwords that hold "/" or "@".
-_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+://)(?:[^/?#@]*@|[^/?#@]*:(?!\d+/).*@)*(?P<rest>[^?#]*)")
+URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+://)(?P<user>(?:[^/?#@]*@|[^/?#@]*:(?!\d+/).*@)*)(?P<rest>[^?#]*)")
 
 
 def redact(source: str) -> str:
     """A URL without user, password, query and fragment, any of which may be a secret. Anything else, as it is."""
-    match = _URL.match(source)
+    match = URL.match(source)
     return match["scheme"] + match["rest"] if match and match["scheme"].lower() != "hf://" else source
 
 

@@ -19,6 +19,7 @@ from octavo.pipeline.workspace import Workspace, atomic_folder
 from octavo.quantizer.engines import check_recipe, engine_of
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.remote.host import check_host
+from octavo.sources.secrets import refuse_secrets
 from octavo.targets import target_of
 from octavo.tasks.decoder import is_own
 
@@ -63,6 +64,8 @@ def make(workspace: Workspace, params: Params | None = None) -> tuple[PlannedMod
 
 def check(params: Params) -> None:
     """Refuses what no stage could carry out, without touching a file."""
+    for section, entries in params.model_dump(include={"models", "data"}).items():
+        refuse_secrets(entries, f"{FILE}: {section}")
     for runtime in params.runtimes:
         runtimes.installed(runtime)
     if params.benchmark.host is not None:
