@@ -84,7 +84,7 @@ class Opener:
         """What was given, or else the spec's own `data`, which starts at the spec's file."""
         if self._opened or self._data is not None:
             return self._opened or open_dataset(os.fspath(self._data), Path())
-        if not (own := model.spec.data):
+        if not (own := model.data):
             raise OctavoError(
                 "--data: missing. Give a folder of images, a label list, an .npz file, an archive or a URL."
             )

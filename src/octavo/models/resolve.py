@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,7 @@ class Resolved:
     fault: str | None = None  # why an image model does not run; it can still be inspected
     example: Feed | None = None  # its first sample, where its data is arrays
     files: tuple[Path, ...] = ()  # all that it was read from, which no output may replace
+    data: str | None = field(default=None, repr=False)  # the spec's own as it was typed, with any credentials
 
 
 def resolve(
@@ -125,7 +126,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     if images:
         announce(resolved)
     named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
-    return replace(resolved, files=(*parts, *named))
+    return replace(resolved, files=(*parts, *named), data=spec.data)
 
 
 def announce(resolved: Resolved) -> None:
