@@ -126,7 +126,8 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     statistical = {key: value for key, value in quant.items() if key in engine_of(spec.quant).calibration_keys}
     yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
     # Only a search reads the gate, so that otherwise a new limit makes no new file.
-    recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if spec.quant.search else {})
+    searches = spec.quant.search or spec.quant.max_error is not None
+    recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if searches else {})
     yield "quantize", StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
     for runtime in params.runtimes:
         libraries = runtimes.runtime_named(runtime).libraries
