@@ -322,6 +322,13 @@ def test_a_layer_that_a_rewrite_splits_is_listed_once():
     assert sum(layer.loss for layer in layers) == pytest.approx(1)
 
 
+def test_a_product_of_empty_tensors_is_left_as_it_is():
+    net = Net()
+    x = net.conv(net.input, 16, then="Relu")
+    model = net.model(net.conv(x, 4), net.op("MatMul", net.op("Slice", x, [0], [0], [3]), np.zeros((0, 0))))
+    assert len(quantized(model, net.images(4)).layers) == 2
+
+
 def test_the_bytes_do_not_depend_on_the_number_of_cores(monkeypatch):
     net, model = chain(["residual", "silu"], size=64)
     files = set()

@@ -98,6 +98,8 @@ def weight_layer(node: ir.Node) -> WeightLayer | None:
     weight = constant(node, 1)
     if weight is None or weight.ndim != 2 or not is_float(operand(node)) or len(dims(operand(node))) < 2:
         return None
+    if not weight.size:
+        return None
     matrix = weight if attribute(node, "transB", 0) else weight.T
     if (alpha := attribute(node, "alpha", 1.0)) != 1:
         matrix = matrix * np.float32(alpha)
