@@ -33,8 +33,15 @@ def test_bench_times_there_on_each_runtime_and_leaves_nothing_behind(board, mode
     rows = octavo.bench(model, runtime="all", host=board.name, runs=4)
     installed = ["onnxruntime", *["openvino"] * runtimes.runtime_named("openvino").is_installed()]
     assert [(row.runtime, row.runs, row.host.host) for row in rows] == [(name, 4, board.name) for name in installed]
+    assert [row.precision for row in rows] == [row.precision for row in octavo.bench(model, runtime=installed, runs=1)]
     assert rows[0].host.cpu_class == fingerprint().cpu_class
     assert not list(board.home.iterdir())
+
+
+def test_a_python_in_the_hosts_home_is_found_by_its_tilde(board, model, monkeypatch):  # noqa: F811
+    (board.home.parent / "far/python3").rename(board.home / "my python")
+    monkeypatch.setenv("OCTAVO_HOST_PYTHON", "~/my python")
+    assert octavo.bench(model, host=board.name, runs=2)[0].host.host == board.name
 
 
 def test_a_host_is_measured(board):  # noqa: F811
@@ -44,7 +51,7 @@ def test_a_host_is_measured(board):  # noqa: F811
 @pytest.mark.parametrize(
     ("python", "message"),
     [
-        (f'exec {sys.executable} -S "$@"', "python3 of board lacks numpy.*pip install numpy onnxruntime"),
+        (f'exec {sys.executable} -S "$@"', "python3 of board lacks numpy.*-m venv.*bin/pip install numpy onnxruntime"),
         ("exec python2", "board has no python3.*OCTAVO_HOST_PYTHON"),
         (DROPPING, "connection to board ended while timing.*rerun"),
     ],

@@ -12,6 +12,8 @@ import octavo
 from octavo import runtimes
 from octavo.measure.profile import profile
 from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.runtimes import open_vino
+from octavo.runtimes.feeds import random_feed
 from tests.datasets.builders import class_folders
 from tests.quantizer.nets import decibels, mobile_net, quantize, run
 from tests.tasks.builders import colour_classifier
@@ -34,12 +36,33 @@ def test_its_file_runs_on_its_integer_kernels_and_answers_as_float_does(tmp_path
     assert timed.integer_share > 0.9 and "HardSigmoid" not in {operator.op for operator in timed.operators}
 
 
-def test_the_gate_judges_it_on_openvino_in_float32(tmp_path):
+def by_default(path, feed):
+    """The precision and the first output that a program of two lines gets."""
+    library = open_vino._library()
+    compiled = library.Core().compile_model(path, "CPU")
+    return compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name(), compiled(feed)[0]
+
+
+def test_a_float_file_runs_as_in_any_other_program(tmp_path):
+    net, model = mobile_net()
+    onnx.save(model, path := tmp_path / "net.onnx")
+    precision, answer = by_default(path, feed := {"image": net.images(1)[0]})
+    with runtimes.load(path, "openvino") as runner:
+        assert decibels(answer, runner.run(feed)[0]) > 30
+        assert runner.float_type == precision
+
+
+def test_the_gate_judges_it_on_openvino_at_its_own_precision(tmp_path):
     images, model = class_folders(tmp_path / "images", each=20), colour_classifier(tmp_path / "net.onnx", width=64)
     settings = ["quant.target=openvino", "quant.samples=20", "classes=red,green,blue"]
     result = octavo.quantize(model, images, tmp_path / "int8.onnx", overrides=settings, report=tmp_path / "report.html")
-    assert (result.evaluation.runtime, result.benchmark.quantized.precision) == ("openvino", "f32")
-    assert result.score.value == 100 and "on CPU in f32" in (tmp_path / "report.html").read_text()
+    with runtimes.load(model) as runner:
+        precision, _ = by_default(model, random_feed(runner.inputs))
+    assert (result.evaluation.runtime, result.benchmark.reference.precision) == ("openvino", precision)
+    assert (
+        result.score.value == 100
+        and f"on CPU in {result.benchmark.quantized.precision}" in (tmp_path / "report.html").read_text()
+    )
 
 
 def test_more_shapes_than_are_compiled_for_still_run(tmp_path):
@@ -48,7 +71,7 @@ def test_more_shapes_than_are_compiled_for_still_run(tmp_path):
     with runtimes.load(path, "openvino") as runner:
         for batch in range(1, 7):
             images = np.concatenate(net.images(batch))
-            np.testing.assert_allclose(runner.run({"image": images})[0], run(model, [images])[0], atol=1e-3)
+            assert decibels(run(model, [images])[0], runner.run({"image": images})[0]) > 25  # it may run in bf16
 
 
 def test_a_file_that_it_cannot_read_is_named(tmp_path):

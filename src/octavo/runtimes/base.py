@@ -90,7 +90,7 @@ class Runner(ABC):
     runtime: str
     device: str
     threads: int
-    float_type: str | None = None  # of its float layers, where the runtime would otherwise choose that by itself
+    float_type: str | None = None  # of its float layers, where the runtime chooses that; known once it has run
     host: Machine | None = None  # where it runs, if that is another machine
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -142,7 +142,7 @@ class Runtime:
     thread_safe: bool = False
     # Whether it compiles a model with a JIT, and so takes `--beam` and `--save-jit`.
     has_jit: bool = False
-    # Whether `host_worker.py` can time it on another machine.
+    # Whether `remote/worker.py` can time it on another machine.
     runs_on_hosts: bool = False
     is_installed: Callable[[], bool] = lambda: True
     # The devices that it has on this machine, in lower case.

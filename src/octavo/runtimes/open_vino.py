@@ -1,4 +1,7 @@
-"""OpenVINO's CPU plug-in. It comes with the `openvino` extra."""
+"""OpenVINO's CPU plug-in. It comes with the `openvino` extra.
+
+It chooses the precision of float layers itself, as in any other program: bf16 on the CPUs that have that type.
+"""
 
 import logging
 import os
@@ -19,8 +22,6 @@ from octavo.runtimes.feeds import describe, random_feed
 
 log = logging.getLogger(__name__)
 
-# Left alone, it runs float in bf16 on the CPUs that have that, so neither scores nor timings would compare.
-PRECISION = "f32"
 MOST_SHAPES = 4  # that are compiled for; any others run on a model whose sizes are left free
 
 
@@ -32,7 +33,7 @@ def _library() -> Any:
 
 
 class OpenVinoRunner(Runner):
-    runtime, float_type = "openvino", PRECISION
+    runtime = "openvino"
 
     def __init__(self, path: Path, options: Options, *, profiled: bool = False) -> None:
         if (options.device or "cpu").lower() != "cpu":
@@ -41,7 +42,6 @@ class OpenVinoRunner(Runner):
         self._core, self._lock = _library().Core(), threading.Lock()
         self._settings = {
             "INFERENCE_NUM_THREADS": self.threads,
-            "INFERENCE_PRECISION_HINT": PRECISION,
             "ENABLE_CPU_PINNING": False,
             "PERF_COUNT": profiled,
         }
@@ -53,7 +53,7 @@ class OpenVinoRunner(Runner):
             self.outputs = tuple(map(_port, self._model.outputs))
         except RuntimeError as error:
             raise CannotRun(f"OpenVINO could not load {path.name}: {_reason(error)}.") from error
-        log.debug("%s: OpenVINO %s in %s, %d threads", path.name, _library().get_version(), PRECISION, self.threads)
+        log.debug("%s: OpenVINO %s, %d threads", path.name, _library().get_version(), self.threads)
 
     def request(self, feed: Feed) -> Any:
         """This thread's own, of a model compiled for the feed's shapes. That is far faster than one with free sizes."""
@@ -66,6 +66,7 @@ class OpenVinoRunner(Runner):
                 if shapes:
                     model.reshape({name: list(x.shape) for name, x in feed.items()})
                 self._compiled[shapes] = self._core.compile_model(model, "CPU", self._settings)
+                self.float_type = self._compiled[shapes].get_property("INFERENCE_PRECISION_HINT").get_type_name()
             if (key := (shapes, threading.get_ident())) not in self._requests:
                 self._requests[key] = self._compiled[shapes].create_infer_request()
             return self._requests[key]

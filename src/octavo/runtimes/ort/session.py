@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnxruntime as ort
+
+if TYPE_CHECKING:
+    import onnx
 
 CPU = "CPUExecutionProvider"
 
@@ -35,7 +39,22 @@ def open_session(
         model = _unshared(model)
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, value)
-    return ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+    providers = [(provider, provider_options(provider, model))]
+    return ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+
+def provider_options(provider: str, model: Path | bytes) -> dict[str, str]:
+    """TensorRT 8 builds a QDQ file only in its int8 mode. In that mode, a float file would need a calibration table."""
+    if not provider.lower().startswith("tensorrt"):
+        return {}
+    quantized = any(node.op_type == "DequantizeLinear" for node in _parsed(model).graph.node)
+    return {"trt_int8_enable": "True"} if quantized else {}
+
+
+def _parsed(source: Path | bytes) -> "onnx.ModelProto":
+    import onnx
+
+    return onnx.load(source, format="protobuf") if isinstance(source, Path) else onnx.load_from_string(source)
 
 
 def _unshared(source: Path | bytes) -> Path | bytes:
@@ -43,10 +62,8 @@ def _unshared(source: Path | bytes) -> Path | bytes:
 
     For exact sums the runtime rewrites each layer's weights and zero point, and fails on any that it meets again.
     """
-    import onnx
-
-    model = onnx.load(source, format="protobuf") if isinstance(source, Path) else onnx.load_from_string(source)
-    signed = {tensor.name: tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+    model = _parsed(source)
+    signed = {tensor.name: tensor for tensor in model.graph.initializer if tensor.data_type == tensor.INT8}
     seen, copies = set(), 0
     for node in model.graph.node:
         for index, name in enumerate(node.input):

@@ -20,6 +20,7 @@ from octavo.core.errors import OctavoError
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, RefusedInput, Runner
 from octavo.runtimes.machine import described
 from octavo.runtimes.ort.errors import reason
+from octavo.runtimes.ort.session import provider_options
 from octavo.runtimes.remote import worker
 
 PYTHON_VARIABLE = "OCTAVO_HOST_PYTHON"
@@ -28,6 +29,7 @@ SSH = ("ssh", "-T", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=10", "
 _NAME = re.compile(r"(ssh://)?(\w[\w.+-]*@)*(\w[\w.:%-]*|::[\w:.]+|\[[\w:.%]+\](:\d+)?)")
 _START = "import sys; exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))"
 _NO_SUCH_COMMAND = 127
+_VENV = "~/octavo-venv"  # Debian and Raspberry Pi OS refuse pip outside a virtual environment
 
 
 def check_host(name: str) -> None:
@@ -36,6 +38,12 @@ def check_host(name: str) -> None:
             f'host: expected USER@HOST or a name from ssh\'s config, received "{name}". A port or a key '
             "goes into ~/.ssh/config."
         )
+
+
+def _quoted_path(path: str) -> str:
+    """For the host's shell, which expands a leading `~/` or `~user/` only where it stands outside the quotes."""
+    home = found[0] if (found := re.match(r"~[\w.-]*/", path)) else ""
+    return home + shlex.quote(path.removeprefix(home))
 
 
 class Host:
@@ -48,7 +56,7 @@ class Host:
             raise OctavoError(f"host: {self._runtime.title} is timed on this machine only. Choose another runtime.")
         self._python = os.environ.get(PYTHON_VARIABLE, "python3")
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
-        command = [*SSH, "--", name, shlex.join([self._python, "-B", "-c", _START])]
+        command = [*SSH, "--", name, f"{_quoted_path(self._python)} -B -c {shlex.quote(_START)}"]
         try:
             self._ssh = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors)
         except FileNotFoundError:
@@ -88,9 +96,9 @@ class Host:
         self._answered, answer = True, json.loads(line.removeprefix(mark))
         if missing := answer.get("missing"):
             raise OctavoError(
-                f"host: the {self._python} of {self.name} lacks {missing}. Install it there with "
-                f"`{self._python} -m pip install numpy {self._runtime.libraries[0]}`, or name a Python that has it in "
-                f"{PYTHON_VARIABLE}."
+                f"host: the {self._python} of {self.name} lacks {missing}. There, run `{_quoted_path(self._python)} -m "
+                f"venv {_VENV} && {_VENV}/bin/pip install numpy {self._runtime.libraries[0]}`. Here, run "
+                f"`export {PYTHON_VARIABLE}='{_VENV}/bin/python'`."
             )
         if "error" in answer:
             raise RefusedInput(f"{self._runtime.title} on {self.name} failed: {reason(Exception(answer['error']))}.")
@@ -129,7 +137,7 @@ class _Remote(Runner):
 
     def __init__(self, host: Host, number: int, here: Runner, device: str) -> None:
         self._host, self._number, self._device, self._sent = host, number, device, False
-        self.path, self.runtime, self.threads, self.float_type = here.path, here.runtime, here.threads, here.float_type
+        self.path, self.runtime, self.threads = here.path, here.runtime, here.threads
         self.inputs, self.outputs, self.host = here.inputs, here.outputs, host.machine
         self.device = here.device if device == "cpu" else device
 
@@ -137,7 +145,7 @@ class _Remote(Runner):
         if not self._sent:
             np.savez(arrays := io.BytesIO(), *feed.values())
             model = self.path.read_bytes()
-            self._host.ask(
+            self.float_type = self._host.ask(
                 "load",
                 model + arrays.getvalue(),
                 number=self._number,
@@ -146,7 +154,7 @@ class _Remote(Runner):
                 runtime=self.runtime,
                 device=self._device,
                 threads=self.threads,
-                precision=self.float_type,
+                options=provider_options(self._device, model),
             )
             self._sent = True
         return None

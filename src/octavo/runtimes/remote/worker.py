@@ -33,26 +33,28 @@ def describe_cpu() -> tuple[str, list[str]]:
     return fields.get("model name", ""), fields.get("flags", fields.get("Features", "")).split()
 
 
-def _onnxruntime(library: Any, content: bytes, request: dict[str, Any], feed: Any) -> Callable[[], object]:
+def _onnxruntime(library: Any, content: bytes, request: dict[str, Any], feed: Any) -> tuple[Callable[[], object], None]:
     options = library.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads, options.log_severity_level = request["threads"], 1, 4
     options.add_session_config_entry("session.force_spinning_stop", "1")
     provider = next(name for name in library.get_available_providers() if _short(name) == request["device"])
-    session = library.InferenceSession(content, options, providers=[provider])
+    session = library.InferenceSession(content, options, providers=[(provider, request["options"])])
     if session.get_providers()[0] != provider:
         raise RuntimeError(f"it fell back from {provider} to {session.get_providers()[0]}")
-    return lambda: session.run(None, feed)
+    return lambda: session.run(None, feed), None
 
 
-def _openvino(library: Any, content: bytes, request: dict[str, Any], feed: Any) -> Callable[[], object]:
+def _openvino(library: Any, content: bytes, request: dict[str, Any], feed: Any) -> tuple[Callable[[], object], str]:
     core = library.Core()
     model = core.read_model(content)
     model.reshape({name: list(x.shape) for name, x in feed.items()})
-    settings = {"INFERENCE_NUM_THREADS": request["threads"], "INFERENCE_PRECISION_HINT": request["precision"]}
-    loaded = core.compile_model(model, "CPU", {**settings, "ENABLE_CPU_PINNING": False}).create_infer_request()
-    return lambda: loaded.infer(feed, share_inputs=True)
+    settings = {"INFERENCE_NUM_THREADS": request["threads"], "ENABLE_CPU_PINNING": False}
+    compiled = core.compile_model(model, "CPU", settings)
+    loaded, precision = compiled.create_infer_request(), compiled.get_property("INFERENCE_PRECISION_HINT")
+    return lambda: loaded.infer(feed, share_inputs=True), precision.get_type_name()
 
 
+# Each gives a function that runs the model once, and the precision that the runtime chose for float layers.
 LOADERS = {"onnxruntime": _onnxruntime, "openvino": _openvino}
 
 
@@ -79,13 +81,15 @@ class Worker:
             "devices": [_short(each) for each in getattr(library, "get_available_providers", lambda: ["cpu"])()],
         }
 
-    def load(self, request: dict[str, Any], content: bytes) -> None:
-        """The content is the model, and then its feed as an npz file."""
+    def load(self, request: dict[str, Any], content: bytes) -> str | None:
+        """The content is the model, and then its feed as an npz file. The answer is the float layers' precision."""
         arrays = importlib.import_module("numpy").load(io.BytesIO(content[request["model_size"] :]))
         feed = {name: arrays[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
         runtime, model = request["runtime"], content[: request["model_size"]]
-        self._runs[request["number"]] = run = LOADERS[runtime](importlib.import_module(runtime), model, request, feed)
+        run, precision = LOADERS[runtime](importlib.import_module(runtime), model, request, feed)
+        self._runs[request["number"]] = run
         run()
+        return precision
 
     def time(self, request: dict[str, Any], _: bytes) -> object:
         run, laps = self._runs[request["number"]], []
