@@ -1,4 +1,7 @@
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -12,8 +15,12 @@ from octavo.jobs.benchmark import benchmark
 from octavo.runtimes import CannotRun, Port, machine
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.ort import runner as ort_runner
+from octavo.runtimes.remote import host, worker
+from octavo.runtimes.site import open_site
 from octavo.targets import target_named
 from tests.runtimes.builders import Graph, convolution, dense, scale
+
+TENSORRT = "TensorrtExecutionProvider"
 
 
 def stamp(target, engine="octavo"):
@@ -56,6 +63,43 @@ def test_a_provider_that_falls_back_to_the_cpu_is_an_error(tmp_path, monkeypatch
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [*installed, "CUDAExecutionProvider"])
     with pytest.raises(OctavoError, match="expected CUDA, but ONNX Runtime fell back to CPU"):
         runtimes.load(dense(tmp_path / "m.onnx"), device="cuda")
+
+
+@pytest.fixture
+def tensorrt_is_listed(monkeypatch):
+    installed = onnxruntime.get_available_providers()
+    if TENSORRT in installed:
+        pytest.skip("needs a build without TensorRT")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [TENSORRT, *installed])
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_targets_provider_that_is_listed_and_does_not_work_gives_way_to_the_cpu(tmp_path, tensorrt_is_listed, caplog):
+    model = onnx.load(path := dense(tmp_path / "m.onnx"))
+    onnx.helper.set_model_props(model, stamp("tensorrt"))
+    onnx.save(model, path)
+    assert benchmark(path, path, runs=2).quantized.device == "CPU"
+    assert "listed but doesn't work" in caplog.text
+    with open_site("onnxruntime") as site:
+        assert site.has_working("CPU")
+
+
+@pytest.mark.parametrize(("quantized", "options"), [(True, {"trt_int8_enable": "True"}), (False, {})])
+def test_tensorrt_runs_in_int8_mode_for_qdq_files_alone(tmp_path, monkeypatch, tensorrt_is_listed, quantized, options):
+    """Both here and on a host, whose requests go straight to its worker."""
+    asked, real, far = [], onnxruntime.InferenceSession, worker.Worker()
+
+    def session(model, settings, providers, **_):
+        asked.extend(providers)
+        opened = real(model, settings, providers=["CPUExecutionProvider"])
+        opened.get_providers = lambda: [providers[0][0]]
+        return opened
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    there = SimpleNamespace(machine=None, ask=lambda do, content, **request: far.load(request, content))
+    with runtimes.load(convolution(tmp_path / "m.onnx", quantized), device="tensorrt") as here:
+        host._Remote(there, 1, here, "tensorrt").compile(random_feed(here.inputs))
+    assert asked == [(TENSORRT, options)] * 2
 
 
 def test_a_wrong_input_is_named_with_its_shape(tmp_path):

@@ -38,7 +38,7 @@ def benchmark(
 
     The gate judges the runtime of the quantized file's target, which is the default here, and must run both files.
     Another runtime that can't run one is a finding, and is recorded. Only the judged one is timed on the
-    `host`, and on the target's own device where the machine has that.
+    `host`, and on the target's own device where that works.
     """
     stamped = metadata.properties(onnx.load(quantized, format="protobuf", load_external_data=False))
     target = made_for(stamped)
@@ -48,7 +48,7 @@ def benchmark(
     errors = []
     with ExitStack() as stack:
         site = stack.enter_context(open_site(runtime, host if judged else None))
-        device = target.device if judged and target.device and target.device.lower() in site.devices else None
+        device = target.device if judged and target.device and site.has_working(target.device) else None
         for role, path in (("reference", reference), ("quantized", quantized)):
             try:
                 runner = stack.enter_context(site.load(path, device, threads))
