@@ -109,7 +109,7 @@ def test_metadata_joins_the_sources_own_and_holds_no_folder():
     found = metadata.read(proto)
     assert (found.decode, found.classes, found.hashes) == ("boxes.py:decode", ("a", "b"), {"source": "00"})
     assert metadata.properties(proto)["author"] == "é"
-    assert metadata.properties(proto)["octavo.target"] == "accelerator"
+    assert (found.version, found.recipe.target) == (metadata.Metadata().version, "accelerator")
     assert b"/home" not in proto.SerializeToString()
 
 

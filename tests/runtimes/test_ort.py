@@ -9,7 +9,6 @@ from octavo import runtimes
 from octavo.commands.bench import bench
 from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError
-from octavo.core.formats import TARGET_KEY
 from octavo.graph.metadata import KEY, Metadata
 from octavo.jobs.benchmark import benchmark
 from octavo.runtimes import CannotRun, Port, machine
@@ -25,7 +24,7 @@ TENSORRT = "TensorrtExecutionProvider"
 
 def stamp(target, engine="octavo"):
     """As the first release wrote it, with the target's name beside the recipe whatever the engine."""
-    return {KEY: Metadata(recipe=Quant(engine=engine, target=target)).model_dump_json(), TARGET_KEY: target}
+    return {KEY: Metadata(recipe=Quant(engine=engine, target=target)).model_dump_json(), "octavo.target": target}
 
 
 @pytest.fixture

@@ -18,17 +18,6 @@ def stable_json(model: BaseModel) -> str:
     return model.model_dump_json(exclude=_later_defaults(model))
 
 
-def needs_later_keys(model: BaseModel) -> bool:
-    """Whether `stable_json` holds a key that format version 1 lacks."""
-    for key, value in model:
-        if key in _first_keys(model):
-            if isinstance(value, BaseModel) and needs_later_keys(value):
-                return True
-        elif not _is_default(model, key):
-            return True
-    return False
-
-
 def _later_defaults(model: BaseModel) -> dict[str, Any]:
     left_out: dict[str, Any] = {}
     for key, value in model:

@@ -2,8 +2,6 @@
 
 from octavo.core.errors import OctavoError
 
-TARGET_KEY = "octavo.target"  # in a file's metadata, as plain text for the runtimes: its `quant.target`
-
 
 def check_version(what: str, found: object, supported: int = 1) -> None:
     """Refuses a format that is newer than this release reads. None stands for a version that was left out."""

@@ -9,10 +9,7 @@ import onnx
 
 from octavo.config.reading import validate
 from octavo.config.spec import Frozen, Preprocess, Quant, Spec
-from octavo.config.stable import needs_later_keys, stable_json
 from octavo.core.errors import OctavoError
-from octavo.core.formats import TARGET_KEY
-from octavo.targets import target_of
 
 KEY = "octavo"
 ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`
@@ -66,10 +63,7 @@ def read(model: Path | onnx.ModelProto, name: str = "the model") -> Metadata | N
 
 def stamp(proto: onnx.ModelProto, metadata: Metadata) -> None:
     """Adds `metadata` to what the source's own metadata says."""
-    # A file that uses nothing of version 2 says 1, so its bytes stay the same and the first release reads it.
-    metadata = metadata.model_copy(update={"version": 2 if needs_later_keys(metadata) else 1})
-    entries = properties(proto) | {KEY: stable_json(metadata)}
+    entries = properties(proto) | {KEY: metadata.model_dump_json()}
     if metadata.recipe:
-        entries[TARGET_KEY] = target_of(metadata.recipe).name
         entries.pop(ORIGINS_KEY, None)
     onnx.helper.set_model_props(proto, dict(sorted(entries.items())))

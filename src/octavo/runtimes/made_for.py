@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def made_for(properties: Mapping[str, str]) -> Target:
-    """By the recipe in a file's metadata. The key `octavo.target` won't do, since older stock files have it too."""
+    """By the recipe in a file's metadata."""
     try:
         recipe = json.loads(properties["octavo"])["recipe"]
         return targets.target_of(Quant(engine=recipe["engine"], target=recipe["target"]))
