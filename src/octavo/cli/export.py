@@ -11,7 +11,7 @@ from octavo.cli.options import Model, Overrides
 
 def export(
     model: Model,
-    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="OUT.onnx", help="The file to write.")],
+    out: Annotated[Path, typer.Option("-o", metavar="OUT.onnx", help="The file to write.")],
     overrides: Overrides = None,
 ) -> None:
     """Write the checked float32 model as one ONNX file."""

@@ -10,7 +10,7 @@ from octavo.cli.options import HostName
 
 
 def machine(
-    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE.json", help="The file to write.")],
+    out: Annotated[Path, typer.Option("-o", metavar="FILE.json", help="The file to write.")],
     host: HostName = None,
 ) -> None:
     """Measure a CPU's kernels, so that files can be planned for it."""

@@ -20,7 +20,7 @@ DATA_HELP = (
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("-S", "--set", metavar="KEY=VALUE", help="Set a key of the spec, such as preprocess.mean=0.5."),
+    typer.Option("-S", metavar="KEY=VALUE", help="Set a key of the spec, such as preprocess.mean=0.5."),
 ]
 HostName = Annotated[
     str | None,

@@ -21,7 +21,7 @@ from octavo.cli.options import (
 
 def quantize(
     model: Model,
-    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="OUT.onnx", help="The file to write.")],
+    out: Annotated[Path, typer.Option("-o", metavar="OUT.onnx", help="The file to write.")],
     data: Annotated[str | None, typer.Option(metavar="PATH", help=f"Images to calibrate on: {DATA_HELP}")] = None,
     eval_data: Annotated[
         str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a sample of those left over.")

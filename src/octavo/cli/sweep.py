@@ -10,7 +10,7 @@ from octavo.cli.options import Json, print_json, quiet_stdout
 def sweep(
     axes: Annotated[
         list[str] | None,
-        typer.Option("-S", "--set", metavar="KEY=A,B", help="A key of params.yaml, and the values to try for it."),
+        typer.Option("-S", metavar="KEY=A,B", help="A key of params.yaml, and the values to try for it."),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="DVC experiments to run at once. More than 1 disturbs timings.")] = 1,
     ray: Annotated[
