@@ -1,6 +1,7 @@
 """What every task's running scores offer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Generic, Self, TypeVar
 
 from octavo.datasets.sample import Sample
@@ -11,6 +12,9 @@ Answer = TypeVar("Answer")
 
 class Accumulator(ABC, Generic[Answer]):
     """One model's scores as samples stream past. It keeps a few numbers a sample, never the outputs."""
+
+    def start(self, sample: Sample) -> None:
+        """Comes ahead of each sample's answers, with the sample as the reference was given it."""
 
     def against_label(self, answer: Answer, sample: Sample) -> None:
         """Only tasks that have labels are asked."""
@@ -40,6 +44,10 @@ class Accumulator(ABC, Generic[Answer]):
         return {}
 
     def per_class(self) -> dict[int, float]:
+        return {}
+
+    def class_counts(self) -> Mapping[int, int]:
+        """How many images or objects each score of `per_class` rests on."""
         return {}
 
     def per_output(self) -> dict[str, float]:

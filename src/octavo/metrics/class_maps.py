@@ -1,5 +1,6 @@
 """A class for each pixel, and its scores: against labelled masks, or against the reference's map."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -93,6 +94,7 @@ class _Counts:
 
     def __init__(self) -> None:
         self.images, self._sums = 0, np.zeros((GROUPS, 3, 0))
+        self.images_with = Counter[int]()  # for each class, the images in which it was expected
 
     def add(self, found: Array, expected: Array) -> None:
         counted = (found >= 0) & (expected >= 0)
@@ -102,6 +104,7 @@ class _Counts:
         parts = (found[found == expected], expected, found)
         self._sums[self.images % GROUPS] += [np.bincount(part, minlength=classes) for part in parts]
         self.images += 1
+        self.images_with.update(np.flatnonzero(np.bincount(expected)).tolist())
 
     def mean_iou(self, least_share: float = 0) -> MeanIou:
         """Over the classes that have more than that share of the expected pixels."""
@@ -181,3 +184,6 @@ class Overlaps(Accumulator[ClassMap]):
         scores = self._labelled.mean_iou()
         shared, joint = scores.shared.sum(axis=0), scores.joint.sum(axis=0)
         return {label: float(100 * shared[label] / joint[label]) for label in np.flatnonzero(joint).tolist()}
+
+    def class_counts(self) -> Counter[int]:
+        return self._labelled.images_with

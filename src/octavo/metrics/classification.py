@@ -1,6 +1,7 @@
 """A score for each class, and its metrics: top-1 and top-5 against labels, and changed answers against float."""
 
 from array import array
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -114,6 +115,9 @@ class TopK(Accumulator[ClassScores]):
     def per_class(self) -> dict[int, float]:
         labels, right = np.array(self._labels), np.array(self._ranks) < 1
         return {label: Share(right[labels == label]).value for label in np.unique(labels).tolist()}
+
+    def class_counts(self) -> Counter[int]:
+        return Counter(self._labels)
 
     def class_offset(self) -> int | None:
         gaps = np.array(self._answers) - np.array(self._labels)

@@ -1,6 +1,7 @@
 """An embedding's metrics: its cosine with the reference's, and whether its nearest neighbour has its label."""
 
 from array import array
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +70,9 @@ class Vectors(Accumulator[Array]):
     def per_class(self) -> dict[int, float]:
         labels, hits = np.array(self._labels), self._hits()
         return {label: Share(hits[labels == label]).value for label in np.unique(labels).tolist()}
+
+    def class_counts(self) -> Counter[int]:
+        return Counter(self._labels)
 
     def _hits(self) -> Array:
         """Whether each image's nearest other image has its label."""

@@ -19,6 +19,7 @@ class Display(ABC, Generic[Answer]):
     # For the model card: lines of Python that print `answer`, which is a `Prediction` as a dict.
     printing: str = 'for output in answer["outputs"]:\n    print(output["name"], output["shape"], output["mean"])'
     columns: tuple[str, ...] = ("prediction", "min", "mean", "max")  # of `rows`
+    counted: str = "images"  # what the report counts for each class
 
     @abstractmethod
     def explain(self, answer: Answer, sample: Sample, classes: Sequence[str]) -> Prediction:

@@ -75,6 +75,7 @@ class ObjectObjective(Objective):
 
 
 class ObjectDisplay(Display[Found]):
+    counted = "objects"
     printing = 'for found in answer["boxes"]:\n    print(found["label"], found["score"], found["box"])'
     columns: tuple[str, ...] = ("prediction", "index", "score", "left", "top", "right", "bottom")
 

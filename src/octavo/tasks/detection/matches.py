@@ -1,6 +1,8 @@
 """Tallies of detections: matched to labelled objects, or to what the reference finds with confidence."""
 
 from abc import abstractmethod
+from collections import Counter
+from dataclasses import replace
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -27,6 +29,11 @@ AGREEMENT = Metric(
     when_unknown=NOTHING_FOUND,
 )
 AGREEMENT_MAP = Metric("agreement_map", "agreement (mAP)")
+
+# Beside masks or keypoints, a bare "mAP" could be either one's.
+BOX_MAP, BOX_MAP50, BOX_AGREEMENT, BOX_AGREEMENT_MAP = (
+    replace(metric, words=f"box {metric.words}") for metric in (MAP, MAP50, AGREEMENT, AGREEMENT_MAP)
+)
 
 CONFIDENT = 0.25  # a detection above this is shown, and in the reference it counts as an object
 
@@ -63,6 +70,9 @@ class Matches(Accumulator[Found]):
 
     def per_class(self) -> dict[int, float]:
         return _per_class(self._labelled)
+
+    def class_counts(self) -> Counter[int]:
+        return Counter(self._labelled.statistic().objects["label"].tolist())
 
 
 class ShapeMatches(Matches[Found]):
