@@ -40,17 +40,21 @@ def task_named(name: str | None) -> Task[Any]:
 
 
 def metrics() -> dict[str, Metric]:
-    """Every task's metrics and the user's own, by name."""
-    return {metric.name: metric for task in TASKS.values() for metric in task.scoring.metrics()} | {OWN.name: OWN}
+    """Every task's metrics and the user's own, by name. Where tasks word one differently, the first one's hold."""
+    found: dict[str, Metric] = {}
+    for metric in (*(metric for task in TASKS.values() for metric in task.scoring.metrics()), OWN):
+        found.setdefault(metric.name, metric)
+    return found
 
 
 def headline_metrics() -> list[Metric]:
     """Those that the gate judges and versions are ranked by, starting with the ones that need labels."""
     with_labels = [metric for task in TASKS.values() for metric in task.scoring.with_labels]
     against_float = [metric for task in TASKS.values() for metric in task.scoring.against_float]
-    return list(dict.fromkeys([*with_labels, *against_float]))
+    return [metric_named(name) for name in dict.fromkeys(metric.name for metric in (*with_labels, *against_float))]
 
 
-def metric_named(name: str) -> Metric:
-    """A stored result may name a metric that this release lacks, which is then shown under its bare name."""
-    return metrics().get(name) or Metric(name, words=name, unit="")
+def metric_named(name: str, task: str | None = None) -> Metric:
+    """In that task's words, if given. A stored result may name a metric that this release lacks: it keeps its name."""
+    own = {metric.name: metric for metric in TASKS[task].scoring.metrics()} if task in TASKS else {}
+    return own.get(name) or metrics().get(name) or Metric(name, words=name, unit="")

@@ -19,7 +19,15 @@ from octavo.tasks.detection import yolo
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
 from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
-from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
+from octavo.tasks.detection.matches import (
+    BOX_AGREEMENT,
+    BOX_AGREEMENT_MAP,
+    BOX_MAP,
+    BOX_MAP50,
+    LEAST_MAP,
+    NOTHING_FOUND,
+    ShapeMatches,
+)
 from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
@@ -128,10 +136,14 @@ class OwnPoses(OwnDecoder[Boxes]):
 
 
 class PoseScoring(ObjectScoring[Boxes]):
-    with_labels = (POSE_MAP, MAP)
-    against_float = (POSE_AGREEMENT, AGREEMENT)
-    reported = (MAP50, AGREEMENT_MAP, POSE_AGREEMENT_MAP)
-    substitutes = {POSE_MAP.name: POSE_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+    with_labels = (POSE_MAP, BOX_MAP)
+    against_float = (POSE_AGREEMENT, BOX_AGREEMENT)
+    reported = (BOX_MAP50, BOX_AGREEMENT_MAP, POSE_AGREEMENT_MAP)
+    substitutes = {
+        POSE_MAP.name: POSE_AGREEMENT_MAP.name,
+        BOX_MAP.name: BOX_AGREEMENT_MAP.name,
+        BOX_MAP50.name: BOX_AGREEMENT.name,
+    }
 
     def accumulator(self) -> PoseMatches:
         return PoseMatches()

@@ -19,7 +19,15 @@ from octavo.tasks.detection import yolo
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
 from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
-from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, LEAST_MAP, MAP, MAP50, NOTHING_FOUND, ShapeMatches
+from octavo.tasks.detection.matches import (
+    BOX_AGREEMENT,
+    BOX_AGREEMENT_MAP,
+    BOX_MAP,
+    BOX_MAP50,
+    LEAST_MAP,
+    NOTHING_FOUND,
+    ShapeMatches,
+)
 from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
@@ -129,10 +137,14 @@ class OwnMasks(OwnDecoder[Masks]):
 
 
 class MaskScoring(ObjectScoring[Masks]):
-    with_labels = (MASK_MAP, MAP)
-    against_float = (MASK_AGREEMENT, AGREEMENT)
-    reported = (MAP50, AGREEMENT_MAP, MASK_AGREEMENT_MAP)
-    substitutes = {MASK_MAP.name: MASK_AGREEMENT_MAP.name, MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+    with_labels = (MASK_MAP, BOX_MAP)
+    against_float = (MASK_AGREEMENT, BOX_AGREEMENT)
+    reported = (BOX_MAP50, BOX_AGREEMENT_MAP, MASK_AGREEMENT_MAP)
+    substitutes = {
+        MASK_MAP.name: MASK_AGREEMENT_MAP.name,
+        BOX_MAP.name: BOX_AGREEMENT_MAP.name,
+        BOX_MAP50.name: BOX_AGREEMENT.name,
+    }
 
     def accumulator(self) -> MaskMatches:
         return MaskMatches()
