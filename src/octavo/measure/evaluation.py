@@ -1,8 +1,6 @@
 """Scores a model on a stream of samples: against their labels, against a reference model, or both."""
 
-import base64
 import heapq
-import io
 import logging
 from array import array
 from collections.abc import Callable, Iterable
@@ -16,19 +14,18 @@ from octavo.core.progress import track
 from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
 from octavo.datasets.layouts import feeds
+from octavo.measure.examples import example
 from octavo.measure.predictor import Answered, Predictor, finite, stream
-from octavo.measure.result import Evaluation, Example, NotFinite, Scores
+from octavo.measure.result import Evaluation, NotFinite, Scores
 from octavo.metrics import own_metric
 from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.own_metric import OWN, Average
 from octavo.metrics.statistics import Statistic
 from octavo.tasks.display import class_name
-from octavo.tasks.drawing import Canvas
 
 log = logging.getLogger(__name__)
 
 EXAMPLES = 8
-THUMBNAIL = 288
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,7 @@ class Tallies:
         return Scores(
             metrics={name: statistic.estimate() for name, statistic in self.statistics(of_reference).items()},
             per_class={class_name(classes, label): score for label, score in tally.per_class().items()},
+            class_counts={class_name(classes, label): count for label, count in tally.class_counts().items()},
             per_output=tally.per_output(),
         )
 
@@ -127,6 +125,7 @@ def tally(
         if output := found.less_finite_than(expected):
             first = not_finite or NotFinite(samples=0, sample=record.name, output=output)
             not_finite = first.model_copy(update={"samples": first.samples + 1})
+        tallies[0].start(expected.sample)
         if reference and (change := tallies[0].against_reference(found.answer, expected.answer)) > 0:
             (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, record))
         if data.labelled:
@@ -163,7 +162,10 @@ def compare(
         quantized=tallies.scores(data.classes),
         drops={name: before[name].drop_to(after[name]) for name in before},
         expected_drops=tallies.model.expected_drops(tallies.reference) if data.labelled else {},
-        examples=tuple(_example(data, record, change, reference, quantized) for change, record in tallies.changed),
+        examples=tuple(
+            example(data.dataset, record, change, (reference, quantized), data.classes, data.labelled)
+            for change, record in tallies.changed
+        ),
         class_offset=tallies.reference.class_offset(),
         not_finite=tallies.not_finite,
     )
@@ -172,30 +174,3 @@ def compare(
 def truth(record: Record, data: Prepared, model: Predictor) -> str | None:
     """A sample's label in words."""
     return model.task.display.label_in_words(record, data.classes) if data.labelled else None
-
-
-def _example(data: Prepared, record: Record, change: float, *models: Predictor) -> Example:
-    """A sample that is no image gets no drawings."""
-    content = data.dataset.read(record)
-    words, drawings = [], []
-    for model in models:
-        sample = model.sample(data.dataset, record, content)
-        (found,) = model.answer([sample])
-        prediction = model.task.display.explain(found.answer, sample, data.classes)
-        buffer = io.BytesIO()
-        if sample.picture:
-            model.task.display.draw(
-                canvas := Canvas(sample.picture, THUMBNAIL), found.answer, prediction, sample.image_framing
-            )
-            canvas.image.save(buffer, "JPEG", quality=80)
-        words.append(prediction.brief())
-        drawings.append(base64.b64encode(buffer.getvalue()).decode())
-    return Example(
-        name=record.name,
-        change=change,
-        truth=truth(record, data, models[0]),
-        reference=words[0],
-        quantized=words[1],
-        reference_image=drawings[0],
-        quantized_image=drawings[1],
-    )
