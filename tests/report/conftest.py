@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from octavo.jobs.report import write_page
+from tests.browser import browser, page  # noqa: F401
 from tests.pipeline.projects import Project
 
 # As a folder's name, so with no slash.
@@ -18,3 +20,12 @@ def result(tmp_path_factory):
     found = project.result("net")
     layers = tuple(layer.model_copy(update={"name": f"{layer.name}{AWKWARD}" * 3}) for layer in found.layers)
     return found.model_copy(update={"layers": layers})
+
+
+@pytest.fixture
+def show(page, tmp_path):  # noqa: F811
+    def opened(results, skipped=None, models=None):
+        page.goto(write_page(results, tmp_path / "report.html", skipped, models).as_uri())
+        return page
+
+    return opened

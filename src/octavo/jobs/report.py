@@ -10,14 +10,22 @@ from octavo.report import page, plots
 PAGE = "report.html"
 
 
-def report(result: Result, folder: Path) -> list[Path]:
-    """Writes one model's page and plots into the folder, and gives their paths, the page's first."""
-    return [write_page([result], folder / PAGE), *write_plots(result, folder / "plots")]
+def report(result: Result, folder: Path, model: Path) -> list[Path]:
+    """Writes one model's page and plots into the folder, and gives their paths, the page's first.
+
+    `model` is the quantized file, as the page should name it.
+    """
+    return [write_page([result], folder / PAGE, models={result.name: model}), *write_plots(result, folder / "plots")]
 
 
-def write_page(results: Sequence[Result], out: Path, skipped: Mapping[str, str] | None = None) -> Path:
-    """One self-contained HTML file. `skipped` gives, for each model without a result, the cause and the remedy."""
-    files.write(out, page.render(results, skipped))
+def write_page(
+    results: Sequence[Result],
+    out: Path,
+    skipped: Mapping[str, str] | None = None,
+    models: Mapping[str, Path] | None = None,
+) -> Path:
+    """One self-contained HTML file. `skipped` says why a model has no result, and `models` where its file is."""
+    files.write(out, page.render(results, skipped, models))
     return out
 
 

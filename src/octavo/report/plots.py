@@ -14,7 +14,7 @@ from octavo.measure.result import Result
 from octavo.report import words
 from octavo.tasks import metric_named
 
-FLOAT, QUANTIZED, INK, RULE = "#8a94a3", "#1f5fbf", "#1b2330", "#e3e7ed"
+FLOAT, QUANTIZED, MISSED, INK, RULE = "#8a94a3", "#1f5fbf", "#b3261e", "#1b2330", "#e3e7ed"
 STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -41,7 +41,7 @@ def pngs(result: Result) -> dict[str, bytes]:
     drawn = {"tradeoff": overview([result])}
     bars: list[tuple[str, int, Callable[[Axes, Result], None]]] = [
         ("classes", len(words.classes(result)[: words.MAX_CLASSES]), _classes),
-        ("layers", len([layer for layer in result.layers if layer.loss][: words.MAX_LAYERS]), _layers),
+        ("layers", len(words.worst_layers(result)), _layers),
         ("search", 8 if result.trials else 0, _search),
         ("operators", words.MAX_OPERATORS if result.benchmark.quantized_profile else 0, _operators),
     ]
@@ -65,7 +65,7 @@ def overview(results: Sequence[Result]) -> bytes:
 
 
 def tradeoff_svg(result: Result, against: str) -> bytes:
-    with _figure(4.4, 2.7) as figure:
+    with _figure(*(9, 3.6) if against == "search" else (4.4, 2.7)) as figure:
         if against == "search":
             _search(figure.subplots(), result)
         else:
@@ -74,17 +74,38 @@ def tradeoff_svg(result: Result, against: str) -> bytes:
 
 
 def _search(axes: Axes, result: Result) -> None:
-    kinds = {"missed a limit": (FLOAT, "x"), "kept the limits": (FLOAT, "o"), "chosen": (QUANTIZED, "o")}
-    for label, (colour, marker) in kinds.items():
-        if trials := [trial for trial in result.trials if words.outcome(trial) == label]:
-            speeds, scores = [trial.speedup for trial in trials], [trial.score.value for trial in trials]
-            axes.plot(speeds, scores, marker, color=colour, markersize=7, label=label)
-    metric = metric_named(result.trials[0].metric)
-    axes.set(xlabel="speed over float (×)", ylabel=f"{metric.words} ({metric.unit})" if metric.unit else metric.words)
+    """Plots the figure that decided most trials, and of several the chosen trial's."""
+    deciding = [
+        words.trial_figure(trial, result) for trial in sorted(result.trials, key=lambda trial: not trial.chosen)
+    ]
+    plotted = max(deciding, key=lambda figure: sum(other.words == figure.words for other in deciding))
+    kinds = {"missed a limit": (MISSED, "X"), "kept the limits": (FLOAT, "o"), "chosen": (QUANTIZED, "o")}
+    for trial in result.trials:
+        figure = next((f for f in trial.figures if f.words == plotted.words), words.trial_figure(trial, result))
+        (colour, marker), x, y = kinds[words.outcome(trial)], trial.speedup, figure.estimate
+        axes.plot(
+            trial.speedup_interval or (x, x), (y.value, y.value), (x, x), (y.low, y.high), color=colour, linewidth=1
+        )
+        axes.plot(x, y.value, marker, color=colour, markersize=7, label=words.outcome(trial))
+        axes.annotate(f"{trial.integer_layers} layers", (x, y.value), (5, 5), textcoords="offset points", fontsize=9)
+    axes.axhline(
+        plotted.limit, color=MISSED, linestyle="--", linewidth=1.2, label=f"{plotted.key} = {plotted.limit:.4g}"
+    )
+    axes.set(xlabel="speed over float (×)", ylabel=plotted.words)
     axes.margins(0.15)
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=6)
     axes.grid(axis="y")
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0, handletextpad=0, columnspacing=0.4)
+    entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    axes.legend(
+        entries.values(),
+        entries,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=4,
+        borderaxespad=0,
+        handletextpad=0.4,
+        columnspacing=1,
+    )
 
 
 def _tradeoff(axes: Axes, result: Result, against: str) -> None:
@@ -101,7 +122,7 @@ def _tradeoff(axes: Axes, result: Result, against: str) -> None:
         errors = [[max(estimate.value - estimate.low, 0)], [max(estimate.high - estimate.value, 0)]]
         axes.errorbar(x, estimate.value, errors, color=colour, linewidth=1.4, capsize=3)
         axes.plot(x, estimate.value, "o", color=colour, markersize=8, label=name)
-    metric = metric_named(result.metric)
+    metric = metric_named(result.metric, result.spec.task)
     axes.margins(y=0.3)
     if metric.unit == "%":
         low, high = axes.get_ylim()
@@ -116,15 +137,17 @@ def _tradeoff(axes: Axes, result: Result, against: str) -> None:
 def _classes(axes: Axes, result: Result) -> None:
     classes = words.classes(result)
     shown = classes[: words.MAX_CLASSES]
-    _paired(axes, [row.name for row in shown], [row.reference for row in shown], [row.quantized for row in shown])
+    names = [row.name if row.count is None else f"{_short(row.name, 28)} ({row.count:,})" for row in shown]
+    _paired(axes, names, [row.reference for row in shown], [row.quantized for row in shown])
     which = "by class" if shown == classes else f"for the {len(shown)} classes that lose most"
-    metric = metric_named(result.metric)
+    metric = metric_named(result.metric, result.spec.task)
     axes.set_title(f"{_short(result.name)}: {metric.words} {which}")
+    axes.set_ylabel("" if shown[0].count is None else f"class ({words.counted(result)})")
     axes.set(xlabel=metric.unit, xlim=(0, words.full_scale(result)))
 
 
 def _layers(axes: Axes, result: Result) -> None:
-    shown = sorted((layer for layer in result.layers if layer.loss), key=lambda layer: -layer.loss)[: words.MAX_LAYERS]
+    shown = words.worst_layers(result)
     names = [_short(layer.name) + ("" if layer.quantized else " (float)") for layer in shown]
     colours = [QUANTIZED if layer.quantized else FLOAT for layer in shown]
     axes.barh(range(len(shown)), [100 * layer.loss for layer in shown], 0.6, color=colours, tick_label=names)

@@ -18,12 +18,13 @@ def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) ->
     table = _table(["model", "score"], ["float", "quantized", "latency", "speed", "size"], ["gate"])
     lines = []
     for result in results:
-        before, timing = result.evaluation.reference.metrics.get(result.metric), result.benchmark.quantized
+        metric, evaluation = next(iter(words.judged(result))), result.evaluation
+        before, timing = evaluation.reference.metrics.get(metric), result.benchmark.quantized
         cells = (
             result.name,
-            words.metric_name(result.metric),
-            words.score(before.value, result.metric) if before else "–",
-            words.score(result.score.value, result.metric),
+            words.metric_name(metric, result),
+            words.score(before.value, metric) if before else "–",
+            words.score(evaluation.quantized.metrics[metric].value, metric),
             words.duration(timing.p50_ms) if timing else "–",
             f"{result.speedup.value:.2f}×",
             f"{result.size_ratio:.2f}×",
@@ -32,15 +33,15 @@ def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) ->
         lines += [f"{result.name}: {result.verdict.summary}", *(f"  {note}" for note in words.notes(result))]
         lines += [f"  {line}" for line in _search(result)]
         for action in result.verdict.actions:
-            lines += [f"  {action.why} Run:", *(f"    {line}" for line in action.lines)]
+            lines += [f"  {action.why}{' Run:' if action.lines else ''}", *(f"    {line}" for line in action.lines)]
     _print(table, [*lines, *(skipped or {}).values()])
 
 
 def _search(result: Result) -> Iterable[str]:
     for trial in result.trials:
-        score = f"{words.metric_name(trial.metric)} {words.score(trial.score.value, trial.metric)}"
+        figure = words.figure_in_words(words.trial_figure(trial, result))
         layers = f"{trial.integer_layers} integer layer{'' if trial.integer_layers == 1 else 's'}"
-        yield f"Tried {layers}: {score}, {trial.speedup:.2f}× ({words.outcome(trial)})."
+        yield f"Tried {layers}, at {trial.speedup:.2f}× ({words.outcome(trial)}): {figure}."
 
 
 def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = None) -> None:

@@ -23,10 +23,11 @@ from octavo.tasks import metric_named
 def run(workspace: Workspace) -> None:
     planned = PlannedModels.load(workspace.model_list)
     results = [_result(workspace, planned, name) for name in planned.models]
+    models = {name: workspace.model(name, "quantize").relative_to(workspace.folder) for name in planned.models}
     with atomic_folder(workspace.reports / "results") as folders, atomic_folder(workspace.reports / "plots") as plots:
         for result in results:
             result.save(folders / result.name / RESULT)
-            _, *drawn = report(result, folders / result.name)
+            _, *drawn = report(result, folders / result.name, models[result.name])
             for plot in drawn:
                 files.write(plots / f"{result.name}-{plot.name}", plot.read_bytes())
         if results:
@@ -34,7 +35,7 @@ def run(workspace: Workspace) -> None:
     tradeoff, metrics = workspace.reports / "tradeoff.json", workspace.folder / "metrics.json"
     for path in (workspace.page, tradeoff, metrics):
         files.clear_drafts(path)
-    write_page(results, workspace.page, planned.skipped)
+    write_page(results, workspace.page, planned.skipped, models)
     _write_json(tradeoff, _tradeoff(results))
     _write_json(metrics, {result.name: _headline(result) | {"verdict": result.verdict.status} for result in results})
 
