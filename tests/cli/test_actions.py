@@ -10,8 +10,10 @@ from PIL import Image
 
 import octavo
 from octavo.config.spec import Spec
-from octavo.gate import verdict as gate
 from octavo.gate.actions import actions
+from octavo.gate.evidence import Evidence
+from octavo.gate.speed import Speed
+from octavo.gate.verdict import decide
 from octavo.measure.result import Result
 from octavo.pipeline.retry import NextExperiment
 from tests.gate.test_gate import GOOD, around
@@ -87,15 +89,15 @@ def test_after_a_slow_file_the_next_one_has_more_of_its_work_on_integer_kernels(
 
 def lines_for(speed, host=None, **quant):
     spec = Spec(source="net.onnx", task="classify", quant=quant)
-    verdict = gate.judge(spec, GOOD, speed, 0.26)
+    verdict = decide(spec, evidence := Evidence(GOOD, speed, 0.26))
     return verdict, [
-        line for action in actions(spec, verdict, speed, (), NextExperiment("net", host)) for line in action.lines
+        line for action in actions(spec, verdict, evidence, NextExperiment("net", host)) for line in action.lines
     ]
 
 
 @pytest.mark.parametrize("gain", [1.0, 3.0])
 def test_a_missed_speed_on_the_built_in_plan_gives_the_two_lines_that_measure_the_machine(gain):
-    assert lines_for(gate.Speed(around(0.9, 0.01), "x86-avx2", gain), host="pi")[1] == [
+    assert lines_for(Speed(around(0.9, 0.01), "x86-avx2", gain), host="pi")[1] == [
         "octavo machine -o machine.json --host pi",
         "dvc exp run -S ++models.net.quant.machine=machine.json",
     ]
@@ -104,7 +106,7 @@ def test_a_missed_speed_on_the_built_in_plan_gives_the_two_lines_that_measure_th
 @pytest.mark.parametrize("speedup", [0.2, 3.0])
 @pytest.mark.parametrize("target", ["arm64", "tensorrt"])
 def test_away_from_its_machine_a_files_speed_is_undecided_with_the_line_that_settles_it(target, speedup):
-    verdict, lines = lines_for(gate.Speed(around(speedup, 0.01), "x86-vnni", 3.0), target=target)
+    verdict, lines = lines_for(Speed(around(speedup, 0.01), "x86-vnni", 3.0), target=target)
     assert (verdict.status, verdict.eligible, lines) == (
         "undecided",
         True,
@@ -116,7 +118,7 @@ def test_away_from_its_machine_a_files_speed_is_undecided_with_the_line_that_set
     ("target", "there"), [("arm64", ("arm-dotprod", 3.0)), ("tensorrt", ("arm", None, "Tensorrt"))]
 )
 def test_on_its_own_machine_it_is_judged(target, there):
-    found = [lines_for(gate.Speed(around(speedup, 0.01), *there), target=target)[0].status for speedup in (0.8, 2)]
+    found = [lines_for(Speed(around(speedup, 0.01), *there), target=target)[0].status for speedup in (0.8, 2)]
     assert found == ["fail", "pass"]
 
 

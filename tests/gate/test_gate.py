@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
-from octavo.gate import verdict as gate
-from octavo.measure.result import Estimate, Evaluation, NotFinite, Scores
-from octavo.metrics.statistics import Share
+from octavo.gate.evidence import Evidence
+from octavo.gate.speed import Speed
+from octavo.gate.verdict import decide
+from octavo.measure.result import Evaluation, NotFinite, Scores
+from octavo.metrics.statistics import Estimate, Share
 from tests.tasks.builders import spec_of
 
 FASTER = Estimate(value=2, low=1.9, high=2.1)
@@ -32,9 +34,8 @@ def unlabelled(samples=100, **metrics):
 
 
 def judge(evaluation, speedup=FASTER, size=0.26, stand_in=False, task="classify", cpu="x86-avx2", gain=2.0, **keys):
-    return gate.judge(
-        spec_of(task, size=(100, 200), **keys), evaluation, gate.Speed(speedup, cpu, gain), size, stand_in
-    )
+    evidence = Evidence(evaluation, Speed(speedup, cpu, gain), size, stand_in=stand_in)
+    return decide(spec_of(task, size=(100, 200), **keys), evidence)
 
 
 GOOD = classified(10_000, 8000, 50, 40)

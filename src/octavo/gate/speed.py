@@ -8,9 +8,8 @@ from octavo.measure.result import Check
 from octavo.metrics.statistics import Estimate
 from octavo.targets import Target, target_of
 
-KEY = "min_speedup"
+MIN_SPEEDUP = "min_speedup"
 LEAST_INT8_GAIN = 1.2  # where a CPU multiplies int8 less than this much faster than float, no file is sure to gain
-NOISY = "The timer can't tell: time it on a quiet machine."
 SLOWEST = 0.7  # of float's speed; no CPU excuses a slower file
 
 
@@ -23,48 +22,46 @@ class Speed:
     int8_gain: float | None = None
     device: str = "CPU"
 
-    def is_at_home(self, target: Target) -> bool:
+    def is_on(self, target: Target) -> bool:
         """Whether it was timed on what the target stands for."""
         return self.device.lower() == target.device.lower() if target.device else target.stands_for(self.cpu_class)
 
+    def says_little_of(self, target: Target) -> bool:
+        """Whether it was timed on another kind of machine, or on a CPU that gains little from int8."""
+        return not self.is_on(target) or (self.int8_gain is not None and self.int8_gain < LEAST_INT8_GAIN)
+
 
 def speed_checks(spec: Spec, speed: Speed) -> list[Check]:
-    """None where the recipe is meant to save space, or where no machine of ours could stand for the target."""
+    """There is no check where the recipe is meant to save space, or where no machine of ours could stand for the target."""
     speedup, target = speed.speedup, target_of(spec.quant)
     if spec.quant.mode in ("weights", "fp16") or not (target.runs_on_cpu or target.device):
         return []
-    bound = Bound(KEY, spec.gate.min_speedup, False, "Its speed is {} float's", "×")
+    bound = Bound(MIN_SPEEDUP, spec.gate.min_speedup, False, "Its speed is {} float's", "×")
     plain = check(bound, speedup)
-    if not speed.is_at_home(target) and (target.foreign_elsewhere or target.device) and bound.value > 0:
+    if not speed.is_on(target) and (target.foreign_elsewhere or target.device) and bound.value > 0:
         there = f"{target.name}'s own kernels" if target.foreign_elsewhere else f"the {target.device} provider"
         sentence = f"Its speed is not known: it is made for {there}, which this {speed.cpu_class} machine lacks."
         return [plain.model_copy(update={"status": "undecided", "point_passes": True, "sentence": sentence})]
 
-    excuse = _excuse(target, speed, plain)
-    if excuse is None or (plain.status == "fail" and speedup.high < SLOWEST):
-        more = {"pass": "", "undecided": f" {NOISY}"}.get(
-            plain.status, " It is slower than float." if speedup.high < 1 else ""
-        )
-        return [plain.model_copy(update={"sentence": plain.sentence + more})]
-    excused = plain.model_copy(update={"sentence": f"{plain.sentence} {excuse}"})
-    if plain.status == "pass":
-        return [excused]
-    return [
-        excused.model_copy(
-            update={"status": "undecided", "point_passes": plain.point_passes or speedup.value >= SLOWEST}
-        )
-    ]
+    too_slow = plain.status == "fail" and speedup.high < SLOWEST
+    if speed.says_little_of(target) and plain.status != "pass" and not too_slow:
+        changes = {"status": "undecided", "point_passes": plain.point_passes or speedup.value >= SLOWEST}
+        return [plain.model_copy(update=changes | {"sentence": f"{plain.sentence} {_caveat(target, speed)}"})]
+    remarks = {
+        "pass": "" if speed.is_on(target) else _caveat(target, speed),
+        "undecided": "The timer can't tell: time it on a quiet machine.",
+        "fail": "It is slower than float." if speedup.high < 1 else "",
+    }
+    return [plain.model_copy(update={"sentence": f"{plain.sentence} {remarks[plain.status]}".strip()})]
 
 
-def _excuse(target: Target, speed: Speed, found: Check) -> str | None:
-    if not speed.is_at_home(target):
+def _caveat(target: Target, speed: Speed) -> str:
+    if not speed.is_on(target):
         return (
             f"The file is made for {target.name}, and this CPU is {speed.cpu_class}, so the timing says little of it: "
             'run "octavo bench" on the CPU that it is for.'
         )
-    if speed.int8_gain is not None and speed.int8_gain < LEAST_INT8_GAIN and found.status != "pass":
-        return (
-            f"This CPU multiplies in int8 at only {speed.int8_gain:.2f}× its speed in float, so that says nothing of "
-            'the file: run "octavo bench" where it will be used, or on a CPU with VNNI or Arm\'s dot products.'
-        )
-    return None
+    return (
+        f"This CPU multiplies in int8 at only {speed.int8_gain:.2f}× its speed in float, so that says nothing of "
+        'the file: run "octavo bench" where it will be used, or on a CPU with VNNI or Arm\'s dot products.'
+    )

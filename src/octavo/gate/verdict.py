@@ -3,53 +3,59 @@
 from collections.abc import Sequence
 
 from octavo.config.spec import Spec
-from octavo.gate import speed as gate_speed
 from octavo.gate.accuracy import accuracy_checks
+from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
-from octavo.gate.speed import Speed as Speed
-from octavo.measure.result import Check, Evaluation, Verdict
+from octavo.gate.speed import MIN_SPEEDUP, speed_checks
+from octavo.measure.result import Check, Verdict
 from octavo.measure.status import ON_STAND_INS, Status
+from octavo.targets import target_of
 
 
-def judge(spec: Spec, evaluation: Evaluation, speed: Speed, size_ratio: float, stand_in: bool = False) -> Verdict:
+def decide(spec: Spec, evidence: Evidence) -> Verdict:
     size = Bound("max_size", spec.gate.max_size, True, "The file is {} of the float model's size", "")
-    checks = [*accuracy_checks(spec, evaluation, stand_in), *gate_speed.speed_checks(spec, speed)]
-    return _verdict([*checks, check(size, exactly(size_ratio))], evaluation.samples, stand_in)
-
-
-def _verdict(checks: Sequence[Check], samples: int, stand_in: bool) -> Verdict:
+    checks = (
+        *accuracy_checks(spec, evidence.evaluation, evidence.stand_in),
+        *speed_checks(spec, evidence.speed),
+        check(size, exactly(evidence.size_ratio)),
+    )
     failed = [each for each in checks if each.status == "fail"]
-    open_ = [each for each in checks if each.status == "undecided"]
-    promising = all(each.point_passes for each in checks)
-    needed = None if failed else max((each.images_needed or 0 for each in open_), default=0) or None
-    status: Status = "fail" if failed else "not verified" if stand_in else "undecided" if open_ else "pass"
+    undecided = [each for each in checks if each.status == "undecided"]
+    findings = [each.sentence for each in checks if each.key not in ("min_float", "max_size")]
+    reasons = [each.sentence for each in failed or undecided]
+    doubt = ON_STAND_INS if evidence.stand_in else None
+    within_limits = all(each.point_passes for each in checks)
+    needed = None if failed or doubt else max((each.images_needed or 0 for each in undecided), default=0) or None
+    status: Status
     if failed:
-        summary = "Fails the gate. " + " ".join(each.sentence for each in failed)
-    elif stand_in:
-        summary = " ".join([ON_STAND_INS, *(c.sentence for c in checks if c.key not in ("min_float", "max_size"))])
-    elif open_:
-        summary = " ".join([_standing(open_, promising), *(each.sentence for each in open_)])
-        if any(each.key != gate_speed.KEY for each in open_):
-            summary += f" A sample of {samples:,} images is too small to tell"
-            summary += f"; about {needed:,} would do." if needed else "."
+        status, summary = "fail", ["Fails the gate.", *reasons]
+    elif doubt:
+        status, summary, reasons = "not verified", [doubt, *findings], [doubt]
+    elif undecided:
+        status, summary = "undecided", [_undecided(spec, evidence, undecided, within_limits), *reasons]
+        if any(each.key != MIN_SPEEDUP for each in undecided):
+            too_small = f"A sample of {evidence.evaluation.samples:,} images is too small to tell"
+            summary.append(f"{too_small}; about {needed:,} would do." if needed else f"{too_small}.")
     else:
-        summary = "Passes the gate. " + " ".join(c.sentence for c in checks if c.key not in ("min_float", "max_size"))
+        status, summary = "pass", ["Passes the gate.", *findings]
     return Verdict(
         status=status,
-        eligible=not failed and promising and not stand_in,
-        verified=not stand_in,
-        summary=summary,
-        reasons=(*(each.sentence for each in failed or open_), *([ON_STAND_INS] if status == "not verified" else [])),
-        checks=tuple(checks),
+        eligible=not failed and not doubt and within_limits,
+        verified=not doubt,
+        summary=" ".join(summary),
+        reasons=tuple(reasons),
+        checks=checks,
         images_needed=needed,
     )
 
 
-def _standing(undecided: Sequence[Check], promising: bool) -> str:
-    if any(each.key == "samples" for each in undecided):
+def _undecided(spec: Spec, evidence: Evidence, undecided: Sequence[Check], within_limits: bool) -> str:
+    """The first sentence of an undecided verdict."""
+    keys = {each.key for each in undecided}
+    if "samples" in keys:
         return "Undecided."
-    if not promising:
+    if not within_limits:
         return "Undecided, and beyond a limit as measured."
-    if any(each.key == gate_speed.KEY and not each.sentence.endswith(gate_speed.NOISY) for each in undecided):
+    if MIN_SPEEDUP in keys and evidence.speed.says_little_of(target_of(spec.quant)):
         return "Undecided, since this machine can't show its speed, and within every other limit as measured."
     return "Undecided, and within every limit as measured."

@@ -6,10 +6,13 @@ from pathlib import Path
 from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
-from octavo.gate import verdict as gate
 from octavo.gate.accuracy import judged_metrics
-from octavo.gate.actions import Retry, actions
+from octavo.gate.actions import actions
+from octavo.gate.evidence import Evidence
 from octavo.gate.limits import with_default_limits
+from octavo.gate.retry import Retry
+from octavo.gate.speed import Speed
+from octavo.gate.verdict import decide
 from octavo.jobs.quantize import Quantization
 from octavo.measure import intervals
 from octavo.measure.benchmark import Benchmark
@@ -39,8 +42,9 @@ def judge(
     assert timed.reference and timed.quantized, "this runtime has just scored both files"
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
-    speed = gate.Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
-    verdict = gate.judge(spec, scored, speed, after.bytes / before.bytes, evaluation.stand_in)
+    speed = Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
+    evidence = Evidence(scored, speed, after.bytes / before.bytes, quantization.layers, evaluation.stand_in)
+    verdict = decide(spec, evidence)
     scored_on = evaluation.holding(map(task_named(spec.task).scoring.own_labels, evaluation.samples))
     return Result(
         name=name,
@@ -55,7 +59,7 @@ def judge(
         notes=tuple(dict.fromkeys([*notes, *quantization.notes, *filter(None, [evaluation.note])])),
         metric=judged_metrics(spec, scored, evaluation.stand_in)[0].name,
         speedup=speedup,
-        verdict=verdict.model_copy(update={"actions": actions(spec, verdict, speed, quantization.layers, retry)}),
+        verdict=verdict.model_copy(update={"actions": actions(spec, verdict, evidence, retry)}),
         trials=quantization.trials,
     )
 

@@ -1,0 +1,18 @@
+"""What the gate is told of one file."""
+
+from dataclasses import dataclass
+
+from octavo.gate.speed import Speed
+from octavo.measure.layers import Layer
+from octavo.measure.result import Evaluation
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The file's scores, speed and size beside the float model's, and the images that they came from."""
+
+    evaluation: Evaluation
+    speed: Speed
+    size_ratio: float
+    layers: tuple[Layer, ...] = ()
+    stand_in: bool = False
