@@ -11,7 +11,7 @@ from octavo import runtimes
 from octavo.config.spec import Quant, Spec
 from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import calibrate
-from octavo.jobs.data import Splits, split_once
+from octavo.jobs.data import Splits, split
 from octavo.jobs.export import prepared
 from octavo.jobs.quantize import quantize
 from octavo.measure.evaluation import prepare
@@ -48,9 +48,7 @@ class Case:
     @classmethod
     def open(cls, model: str, calibration: str, evaluation: str, work: Path) -> "Case":
         resolved = resolve(model)
-        sets = split_once(
-            open_dataset(calibration, Path()), open_dataset(evaluation, Path()), resolved.spec.quant.samples
-        )
+        sets = split(open_dataset(evaluation, Path()), open_dataset(calibration, Path()), resolved.spec.quant.samples)
         (folder := work / resolved.name).mkdir(parents=True, exist_ok=True)
         return cls(resolved.name, resolved.spec, resolved.base, prepared(resolved), sets, folder)
 

@@ -35,7 +35,7 @@ def test_the_drop_is_paired_and_the_changed_images_are_drawn(tmp_path, images):
 def test_stand_in_images_give_decibels_alone(tmp_path):
     first, second = colour_classifier(tmp_path / "a.onnx"), colour_classifier(tmp_path / "b.onnx", width=8)
     found = evaluate(first, second, SPEC, data("builtin:photographs", tmp_path).evaluation, tmp_path)
-    assert (found.samples, list(found.quantized.metrics)) == (64, ["sqnr_db"])
+    assert (found.samples, list(found.quantized.metrics)) == (60, ["sqnr_db"])
 
 
 def test_tinygrad_gives_a_second_opinion_on_a_sample(tmp_path, images):

@@ -17,7 +17,7 @@ from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
 from octavo.jobs.benchmark import benchmark
 from octavo.jobs.calibrate import calibrate
-from octavo.jobs.data import LEFT_OVER, RESERVED, split_once
+from octavo.jobs.data import CALIBRATION_SHARE, split
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.judge import judge
@@ -32,6 +32,8 @@ from octavo.runtimes.remote.host import Host
 from octavo.targets import target_of
 
 log = logging.getLogger(__name__)
+
+MOST_SCORED = 256  # of `data`. All of `eval_data` is scored.
 
 
 def quantize_once(
@@ -65,8 +67,10 @@ def quantize_once(
         check_exclusions(reference, spec.quant)
         whole = given.data(resolved)
         with Predictor(reference, spec, base, data=whole) as predictor:
-            separate = None if eval_data is None else given.other_data(eval_data, resolved)
-            sets = split_once(whole, separate, spec.quant.samples, keep_apart=spec.quant.search)
+            if eval_data is None:
+                sets = split(whole, None, spec.quant.samples, limit=MOST_SCORED)
+            else:
+                sets = split(given.other_data(eval_data, resolved), whole, spec.quant.samples)
             scoring = prepare(sets.evaluation, predictor)
             if metric:
                 tally(
@@ -106,9 +110,9 @@ def _deliver(quantized: Path, out: Path) -> None:
 
 
 def _samples_needed(overrides: Sequence[str]) -> int | None:
-    """Of an iterable, which may have no end: twice those that calibrate and score, so that the choice is mixed."""
+    """How many samples to read from an iterable, which may have no end. Each side gets about twice what it needs."""
     samples = parse_spec(apply({"source": "model"}, overrides), "overrides").quant.samples
-    return None if samples == "all" else 2 * (max(samples, RESERVED) + LEFT_OVER)
+    return None if samples == "all" else round(2 * max(samples, MOST_SCORED) / CALIBRATION_SHARE)
 
 
 def _hand_over(result: Result, model: Path, report: Path | None, register: str | None, scratch: Path) -> None:

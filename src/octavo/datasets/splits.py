@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from octavo.core import files
@@ -17,11 +17,11 @@ FEWEST_JUDGED = 100  # a few corrupt images in a small draw say little about the
 
 @dataclass(frozen=True)
 class Picked:
-    """Images that were read and hashed. `shared` counts those that were passed over as copies of others."""
+    """Images that were read and hashed. `contents` hashes their pixels, and `shared` those passed over."""
 
     dataset: Dataset
-    contents: frozenset[bytes]
-    shared: int
+    contents: tuple[bytes, ...]
+    shared: frozenset[bytes]
 
 
 def training_part(dataset: Dataset) -> Dataset | None:
@@ -40,13 +40,24 @@ def scoring_part(dataset: Dataset) -> Dataset:
     return dataset.holding(part)
 
 
-def pick(dataset: Dataset, count: int | None, purpose: str, besides: Collection[bytes] = ()) -> Picked:
-    """The first `count` readable images, or all, whose pixels are not among `besides`."""
+def pick(
+    dataset: Dataset,
+    count: int | None,
+    purpose: str,
+    besides: Iterable[bytes] = (),
+    *,
+    distinct: bool = False,
+    part_of: int = 0,
+) -> Picked:
+    """The first `count` readable images, or all, whose pixels are not among `besides`.
+
+    `distinct` keeps only the first copy of an image. `part_of` is the size of the set that these were taken from.
+    """
     wanted = min(count or len(dataset), len(dataset))
-    skipped = images.Skipped(max(wanted, min(len(dataset), FEWEST_JUDGED)))
+    skipped = images.Skipped(max(wanted, min(part_of or len(dataset), FEWEST_JUDGED)))
     kept: list[Record] = []
-    contents: set[bytes] = set()
-    shared = 0
+    contents: list[bytes] = []
+    unwanted, shared = set(besides), set()
     many = wanted > 2000
     for sample in track(dataset.samples, f"Checking {purpose} images", wanted) if many else dataset.samples:
         if len(kept) == wanted:
@@ -57,15 +68,17 @@ def pick(dataset: Dataset, count: int | None, purpose: str, besides: Collection[
             skipped.add(error)
             continue
         content = _fingerprint(read)
-        if content in besides:
-            shared += 1
+        if content in unwanted:
+            shared.add(content)
             continue
-        contents.add(content)
+        contents.append(content)
+        if distinct:
+            unwanted.add(content)
         digest = content.hex() if sample.is_array else files.sha256(dataset.path(sample))
         mask = sample.mask and replace(sample.mask, sha256=files.sha256(dataset.path(sample.mask)))
         kept.append(replace(sample, sha256=digest, mask=mask))
     skipped.report()
-    return Picked(dataset.holding(kept), frozenset(contents), shared)
+    return Picked(dataset.holding(kept), tuple(contents), frozenset(shared))
 
 
 def _fingerprint(content: Content) -> bytes:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Container
 
 from octavo.config.spec import Spec
+from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
 from octavo.metrics.own_metric import OWN
@@ -16,8 +17,12 @@ WARY = 2.0  # times an interval's reach
 ONE_SIDED = 1.645 / 1.96  # of a 95% interval's reach, for a test at 5% in one direction
 
 
-def accuracy_checks(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]:
-    return [*_finite(evaluation), *_accuracy(spec, evaluation, stand_in), *_enough_samples(evaluation)]
+def accuracy_checks(spec: Spec, evidence: Evidence) -> list[Check]:
+    evaluation = evidence.evaluation
+    checks = _accuracy(spec, evaluation, evidence.stand_in)
+    if evidence.scored_on_calibration:  # such images can fail a file, but not pass it
+        checks = [each.model_copy(update={"status": "undecided"}) if each.status == "pass" else each for each in checks]
+    return [*_finite(evaluation), *checks, *_enough_samples(evaluation)]
 
 
 def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -> list[Metric]:

@@ -16,3 +16,4 @@ class Evidence:
     size_ratio: float
     layers: tuple[Layer, ...] = ()
     stand_in: bool = False
+    scored_on_calibration: bool = False

@@ -32,7 +32,7 @@ class Speed:
 
 
 def speed_checks(spec: Spec, speed: Speed) -> list[Check]:
-    """There is no check where the recipe is meant to save space, or where no machine of ours could stand for the target."""
+    """No check where the recipe is meant to save space, or where no machine could stand for the target."""
     speedup, target = speed.speedup, target_of(spec.quant)
     if spec.quant.mode in ("weights", "fp16") or not (target.runs_on_cpu or target.device):
         return []

@@ -8,14 +8,14 @@ from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
 from octavo.gate.speed import MIN_SPEEDUP, speed_checks
 from octavo.measure.result import Check, Verdict
-from octavo.measure.status import ON_STAND_INS, Status
+from octavo.measure.status import ON_CALIBRATION, ON_STAND_INS, Status
 from octavo.targets import target_of
 
 
 def decide(spec: Spec, evidence: Evidence) -> Verdict:
     size = Bound("max_size", spec.gate.max_size, True, "The file is {} of the float model's size", "")
     checks = (
-        *accuracy_checks(spec, evidence.evaluation, evidence.stand_in),
+        *accuracy_checks(spec, evidence),
         *speed_checks(spec, evidence.speed),
         check(size, exactly(evidence.size_ratio)),
     )
@@ -23,7 +23,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
     undecided = [each for each in checks if each.status == "undecided"]
     findings = [each.sentence for each in checks if each.key not in ("min_float", "max_size")]
     reasons = [each.sentence for each in failed or undecided]
-    doubt = ON_STAND_INS if evidence.stand_in else None
+    doubt = ON_STAND_INS if evidence.stand_in else ON_CALIBRATION if evidence.scored_on_calibration else None
     within_limits = all(each.point_passes for each in checks)
     needed = None if failed or doubt else max((each.images_needed or 0 for each in undecided), default=0) or None
     status: Status

@@ -1,4 +1,4 @@
-"""Chooses the images that a model is trained, calibrated and scored on."""
+"""Chooses the images that a model is trained, calibrated and scored on. The command and the pipeline both use it."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -6,22 +6,18 @@ from pathlib import Path
 from typing import Literal
 
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Dataset
+from octavo.datasets.dataset import Dataset, lot
 from octavo.datasets.layouts import open_dataset
-from octavo.datasets.splits import Picked, pick, scoring_part, training_part
+from octavo.datasets.splits import pick, scoring_part, training_part
 
 log = logging.getLogger(__name__)
 
 Samples = int | Literal["all"]
 
-FEW_SAMPLES = 16
-RESERVED = 256  # set aside for calibration however few are asked for, so that experiments share their evaluation set
-HELD_OUT = 0.3  # of a data set without splits, where a model is trained on it
-LEFT_OVER = 256
-ON_CALIBRATION = (
-    "Scored on the calibration images, since no others were left: expect a little worse on new images. "
-    "Give other images to score on for a fair figure."
-)
+# Of a data set without splits: the share that may calibrate, or that trains a model. The rest is scored.
+CALIBRATION_SHARE = 0.5
+TRAINING_SHARE = 0.7
+SMALLEST_SIDE = 10  # images that each side gets, where there are twice as many: the gate passes no file on fewer
 
 
 @dataclass(frozen=True)
@@ -41,50 +37,86 @@ def data(
     limit: int | None = None,
     sha256: str | None = None,
 ) -> Splits:
-    """The pipeline's sets, from a source and perhaps separate calibration images.
+    """The data stage: opens the sources, and splits them."""
+    separate = open_dataset(calibration, base) if calibration else None
+    return split(open_dataset(source, base, sha256), separate, samples, train=train, limit=limit)
 
-    The source's own splits are kept. Without any, a seeded part is held out, which is never less than half unless a
-    model is trained on the rest. Calibration images come from the training part, where there is one.
+
+def split(
+    source: Dataset, calibration: Dataset | None, samples: Samples, *, train: bool = False, limit: int | None = None
+) -> Splits:
+    """Up to `samples` images to calibrate on, and up to `limit` others of `source` to score on.
+
+    They calibrate from `calibration` if that is given, and otherwise from the training side of `source`. The two sets
+    share images only where they were given as the same ones, or where there is just one image.
     """
-    whole = open_dataset(source, base, sha256).shuffled()
-    separate = open_dataset(calibration, base).shuffled() if calibration else None
-    _check_alike(whole, separate)
-    learning, scoring = training_part(whole), scoring_part(whole)
-    if learning is None and (train or not separate):
-        reserved = min(len(scoring) // 2, len(scoring) if samples == "all" else max(samples, RESERVED))
-        cut = max(1, round(len(scoring) * (1 - HELD_OUT)) if train else reserved)
-        learning, scoring = scoring.first(cut), whole.holding(scoring.samples[cut:])
-    pool = (training_part(separate) or separate) if separate else learning
-    assert pool is not None
-    calibrating = _calibration(pool, samples)
-    if not train:
-        return Splits(None, calibrating.dataset, _evaluation(scoring, limit, calibrating))
-    assert learning is not None
-    training = _training(learning)
-    seen = replace(calibrating, contents=calibrating.contents | training.contents)
-    return Splits(training.dataset, calibrating.dataset, _evaluation(scoring, limit, seen))
+    _check_alike(source, calibration)
+    count = None if samples == "all" else samples
+    source, calibration = source.shuffled(), calibration and calibration.shuffled()
+    own_training, scoring = training_part(source), scoring_part(source)
+    pool = calibration and (training_part(calibration) or calibration)
+    training: Dataset | None = None
+    if train:
+        training, scoring = (
+            _keep_apart(own_training, scoring, None, limit, training=True)
+            if own_training
+            else _divide(scoring, TRAINING_SHARE, None, limit)
+        )
+        if not pool:
+            return Splits(_labelled(training), training.first(count), scoring)
+    if pool := pool or own_training:
+        return Splits(None if training is None else _labelled(training), *_keep_apart(pool, scoring, count, limit))
+    return Splits(None, *_divide(scoring, CALIBRATION_SHARE, count, limit))
 
 
-def split_once(source: Dataset, eval_data: Dataset | None, samples: Samples, keep_apart: bool = False) -> Splits:
-    """The sets of `octavo quantize`: calibration comes first, and a sample of what it leaves is scored.
+def _divide(whole: Dataset, share: float, count: int | None, limit: int | None) -> tuple[Dataset, Dataset]:
+    """Up to `count` images to fit on, and up to `limit` to score. Copies of an image count once.
 
-    With `keep_apart`, as for a search, it always leaves some.
+    Its name alone puts an image on a side. It thus stays there as the set grows, and an earlier champion that is
+    measured again doesn't meet the images that it was fitted to.
     """
-    whole, separate = source.shuffled(), scoring_part(eval_data.shuffled()) if eval_data else None
-    _check_alike(whole, separate)
-    if keep_apart and not separate and not training_part(whole):
-        most = max(round(len(whole) * (1 - HELD_OUT)), 1)
-        samples = most if samples == "all" else min(samples, most)
-    calibrating = _calibration(training_part(whole) or whole, samples)
-    if separate:
-        return Splits(None, calibrating.dataset, _evaluation(separate, None, calibrating))
-    if training_part(whole):
-        rest = scoring_part(whole)
-    else:
-        last = calibrating.dataset.samples[-1].name
-        after = next(index for index, sample in enumerate(whole.samples, 1) if sample.name == last)
-        rest = whole.holding(whole.samples[after:] if len(calibrating.dataset) == samples else ())
-    return Splits(None, calibrating.dataset, _evaluation(rest, LEFT_OVER, calibrating))
+    low = whole.holding(sample for sample in whole.samples if lot(sample) < share)
+    high = whole.holding(whole.samples[len(low) :])
+    spare = 2 * SMALLEST_SIDE
+    scored = pick(high, limit and limit + spare, "evaluation", distinct=True, part_of=len(whole))
+    fitted = pick(low, count and count + spare, "calibration", scored.contents, distinct=True, part_of=len(whole))
+    # In a small set, chance may leave a side too few. It then takes the other side's nearest images.
+    images = (*fitted.dataset.samples, *scored.dataset.samples)
+    if len(images) == 1:
+        return whole.holding(images), whole.holding(images)
+    fewest_fitted = min(SMALLEST_SIDE, len(images) // 2)
+    most_fitted = len(images) - min(SMALLEST_SIDE, len(images) - fewest_fitted)
+    cut = min(max(len(fitted.dataset), fewest_fitted), most_fitted)
+    return whole.holding(images[:cut]).first(count), whole.holding(images[cut:]).first(limit)
+
+
+def _keep_apart(
+    pool: Dataset, scoring: Dataset, count: int | None, limit: int | None, training: bool = False
+) -> tuple[Dataset, Dataset]:
+    """Up to `count` images of `pool` to fit on, and up to `limit` of `scoring`, where the two may overlap.
+
+    An image that both hold is scored, unless the fitting is short of images. That takes at most half of those to score.
+    """
+    purpose = "training" if training else "calibration"
+    scored = pick(scoring, limit, "evaluation")
+    fitted = pick(pool, count, purpose, scored.contents)
+    if not fitted.shared:
+        return fitted.dataset, scored.dataset
+    distinct = list(dict.fromkeys(scored.contents))
+    shared = [content for content in distinct if content in fitted.shared]
+    if not fitted.dataset and shared == distinct and not training:
+        return scored.dataset.first(count), scored.dataset  # the same images twice, which the gate will not verify
+    missing = (count or len(pool)) - len(fitted.dataset)
+    given_up = set(shared[: min(missing, len(distinct) // 2)])
+    if given_up:
+        fitted = pick(pool, count, purpose, set(distinct) - given_up)
+    kept = [s for s, content in zip(scored.dataset.samples, scored.contents, strict=True) if content not in given_up]
+    note = (
+        f"{len(shared):,} evaluation images overlap with the {purpose} images (the same content). "
+        f"{len(given_up):,} of them were left out of the scores, and the others out of the {purpose}."
+    )
+    log.warning(note)
+    return fitted.dataset, replace(scoring.holding(kept), note=note)
 
 
 def _check_alike(one: Dataset, other: Dataset | None) -> None:
@@ -93,17 +125,8 @@ def _check_alike(one: Dataset, other: Dataset | None) -> None:
         raise OctavoError(f"data: {arrays.source} holds arrays, and {images.source} images. Give both in one form.")
 
 
-def _calibration(pool: Dataset, samples: Samples) -> Picked:
-    picked = pick(pool, None if samples == "all" else samples, "calibration")
-    if len(picked.dataset) < FEW_SAMPLES:
-        log.warning(
-            "Calibrating on only %d images: so few may miss the ranges of real ones. 100 or more are usual.",
-            len(picked.dataset),
-        )
-    return picked
-
-
-def _training(dataset: Dataset) -> Picked:
+def _labelled(dataset: Dataset) -> Dataset:
+    """The images that training can use, with a name for each class."""
     labelled = dataset.holding(sample for sample in dataset.samples if sample.label is not None)
     if len({sample.label for sample in labelled.samples}) < 2:
         raise OctavoError(
@@ -111,25 +134,7 @@ def _training(dataset: Dataset) -> Picked:
             or f'data: training needs labels of two classes or more, and "{dataset.source}" lacks them. '
             "Give a folder for each class, or a label list."
         )
-    if not labelled.classes:
-        count = max(sample.label or 0 for sample in labelled.samples) + 1
-        labelled = replace(
-            labelled, listing=labelled.listing.model_copy(update={"classes": tuple(map(str, range(count)))})
-        )
-    return pick(labelled, None, "training")
-
-
-def _evaluation(pool: Dataset, limit: int | None, seen: Picked) -> Dataset:
-    picked = pick(pool, limit, "evaluation", besides=seen.contents)
-    if not picked.dataset:
-        log.warning(ON_CALIBRATION)
-        # Where the pool is all copies, its own labels still count.
-        return replace(pick(pool, limit, "evaluation").dataset or seen.dataset, note=ON_CALIBRATION)
-    if not picked.shared:
-        return picked.dataset
-    note = (
-        f"{picked.shared:,} evaluation images overlap with the calibration or training images (the same content), "
-        "and were left out of the scores."
-    )
-    log.warning(note)
-    return replace(picked.dataset, note=note)
+    if labelled.classes:
+        return labelled
+    count = max(sample.label or 0 for sample in labelled.samples) + 1
+    return replace(labelled, listing=labelled.listing.model_copy(update={"classes": tuple(map(str, range(count)))}))

@@ -43,7 +43,14 @@ def judge(
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
     before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
     speed = Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
-    evidence = Evidence(scored, speed, after.bytes / before.bytes, quantization.layers, evaluation.stand_in)
+    evidence = Evidence(
+        scored,
+        speed,
+        size_ratio=after.bytes / before.bytes,
+        layers=quantization.layers,
+        stand_in=evaluation.stand_in,
+        scored_on_calibration=bool(_hashes(calibration) & _hashes(evaluation)),
+    )
     verdict = decide(spec, evidence)
     scored_on = evaluation.holding(map(task_named(spec.task).scoring.own_labels, evaluation.samples))
     return Result(
@@ -62,6 +69,10 @@ def judge(
         verdict=verdict.model_copy(update={"actions": actions(spec, verdict, evidence, retry)}),
         trials=quantization.trials,
     )
+
+
+def _hashes(images: Dataset) -> set[str]:
+    return {sample.sha256 for sample in images.samples if sample.sha256}
 
 
 def _describe(images: Dataset, labelled: bool) -> Images:

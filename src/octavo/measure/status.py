@@ -22,6 +22,10 @@ TONES: dict[Status, CheckStatus] = {
 COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "undecided": "yellow", "not verified": "yellow"}
 
 ON_STAND_INS = "Not verified: it was scored on stand-in photographs, which can only show that a file is ruined."
+ON_CALIBRATION = (
+    "Not verified: it was scored on the images that it was calibrated on, which flatter it. "
+    "Score it on other images, or give all of them as one source, which Octavo then divides."
+)
 
 
 def stored_status(status: str, verified: bool) -> str:
