@@ -13,6 +13,7 @@ from octavo.core.errors import OctavoError
 from octavo.pipeline.planned import StageConfig
 from octavo.pipeline.stamps import hash_code
 from octavo.sweep import cluster
+from tests.machine.test_machine_file import machine
 from tests.pipeline.projects import SCRIPTS, Project
 from tests.sweep import ray_node
 
@@ -42,6 +43,8 @@ def wait_for(condition, driver):
 def test_a_sweep_on_two_nodes_one_of_them_killed_gives_the_local_files_and_scores(tmp_path):
     project = Project.with_net(tmp_path / "project", models={"net": {"decode": "mine.py:scores"}})
     (project.root / "mine.py").write_text(DECODER)
+    machine(project.root / "board.json")
+    project.edit(quant={"machine": "board.json"})
     local = {}
     for exclude in ([], ["conv1"]):
         project.edit(quant={"exclude": exclude})
@@ -70,6 +73,7 @@ def test_a_sweep_on_two_nodes_one_of_them_killed_gives_the_local_files_and_score
             # The lost task starts again without the driver's files, as it would on another machine.
             (project.root / "data/digits").rename(tmp_path / "digits")
             (project.root / "mine.py").unlink()
+            (project.root / "board.json").unlink()
             ray_node.kill(doomed)
             (tmp_path / "go").touch()
             rows = json.loads(driver.communicate(timeout=600)[0])

@@ -10,14 +10,14 @@ import ray
 
 from octavo.core import files
 from octavo.core.errors import OctavoError
-from octavo.pipeline import code_hashes, dag, step
+from octavo.pipeline import dag, step
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import StageConfig
 from octavo.pipeline.workspace import Workspace
 from octavo.sweep.cluster import transfer
 from octavo.sweep.cluster.transfer import SharedFiles
+from octavo.sweep.cluster.user_files import to_send
 from octavo.sweep.cluster.worker import MANIFEST, Output, RemoteStep, run_step, sent_name
-from octavo.tasks.decoder import is_own
 
 ON_WORKERS = ("calibrate", "quantize", "evaluate")
 # Timings compare only within one quiet machine, so the driver takes them once the workers are done.
@@ -78,14 +78,9 @@ class Dispatcher:
             self.sent[images] = SharedFiles.send(images, {MANIFEST: manifest, **paths})
         # The config's data source may hold credentials, and a worker has no use for it.
         sendable = config.model_copy(update={"data": None})
-        return RemoteStep(model, name, sendable, self.sent[images], self._decoder(here.spec().decode, workspace.root))
+        return RemoteStep(model, name, sendable, self.sent[images], self._send(to_send(here.spec(), workspace.root)))
 
-    def _decoder(self, reference: str | None, root: Path) -> SharedFiles | None:
-        """The files of a `file.py:function` or `module:function` that lie in the project."""
-        if not reference or not is_own(reference):
-            return None
-        found = (path.resolve() for path in code_hashes.users_files(reference, (root,))[0])
-        own = {p.relative_to(root.resolve()).as_posix(): p for p in found if p.is_relative_to(root.resolve())}
+    def _send(self, own: dict[str, Path]) -> SharedFiles:
         key = _digest(*(f"{name} {files.sha256(path)}" for name, path in sorted(own.items())))
         if key not in self.sent:
             self.sent[key] = SharedFiles.send(key, own)

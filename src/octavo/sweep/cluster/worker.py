@@ -10,6 +10,7 @@ from pathlib import Path
 import ray
 
 from octavo.config.reading import read_json
+from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
 from octavo.datasets import arrays
@@ -23,6 +24,7 @@ from octavo.runtimes.machine import fingerprint
 from octavo.sources.cache import library_version
 from octavo.sweep.cluster import transfer
 from octavo.sweep.cluster.transfer import Contents, SharedFiles
+from octavo.sweep.cluster.user_files import as_sent
 
 MANIFEST = "manifest.json"
 RETRIES = 5
@@ -30,13 +32,13 @@ RETRIES = 5
 
 @dataclass(frozen=True)
 class RemoteStep:
-    """`images` holds a manifest, and each image under its hash. `decoder` holds the user's own code, if any."""
+    """`images` holds a manifest, and each image under its hash. `user_files` is described in its module."""
 
     model: str
     step: str
     config: StageConfig
     images: SharedFiles
-    decoder: SharedFiles | None
+    user_files: SharedFiles
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,12 @@ class SentDataset(Dataset):
 
 @dataclass(frozen=True)
 class WorkerContext(StageContext):
-    """Its images come through Ray, wherever the driver has them."""
+    """Its images and the user's own files come through Ray, wherever the driver has them."""
 
     shared_images: SharedFiles
+
+    def spec(self) -> Spec:
+        return as_sent(super().spec(), self.workspace.root)
 
     def images(self, purpose: str) -> Dataset:
         folder = self.shared_images.open()
@@ -96,7 +101,7 @@ def _run(remote: RemoteStep, inputs: tuple[Output, ...]) -> Contents:
     stage, runtime = dag.stage_of(remote.step), dag.runtime_of(remote.step)
     check_installation(stage.name, remote.config)
     with scratch_folder() as scratch:
-        workspace = Workspace(scratch, remote.decoder.open() if remote.decoder else scratch)
+        workspace = Workspace(scratch, remote.user_files.open())
         for given in inputs:
             transfer.write(given.contents, workspace.output(remote.model, given.step))
         out = workspace.output(remote.model, remote.step)
