@@ -5,7 +5,9 @@ from octavo.gate.evidence import Evidence
 from octavo.gate.speed import Speed
 from octavo.gate.verdict import decide
 from octavo.measure.result import Evaluation, NotFinite, Scores
+from octavo.metrics.metric import Metric
 from octavo.metrics.statistics import Estimate, Share
+from octavo.tasks import task_named
 from tests.tasks.builders import spec_of
 
 FASTER = Estimate(value=2, low=1.9, high=2.1)
@@ -70,6 +72,26 @@ def test_a_float_model_near_chance_stops_the_gate(images, right, classes):
     assert (verdict.status, verdict.eligible) == ("fail", False)
     assert all(cause in verdict.summary for cause in ("near chance", "labels", "1,001", "preprocessing"))
     assert "max_drop" not in [check.key for check in verdict.checks]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "keys", "status"),
+    [
+        (5, 60, {}, "fail"),
+        (5, 5.2, {}, "pass"),
+        (60, 5, {}, "pass"),
+        (0, 0, {}, "pass"),
+        (30, 30, {"min_float": 20}, "fail"),
+    ],
+)
+def test_the_gate_follows_a_labelled_metric_where_lower_is_better(monkeypatch, before, after, keys, status):
+    errors = Metric("errors", "error rate", higher_is_better=False)
+    monkeypatch.setattr(task_named("classify").scoring, "with_labels", (errors,))
+    reference, quantized = (Scores(metrics={"errors": around(value, 1)}) for value in (before, after))
+    scores = {"reference": reference, "quantized": quantized, "drops": {"errors": around(before - after, 0.3)}}
+    verdict = judge(GOOD.model_copy(update=scores), gate=keys)
+    assert (verdict.status, verdict.checks[0].metric) == (status, "errors")
+    assert keys or f"a rise of {after - before:.2f} points" in verdict.summary
 
 
 def test_labels_one_off_stop_the_gate_even_above_chance():

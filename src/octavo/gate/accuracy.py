@@ -4,15 +4,16 @@ import math
 from collections.abc import Container
 
 from octavo.config.spec import Spec
+from octavo.gate.baseline import baseline_checks
 from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
+from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
 from octavo.metrics.statistics import UNKNOWN, Estimate
-from octavo.tasks import Metric, task_named
+from octavo.tasks import task_named
 
 FEWEST_SAMPLES = 10
-NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
 WARY = 2.0  # times an interval's reach
 ONE_SIDED = 1.645 / 1.96  # of a 95% interval's reach, for a test at 5% in one direction
 
@@ -79,9 +80,8 @@ def _enough_samples(evaluation: Evaluation) -> list[Check]:
 
 def _accuracy(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]:
     judged = judged_metrics(spec, evaluation, stand_in)
-    baseline = (
-        [_baseline(spec, evaluation, judged[0])] if judged[0].name in evaluation.drops and judged[0] is not OWN else []
-    )
+    has_baseline = judged[0].name in evaluation.drops and judged[0] is not OWN
+    baseline = baseline_checks(spec, evaluation, judged[0]) if has_baseline else []
     if any(found.status == "fail" for found in baseline):
         return baseline  # a drop from a wrong baseline says nothing
     return [
@@ -92,7 +92,13 @@ def _accuracy(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]
 
 def drop_bound(spec: Spec, metric: Metric, says: str = "{}") -> Bound:
     key, value = (metric.limit.key, metric.limit.bound(spec)) if metric.limit else ("max_drop", spec.gate.max_drop)
-    return Bound(key, value, True, says, " points" if metric.unit == "%" else "", decimals=max(metric.decimals, 2))
+    unit = " points" if metric.unit == "%" else ""
+    return Bound(key, value, True, says, unit, decimals=max(metric.decimals, 2), metric=metric.name)
+
+
+def loss(metric: Metric, drop: Estimate) -> Estimate:
+    """How much worse the file scores, from float's score less the file's. Where lower is better, that is a rise."""
+    return drop if metric.higher_is_better else Estimate(value=-drop.value, low=-drop.high, high=-drop.low)
 
 
 def drop_check(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
@@ -100,8 +106,10 @@ def drop_check(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     before, after = (scores.metrics[metric.name].value for scores in (evaluation.reference, evaluation.quantized))
     words = metric.words.capitalize() if metric.words.islower() else metric.words
     change = f"{words} goes from {before:.{metric.decimals}f} to {after:.{metric.decimals}f}"
-    labelled, expected = evaluation.drops[metric.name], evaluation.expected_drops.get(metric.name)
-    by_labels = check(drop_bound(spec, metric, f"{change}, a drop of {{}}"), labelled, evaluation.samples)
+    labelled, expected = loss(metric, evaluation.drops[metric.name]), evaluation.expected_drops.get(metric.name)
+    expected = expected and loss(metric, expected)
+    says = f"{change}, a {'drop' if metric.higher_is_better else 'rise'} of {{}}"
+    by_labels = check(drop_bound(spec, metric, says), labelled, evaluation.samples)
     if by_labels.status == "pass" and expected and expected.value > by_labels.limit:
         return _doubted(by_labels, expected, drop_bound(spec, metric), evaluation.samples)
     if by_labels.status != "undecided" or expected is None or _contradicts(labelled, expected):
@@ -134,40 +142,9 @@ def _closeness(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
     limit, measured = metric.limit, evaluation.quantized.metrics[metric.name]
     assert limit, "a metric that the gate judges against float states its limit"
     unit = metric.unit if metric.unit in ("%", "") else f" {metric.unit}"
-    bound = Bound(
-        limit.key, limit.bound(spec), not metric.higher_is_better, limit.says, unit, "", max(metric.decimals, 2)
-    )
+    upper, decimals = not metric.higher_is_better, max(metric.decimals, 2)
+    bound = Bound(limit.key, limit.bound(spec), upper, limit.says, unit, decimals=decimals, metric=metric.name)
     found = check(bound, measured, evaluation.samples)
     if measured == UNKNOWN:
         return found.model_copy(update={"sentence": metric.when_unknown, "images_needed": None})
     return found
-
-
-def _baseline(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
-    """Without a limit from the user, this one needs no proof to fail: a float model near chance stops the gate."""
-    measured = evaluation.reference.metrics[metric.name]
-    usual = metric.floor(evaluation.classes) if metric.floor else 0.0
-    least = usual if spec.gate.min_float is None else spec.gate.min_float
-    says, causes = f"The float model's own {metric.words} is {{}}", _baseline_causes(evaluation)
-    found = check(Bound("min_float", least, False, says, "", causes), measured, evaluation.samples)
-    near_chance = measured.value < usual or (measured.low < usual and measured.value < NEAR_CHANCE)
-    if spec.gate.min_float is not None or not (near_chance or evaluation.class_offset):
-        return found
-    sentence = (
-        f"The baseline is wrong: the float model's own {metric.words} is {measured.value:.1f}, near chance "
-        f"(gate.min_float is {least:.3g}), so a drop says nothing. {causes}"
-    )
-    return found.model_copy(
-        update={"status": "fail", "point_passes": False, "sentence": sentence, "images_needed": None}
-    )
-
-
-def _baseline_causes(evaluation: Evaluation) -> str:
-    if evaluation.class_offset == 1:
-        return "Its answers are one above the labels: it seems to have a background class first, as 1,001 classes do."
-    if evaluation.class_offset == -1:
-        return "Its answers are one below the labels, which seem to count from 1 (1-based): subtract 1 from each."
-    return (
-        "Likely causes: wrong labels or class order, a background class (1,001 classes), "
-        "or wrong preprocessing (size, channels, divide, mean, std)."
-    )

@@ -21,6 +21,7 @@ class Bound:
     unit: str
     cause: str = ""
     decimals: int = 2
+    metric: str | None = None
 
 
 def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check:
@@ -52,6 +53,7 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
         point_passes=point <= 0,
         sentence=f"{sentence} {limit.cause}".strip() if status == "fail" else sentence,
         images_needed=needed,
+        metric=limit.metric,
     )
 
 
