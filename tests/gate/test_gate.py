@@ -183,7 +183,28 @@ def test_a_file_that_is_too_large_fails():
     assert "gate.max_size" in judge(GOOD, size=0.56).reasons[0]
 
 
-def test_stand_in_images_are_judged_in_decibels_and_never_make_a_champion():
-    verdict = judge(unlabelled(flips=around(40, 1), sqnr_db=around(30, 1)), stand_in=True)
-    assert (verdict.status, verdict.eligible, verdict.verified) == ("not verified", False, False)
-    assert verdict.summary.startswith("Not verified") and "Passes" not in verdict.summary
+@pytest.mark.parametrize(
+    ("task", "metric", "sound", "ruined"),
+    [
+        ("classify", "sqnr_db", (40, 21.8, 14.8, 10), 7.4),
+        ("detect", "agreement", (97, 70), 45),
+        ("landmarks", "drift_px", (1, 8), 20),
+        ("embed", "cosine", (0.999, 0.95), 0.8),
+    ],
+)
+def test_stand_in_images_fail_a_ruined_file_and_verify_no_other(task, metric, sound, ruined):
+    def on_stand_ins(value, **keys):
+        scores = unlabelled(**{"flips": around(60, 1), metric: around(value, value / 100)})
+        return judge(scores, stand_in=True, task=task, **keys)
+
+    for verdict in map(on_stand_ins, sound):
+        assert (verdict.status, verdict.eligible, verdict.verified) == ("not verified", False, False)
+        assert verdict.summary.startswith("Not verified") and verdict.checks[0].status == "undecided"
+    verdict = on_stand_ins(ruined)
+    assert verdict.status == "fail" and "ruined" in verdict.summary
+
+
+def test_on_stand_ins_a_users_limit_can_loosen_the_line_of_ruin_but_not_tighten_it():
+    for value, limit in (5, 0), (20, 40):
+        verdict = judge(unlabelled(sqnr_db=around(value, 1)), stand_in=True, gate={"min_sqnr": limit})
+        assert verdict.status == "not verified"

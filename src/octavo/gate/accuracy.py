@@ -7,6 +7,7 @@ from octavo.config.spec import Spec
 from octavo.gate.baseline import baseline_checks
 from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
+from octavo.gate.stand_ins import ruin_check
 from octavo.measure.result import Check, Evaluation
 from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
@@ -20,7 +21,10 @@ ONE_SIDED = 1.645 / 1.96  # of a 95% interval's reach, for a test at 5% in one d
 
 def accuracy_checks(spec: Spec, evidence: Evidence) -> list[Check]:
     evaluation = evidence.evaluation
-    checks = _accuracy(spec, evaluation, evidence.stand_in)
+    if evidence.stand_in:
+        checks = [_closeness(spec, evaluation, each, stand_in=True) for each in judged_metrics(spec, evaluation, True)]
+    else:
+        checks = _on_real_images(spec, evaluation)
     if evidence.scored_on_calibration:  # such images can fail a file, but not pass it
         checks = [each.model_copy(update={"status": "undecided"}) if each.status == "pass" else each for each in checks]
     return [*_finite(evaluation), *checks, *_enough_samples(evaluation)]
@@ -78,8 +82,8 @@ def _enough_samples(evaluation: Evaluation) -> list[Check]:
     return [few]
 
 
-def _accuracy(spec: Spec, evaluation: Evaluation, stand_in: bool) -> list[Check]:
-    judged = judged_metrics(spec, evaluation, stand_in)
+def _on_real_images(spec: Spec, evaluation: Evaluation) -> list[Check]:
+    judged = judged_metrics(spec, evaluation)
     has_baseline = judged[0].name in evaluation.drops and judged[0] is not OWN
     baseline = baseline_checks(spec, evaluation, judged[0]) if has_baseline else []
     if any(found.status == "fail" for found in baseline):
@@ -138,13 +142,13 @@ def _contradicts(labelled: Estimate, expected: Estimate) -> bool:
     return not labelled.value - below <= expected.value <= labelled.value + above
 
 
-def _closeness(spec: Spec, evaluation: Evaluation, metric: Metric) -> Check:
+def _closeness(spec: Spec, evaluation: Evaluation, metric: Metric, stand_in: bool = False) -> Check:
     limit, measured = metric.limit, evaluation.quantized.metrics[metric.name]
     assert limit, "a metric that the gate judges against float states its limit"
     unit = metric.unit if metric.unit in ("%", "") else f" {metric.unit}"
     upper, decimals = not metric.higher_is_better, max(metric.decimals, 2)
     bound = Bound(limit.key, limit.bound(spec), upper, limit.says, unit, decimals=decimals, metric=metric.name)
-    found = check(bound, measured, evaluation.samples)
+    found = ruin_check(spec, metric, bound, measured) if stand_in else check(bound, measured, evaluation.samples)
     if measured == UNKNOWN:
         return found.model_copy(update={"sentence": metric.when_unknown, "images_needed": None})
     return found

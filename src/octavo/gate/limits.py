@@ -37,12 +37,10 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
     if status == "undecided" and samples and point:
         # The interval narrows with the root of the count, until its side towards the limit no longer reaches it.
         needed = _two_digits(samples * ((worst - point if point < 0 else point - best) / point) ** 2)
-    low, value, high = (f"{number:.{limit.decimals}f}" for number in numbers)
-    interval = f" (95% interval {low} to {high})" if measured.low < measured.high else ""
     kept, missed = ("within", "over") if limit.upper else ("no less than", "below")
     relation = {"pass": kept, "fail": missed, "undecided": "too close to"}[status]
     sentence = (
-        f"{limit.says.format(value + limit.unit)}{interval}, {relation} the {'limit' if limit.upper else 'minimum'} "
+        f"{finding(limit, measured)}, {relation} the {'limit' if limit.upper else 'minimum'} "
         f"of {limit.value:.3g} (gate.{limit.key})."
     )
     return Check(
@@ -55,6 +53,13 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
         images_needed=needed,
         metric=limit.metric,
     )
+
+
+def finding(limit: Bound, measured: Estimate) -> str:
+    """The measurement in words, with its interval and without a full stop."""
+    low, value, high = (f"{number:.{limit.decimals}f}" for number in (measured.low, measured.value, measured.high))
+    interval = f" (95% interval {low} to {high})" if measured.low < measured.high else ""
+    return limit.says.format(value + limit.unit) + interval
 
 
 def default_limits() -> dict[str, float]:
