@@ -57,7 +57,7 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
 
 def finding(limit: Bound, measured: Estimate) -> str:
     """The measurement in words, with its interval and without a full stop."""
-    low, value, high = (f"{number:.{limit.decimals}f}" for number in (measured.low, measured.value, measured.high))
+    low, value, high = (f"{number:z.{limit.decimals}f}" for number in (measured.low, measured.value, measured.high))
     interval = f" (95% interval {low} to {high})" if measured.low < measured.high else ""
     return limit.says.format(value + limit.unit) + interval
 
