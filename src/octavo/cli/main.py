@@ -1,5 +1,7 @@
 """The `octavo` command: its subcommands, and how every fault ends."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -55,6 +57,10 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    # A command is mostly imports, whose objects never die. Searching them for garbage less often, and not at all on
+    # the way out, saves a quarter of its start-up. Full collections stay about as frequent as by default.
+    gc.set_threshold(10_000, 3, 3)
+    atexit.register(gc.freeze)
     log = logging.getLogger("octavo")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
