@@ -6,11 +6,13 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+# Few of the installed modules are ever imported, so it is far quicker to let Python compile those than pip all of them.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: repro quick test fuzz lint setup repository constraints references
 
 repro: $(VENV)/.run repository
-	PYTHONDONTWRITEBYTECODE= DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
+	DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
 	@$(VENV)/bin/dvc exp save --quiet --force --name baseline --include-untracked metrics.json
 
 quick: setup
@@ -32,12 +34,10 @@ lint: setup
 setup: $(VENV)/.dev
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
-# It imports few of the installed modules, so it is far quicker to let it compile those than pip all of them.
 $(VENV)/.run: EXTRAS := torch
-$(VENV)/.run: PIP_OPTIONS := --no-compile
 $(VENV)/.dev: EXTRAS := torch,openvino,s3,postgres,ray,dev
 $(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/pip install $(PIP_OPTIONS) --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(VENV)/bin/pip install --no-compile --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@touch $@ $(VENV)/.run
 
 $(VENV)/bin/pip:
