@@ -1,6 +1,6 @@
 # Try a change with: dvc exp run -S quant.per_channel=true
 # A key that isn't listed here, such as one model's override, takes a plus: -S +models.NAME.quant.samples=64
-version: 2
+version: 3
 
 # The recipe. A model's own `quant:` overrides single keys.
 quant:
@@ -32,7 +32,7 @@ gate:
   max_drift: 1.5 # of landmarks, in percent of the input's width
   min_sqnr: 25.0 # dB, for generic models
   min_matches: 95.0 # percent of class numbers or rows that match, for generic models
-  max_metric_drop: 0.01 # in a metric of your own, given in Python
+  max_metric_drop: 0.01 # in a metric of your own: `metric: FILE.py:FUNCTION` in a model
   min_speedup: 1.0
   max_size: 0.55 # of the float32 size
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5

@@ -60,6 +60,10 @@ ADDED_IN_V2 = {
     "result.json": lambda read: read.benchmark.int8_gain > 0 and read.spec.gate.min_matches == 95,
 }
 ADDED_IN_V3 = {
+    "params.yaml": lambda read: read.spec("net").metric == "scores.py:margin",
+    "spec.yaml": lambda read: read.spec.metric == "scores.py:margin",
+    "roster.json": lambda read: read.models["net"].spec.metric == "scores.py:margin",
+    "fetched.json": lambda read: read.spec.metric == "scores.py:margin",
     "quantization.json": lambda read: read.trials[0].deciding.key == "gate.max_flips",
     "evaluation.json": lambda read: read.reference.class_counts == {"0": 2},
     "result.json": lambda read: read.verdict.status == "not verified",

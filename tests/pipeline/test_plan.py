@@ -155,3 +155,13 @@ def test_bad_parameters_are_refused_with_their_cause_and_nothing_written(project
     with pytest.raises(OctavoError, match=message):
         project.plan()
     assert not project.workspace.planned.exists()
+
+
+def test_an_edit_of_the_users_metric_repeats_only_the_scoring(project):
+    file = project.root / "scores.py"
+    file.write_text("def margin(found, target):\n    return 1\n")
+    assert rewritten(project, lambda: project.edit(models={"net": {"metric": "scores.py:margin"}})) == MEASURED
+    assert rewritten(project, lambda: file.write_text(file.read_text().replace("1", "2"))) == {"evaluate-onnxruntime"}
+    project.run_stages()
+    result = project.result("net")
+    assert (result.metric, result.score.value, result.spec.metric) == ("metric", 2, "scores.py:margin")

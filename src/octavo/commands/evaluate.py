@@ -61,6 +61,7 @@ def evaluate(
             resolved, second = open_model(given.as_source(model), overrides), None
         else:
             resolved, second = _resolve_pair(given.as_source(model), given.as_source(reference), overrides, open_model)
+        metric = metric or own_metric.load(resolved.spec.metric, resolved.base)
         if predictions:
             named = [*resolved.files, *(second.files if second else ())]
             check_destination(predictions, PREDICTIONS, [model, data, reference, *named])

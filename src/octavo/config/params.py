@@ -37,7 +37,7 @@ class BenchmarkSettings(Settings):
 
 
 class Params(Settings):
-    version: int = 2
+    version: int = 3
     quant: Quant = Quant()
     gate: Gate = Gate()
     runtimes: tuple[str, ...] = ("onnxruntime", "tinygrad")

@@ -103,7 +103,7 @@ class Train(Settings):
 
 
 class Spec(Settings):
-    version: int = 2
+    version: int = 3
     source: str
     sha256: str | None = None
     args: dict[str, Any] = {}
@@ -120,6 +120,7 @@ class Spec(Settings):
     data: str | None = None
     quant: Quant = Quant()
     gate: Gate = Gate()
+    metric: str | None = None
 
 
 def located(spec: Spec, base: Path) -> Spec:

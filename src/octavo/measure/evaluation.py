@@ -19,8 +19,8 @@ from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, NotFinite, Scores
 from octavo.metrics import own_metric
 from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.own_metric import OWN, Average
-from octavo.metrics.statistics import Statistic
+from octavo.metrics.own_metric import OWN
+from octavo.metrics.statistics import Average, Statistic
 from octavo.tasks.display import class_name
 
 log = logging.getLogger(__name__)

@@ -2,42 +2,32 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from octavo.core.arrays import Array, Outputs, shapes
 from octavo.core.errors import OctavoError
+from octavo.core.imports import load_function
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
-from octavo.metrics.statistics import TAIL, Estimate, Statistic
 
 Function = Callable[[Any, Any], Any]
 
 OWN = Metric("metric", "your metric", unit="", decimals=4, limit=Limit("max_metric_drop", 0.01, ""))
 
 
-@dataclass(frozen=True)
-class Average(Statistic):
-    """The mean of any numbers, with Student's interval."""
+def load(reference: str | None, base: Path) -> Function | None:
+    """What a spec's `metric` names. No model file names one, so only code that the user typed is run."""
+    return load_function(checked(reference), base, "metric") if reference else None
 
-    values: Array
 
-    @property
-    def value(self) -> float:
-        return float(self.values.mean())
-
-    def estimate(self) -> Estimate:
-        from scipy.special import stdtrit
-
-        count = len(self.values)
-        reach = stdtrit(count - 1, 1 - TAIL) * self.values.std(ddof=1) / math.sqrt(count) if count > 1 else 0.0
-        return Estimate(value=self.value, low=self.value - reach, high=self.value + reach)
-
-    def drop_to(self, other: Self) -> Estimate:
-        return Average(self.values - other.values).estimate()
+def checked(reference: str) -> str:
+    if not all(reference.rpartition(":")):
+        raise OctavoError(f'metric: expected a function of your own as FILE.py:FUNCTION, received "{reference}".')
+    return reference
 
 
 def score(function: Function, outputs: Outputs, sample: Sample, reference: Outputs | None) -> float:

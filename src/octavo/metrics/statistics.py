@@ -111,6 +111,24 @@ class Mean(Statistic):
 
 
 @dataclass(frozen=True)
+class Average(Statistic):
+    """The mean of any numbers, with Student's interval."""
+
+    values: NDArray[np.float64]
+
+    @property
+    def value(self) -> float:
+        return float(self.values.mean())
+
+    def estimate(self) -> Estimate:
+        reach = _student_reach(self.values) if len(self.values) > 1 else 0.0
+        return Estimate(value=self.value, low=self.value - reach, high=self.value + reach)
+
+    def drop_to(self, other: Self) -> Estimate:
+        return Average(self.values - other.values).estimate()
+
+
+@dataclass(frozen=True)
 class Decibels(Statistic):
     """Total signal power over total noise power."""
 
@@ -142,6 +160,14 @@ def expected_loss(losses: NDArray[np.float64]) -> Estimate:
     centre, square = (losses.sum() + 0.5) / total, (np.square(losses).sum() + 0.5) / total
     value, reach = float(losses.mean()), -ndtri(TAIL) * np.sqrt((square - centre**2) / total)
     return Estimate(value=100 * value, low=100 * max(value - reach, 0), high=100 * min(centre + reach, 1))
+
+
+def ratio_of_sums(above: NDArray[np.float64], below: NDArray[np.float64], least_reach: float = 0) -> Estimate:
+    """One sum over another, where each sample adds to both and the upper may be negative (the delta method)."""
+    mean = below.mean() or 1.0
+    value = float(above.mean() / mean)
+    reach = max(_student_reach((above - value * below) / mean) if len(above) > 1 else 100.0, least_reach)
+    return Estimate(value=value, low=value - reach, high=value + reach)
 
 
 def jackknife(
@@ -181,9 +207,11 @@ def _ratio_reach(above: NDArray[np.float64], below: NDArray[np.float64]) -> floa
 
 def _log_reach(influences: NDArray[np.float64]) -> float:
     """Half the width on a log scale, from each draw's relative pull on the estimate (the delta method)."""
+    return min(WIDEST_LOG, _student_reach(influences)) if len(influences) > 1 else WIDEST_LOG
+
+
+def _student_reach(values: NDArray[np.float64]) -> float:
+    """Half the width of the interval of their mean."""
     from scipy.special import stdtrit
 
-    count = len(influences)
-    if count < 2:
-        return WIDEST_LOG
-    return min(WIDEST_LOG, float(stdtrit(count - 1, 1 - TAIL) * influences.std(ddof=1) / np.sqrt(count)))
+    return float(stdtrit(len(values) - 1, 1 - TAIL) * values.std(ddof=1) / np.sqrt(len(values)))

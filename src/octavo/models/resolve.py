@@ -165,7 +165,7 @@ def _from_here(key: str, value: Any) -> Any:
         return value
     if key in ("source", "weights", "classes", "data") and kind(value, Path.cwd()) == "file":
         return str(Path(value).expanduser().absolute())
-    if key in ("source", "decode") and kind(value) == "factory":
+    if key in ("source", "decode", "metric") and kind(value) == "factory":
         place, _, function = value.rpartition(":")
         file = Path(place if place.endswith(".py") else f"{place}.py")
         return f"{file.absolute()}:{function}" if file.exists() else value

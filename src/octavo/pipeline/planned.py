@@ -43,7 +43,7 @@ class StageConfig(Stamped):
 class Fetched(Stamped):
     """What `fetch` learnt of a model: its complete spec, the hash of its source's file, and what was assumed."""
 
-    version: int = 2
+    version: int = 3
     spec: Spec
     sha256: str | None
     assumed: tuple[str, ...]
@@ -60,7 +60,7 @@ class PlannedModel(Frozen):
 class PlannedModels(Stamped):
     """For `report` and `publish`: the models that ran, and why each other one was skipped."""
 
-    version: int = 2
+    version: int = 3
     models: dict[str, PlannedModel] = {}
     skipped: dict[str, str] = {}
     runtimes: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from octavo.sources.kinds import kind
 from octavo.sources.secrets import refuse_secrets
 from octavo.sources.urls import redact
 
-_PATH_KEYS = ("source", "weights", "classes", "decode", "data")
+_PATH_KEYS = ("source", "weights", "classes", "decode", "metric", "data")
 
 
 def add(

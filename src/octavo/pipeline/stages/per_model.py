@@ -93,11 +93,14 @@ def quantize(context: StageContext) -> None:
 
 def evaluate(context: StageContext) -> None:
     from octavo.jobs.evaluate import evaluate
+    from octavo.metrics import own_metric
 
     spec, images = context.spec(), context.images("evaluation")
     reference, quantized = context.file("export"), context.file("quantize")
+    named = context.config.settings.get("metric")
+    metric = own_metric.load(named, context.base(named))
     evaluation = evaluate(
-        reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit
+        reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit, metric
     )
     evaluation.save(context.out / FINDINGS)
 

@@ -10,6 +10,7 @@ from octavo.config.params import FILE, Data, Params
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import holds_arrays
+from octavo.metrics import own_metric
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
 from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig, Stamped
@@ -26,7 +27,7 @@ from octavo.tasks.decoder import is_own
 log = logging.getLogger(__name__)
 
 # The keys of a spec that make the float model.
-MODEL_KEYS = set(Spec.model_fields) - {"version", "train", "data", "quant", "gate"}
+MODEL_KEYS = set(Spec.model_fields) - {"version", "train", "data", "quant", "gate", "metric"}
 TRAIN_KEYS = {"source", "args", "preprocess", "train"}
 
 
@@ -92,6 +93,9 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     source = hash_source(workspace, spec)
     extras = [hash_file(workspace.root, name) for name in (spec.weights, spec.classes) if isinstance(name, str)]
     decoder = code_hashes.users(spec.decode, workspace.code_folders) if spec.decode and is_own(spec.decode) else None
+    metric = (
+        {"metric": code_hashes.users(own_metric.checked(spec.metric), workspace.code_folders)} if spec.metric else {}
+    )
     images = [hash_data(workspace.root, data.source, data.sha256), hash_data(workspace.root, data.calibration)]
     limit = None if params.evaluate.samples == "all" else params.evaluate.samples
     quant = spec.quant.model_dump(mode="json")
@@ -132,8 +136,11 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     for runtime in params.runtimes:
         libraries = runtimes.runtime_named(runtime).libraries
         limit = None if runtime == target_of(spec.quant).runtime else params.evaluate.cross_check
-        scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class)
-        yield f"evaluate-{runtime}", StageConfig(settings={"quant": quant}, data=data, limit=limit, stamp=scoring)
+        scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class, **metric)
+        yield (
+            f"evaluate-{runtime}",
+            StageConfig(settings={"quant": quant} | keys({"metric"}), data=data, limit=limit, stamp=scoring),
+        )
         timing = stamp("benchmark", *libraries, machine=machine.model_dump(), **arrays)
         asked = params.benchmark if limit is None else params.benchmark.model_copy(update={"host": None})
         yield f"benchmark-{runtime}", StageConfig(benchmark=asked, stamp=timing, **trial)

@@ -51,7 +51,9 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     benchmarks = [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes]
     return judge(
         name,
-        fetched.spec.model_copy(update={"quant": asked.quant, "gate": asked.gate, "train": train, "data": data}),
+        fetched.spec.model_copy(
+            update={"quant": asked.quant, "gate": asked.gate, "metric": asked.metric, "train": train, "data": data}
+        ),
         workspace.model(name, "export"),
         workspace.model(name, "quantize"),
         _listed(workspace.output(name, "data") / "calibration.json"),

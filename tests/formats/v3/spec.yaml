@@ -1,0 +1,4 @@
+version: 3
+source: ../v1/model.onnx
+data: digits
+metric: scores.py:margin
