@@ -35,11 +35,11 @@ def test_a_sweep_shares_its_stages_outlives_a_failed_point_and_recommends_a_file
     assert project.result("net").quantized.sha256 == chosen["sha256"]
 
 
-def test_a_sweep_works_under_a_path_with_an_accent_where_dvcs_queue_does_not(tmp_path):
+def test_a_sweep_works_under_a_path_with_an_accent(tmp_path):
     project = Project.with_net(tmp_path / "my project é").commit()
     params = (project.root / "params.yaml").read_text()
     output = project.run("octavo", "sweep", "-S", "gate.max_size=0.01,1")
-    assert output.count("Running stage 'quantize@net'") == 1
+    assert "Stage 'quantize@net' is cached" in output
     assert "Recommended: gate.max_size=1;" in output
     assert (project.root / "params.yaml").read_text() == params
 

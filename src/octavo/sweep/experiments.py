@@ -6,16 +6,16 @@ import re
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from dvc.api import DVCFileSystem
 
-from octavo.config.params import FILE
 from octavo.core import files, git
 from octavo.core.errors import OctavoError
+from octavo.core.scratch import scratch_folder
 from octavo.jobs.publish import publish
 from octavo.measure.result import Result
 from octavo.pipeline.planned import PlannedModels
@@ -36,12 +36,8 @@ def run(root: Path, combinations: Sequence[Combination], jobs: int = 1) -> list[
     taken = re.findall(r"sweep(\d+)-\d+", " ".join(_experiments(root)) + _dvc(root, "queue", "status"))
     number = max(map(int, taken), default=0) + 1
     named = {f"sweep{number}-{index}": combination for index, combination in enumerate(combinations, 1)}
-    if str(root).isascii():
-        _run_queued(root, named, jobs)
-    else:
-        # DVC writes its cache's path into a queued experiment's settings as ASCII, fails, and then waits for ever.
-        log.info("DVC can't queue experiments under a path with accents, so they run in turn in the project itself.")
-        _run_in_place(root, named)
+    with _cache_in_reach(root) as settings:
+        _run_queued(root, named, jobs, settings)
 
     commits, trials = _experiments(root), []
     for name, combination in named.items():
@@ -52,12 +48,13 @@ def run(root: Path, combinations: Sequence[Combination], jobs: int = 1) -> list[
     return trials
 
 
-def _run_queued(root: Path, named: Mapping[str, Combination], jobs: int) -> None:
+def _run_queued(root: Path, named: Mapping[str, Combination], jobs: int, settings: Mapping[str, str]) -> None:
     try:
         for name, combination in named.items():
-            _dvc(root, *_command(name, combination), "--queue")
+            changes = (part for setting in overrides(combination.settings) for part in ("-S", setting))
+            _dvc(root, "exp", "run", "--name", name, *changes, "--queue")
             log.info("Queued %s: %s", name, " ".join(combination.shown))
-        _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True)
+        _dvc(root, "exp", "run", "--run-all", "--jobs", str(jobs), follow=True, settings=settings)
     except KeyboardInterrupt:
         # The queue's workers are in the background, where Ctrl-C doesn't reach them.
         _dvc(root, "queue", "stop", "--kill")
@@ -65,24 +62,23 @@ def _run_queued(root: Path, named: Mapping[str, Combination], jobs: int) -> None
         raise
 
 
-def _run_in_place(root: Path, named: Mapping[str, Combination]) -> None:
-    original = (root / FILE).read_bytes()
-    for name, combination in named.items():
-        try:
-            with suppress(OctavoError):  # The stage has said why, and the experiment's absence is reported.
-                _dvc(root, *_command(name, combination), follow=True)
-        finally:
-            files.write(root / FILE, original)
-
-
-def _command(name: str, combination: Combination) -> list[str]:
-    return [
-        "exp",
-        "run",
-        "--name",
-        name,
-        *(part for setting in overrides(combination.settings) for part in ("-S", setting)),
-    ]
+@contextmanager
+def _cache_in_reach(root: Path) -> Iterator[dict[str, str]]:
+    """DVC writes its cache's path into a queued experiment as ASCII, and hangs on an accent. So it is given a link."""
+    if str(root).isascii():
+        yield {}
+        return
+    with scratch_folder() as folder:
+        (cache := (git.dvc_root(root) or root) / ".dvc" / "cache").mkdir(parents=True, exist_ok=True)
+        (folder / "cache").symlink_to(cache, target_is_directory=True)
+        files.write(folder / "config", "[cache]\ndir = cache\n")
+        settings = {"DVC_SYSTEM_CONFIG_DIR": str(folder)}  # which any `cache.dir` of the user's overrides
+        if not (used := _dvc(root, "cache", "dir", settings=settings).strip()).isascii():
+            raise OctavoError(
+                f"DVC's queue can't use the cache {used}. Choose a path without accents: dvc cache dir PATH"
+            )
+        yield settings
+        _dvc(root, "queue", "stop")  # an idle worker would outlive the link
 
 
 def _experiments(root: Path) -> dict[str, str]:
@@ -108,13 +104,13 @@ def _trials(root: Path, experiment: str, commit: str, combination: Combination) 
     return trials
 
 
-def _dvc(root: Path, *arguments: str, follow: bool = False) -> str:
+def _dvc(root: Path, *arguments: str, follow: bool = False, settings: Mapping[str, str] | None = None) -> str:
     # The stages call `octavo`, which must be found even where the virtual environment isn't activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     done = subprocess.run(
         [sys.executable, "-m", "dvc", *arguments],
         cwd=root,
-        env=os.environ | {"PATH": path},
+        env={**os.environ, **(settings or {}), "PATH": path},
         stdout=STDERR if follow else subprocess.PIPE,
         stderr=None if follow else subprocess.STDOUT,
         encoding="utf-8",
