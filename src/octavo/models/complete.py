@@ -70,7 +70,7 @@ def complete(
 
 def _owners(decoder: str | None) -> list[str]:
     """The tasks that have this built-in decoder."""
-    return [name for name, task in TASKS.items() if decoder in task.decoders]
+    return [name for name, task in TASKS.items() if decoder and decoder in task.decoders]
 
 
 def _may_read(task: str | None, decoder: str | None) -> bool:
