@@ -4,12 +4,15 @@ import errno
 import os
 import tempfile
 
+import onnxruntime
 import pytest
 
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
+from octavo.measure.profile import profile
 from octavo.sources import cache
+from tests.runtimes.builders import dense
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +35,16 @@ def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch, write):
     expected = f"temporary folder {tmp_path}/temporary: No space.*Free some space, or set TMPDIR"
     with pytest.raises(OctavoError, match=expected), scratch_folder() as folder:
         write(folder)
+
+
+def test_a_profile_that_a_full_disk_cut_off_names_the_temporary_folder(tmp_path, monkeypatch):
+    def cut_off(session, end=onnxruntime.InferenceSession.end_profiling):
+        os.truncate(trace := end(session), 0)
+        return trace
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "end_profiling", cut_off)
+    with pytest.raises(OctavoError, match=r"temporary folder .*No space"):
+        profile(dense(tmp_path / "m.onnx"))
 
 
 @pytest.mark.parametrize("number", [errno.EROFS, errno.EACCES])

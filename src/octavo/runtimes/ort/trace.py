@@ -1,14 +1,16 @@
 """The nodes of ONNX Runtime's optimized graph, as its profiler sees them run."""
 
+import errno
 import json
 import math
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from octavo.core.scratch import scratch_folder
 from octavo.runtimes.base import Feed, Kernel, Options
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.ort.runner import OrtRunner
@@ -78,11 +80,14 @@ def _shapes(tensors: list[dict[str, list[int]]]) -> tuple[Shape, ...]:
 def _record(path: Path, feed: Feed | None, threads: int, runs: int, prepack: bool) -> dict[tuple[str, str], list[Any]]:
     options = Options(threads=threads, for_timing=True)
     with (
-        TemporaryDirectory() as folder,
-        OrtRunner(path, options, profile_to=Path(folder, "trace"), prepack=prepack) as runner,
+        scratch_folder() as folder,
+        OrtRunner(path, options, profile_to=folder / "trace", prepack=prepack) as runner,
     ):
         runner.time(feed or random_feed(runner.inputs), runs)
-        events = json.loads(Path(runner.session.end_profiling()).read_bytes())
+        trace = Path(runner.session.end_profiling()).read_bytes()
+        if not trace.rstrip().endswith(b"]"):  # the runtime says nothing when its disk fills up
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        events = json.loads(trace)
     nodes = defaultdict(list)
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
