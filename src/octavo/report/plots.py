@@ -65,7 +65,7 @@ def overview(results: Sequence[Result]) -> bytes:
 
 
 def tradeoff_svg(result: Result, against: str) -> bytes:
-    with _figure(*(9, 3.6) if against == "search" else (4.4, 2.7)) as figure:
+    with _figure(*(9, 4.2) if against == "search" else (4.4, 2.7)) as figure:
         if against == "search":
             _search(figure.subplots(), result)
         else:
@@ -83,17 +83,18 @@ def _search(axes: Axes, result: Result) -> None:
     for trial in result.trials:
         figure = next((f for f in trial.figures if f.words == plotted.words), words.trial_figure(trial, result))
         (colour, marker), x, y = kinds[words.outcome(trial)], trial.speedup, figure.estimate
-        axes.plot(
-            trial.speedup_interval or (x, x), (y.value, y.value), (x, x), (y.low, y.high), color=colour, linewidth=1
-        )
+        axes.plot(trial.speedup_interval or (x, x), (y.value, y.value), color=colour, linewidth=1, alpha=0.35)
+        axes.plot((x, x), (y.low, y.high), color=colour, linewidth=1.2)
         axes.plot(x, y.value, marker, color=colour, markersize=7, label=words.outcome(trial))
         axes.annotate(f"{trial.integer_layers} layers", (x, y.value), (5, 5), textcoords="offset points", fontsize=9)
     axes.axhline(
         plotted.limit, color=MISSED, linestyle="--", linewidth=1.2, label=f"{plotted.key} = {plotted.limit:.4g}"
     )
     axes.set(xlabel="speed over float (×)", ylabel=plotted.words)
-    axes.margins(0.15)
-    axes.locator_params(nbins=6)
+    if 0 < 5 * plotted.limit < axes.get_ylim()[1]:  # one ruined file would flatten all the others
+        axes.set_yscale("symlog", linthresh=plotted.limit)
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.margins(0.1)
     axes.grid(axis="y")
     entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     axes.legend(
