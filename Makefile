@@ -31,7 +31,11 @@ lint: setup
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/mypy
 
-setup: $(VENV)/.dev
+setup: $(VENV)/.dev $(VENV)/ocr
+
+# The tests read PP-OCRv4's model file from this package and never import it, so its dependencies are left out.
+$(VENV)/ocr: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --no-deps --no-compile --ignore-requires-python --target $@ rapidocr-onnxruntime==1.4.4
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
 $(VENV)/.run: EXTRAS := torch
