@@ -15,5 +15,7 @@ class Evidence:
     speed: Speed
     size_ratio: float
     layers: tuple[Layer, ...] = ()
+    float_layers: tuple[str, ...] = ()  # by name, where the target allows none
+    calibration_samples: int | None = None
     stand_in: bool = False
     scored_on_calibration: bool = False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from octavo.config.spec import Spec
 from octavo.gate.accuracy import accuracy_checks
 from octavo.gate.evidence import Evidence
+from octavo.gate.float_layers import integer_checks
 from octavo.gate.limits import Bound, check, exactly
 from octavo.gate.speed import MIN_SPEEDUP, speed_checks
 from octavo.measure.result import Check, Verdict
@@ -16,6 +17,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
     size = Bound("max_size", spec.gate.max_size, True, "The file is {} of the float model's size", "")
     checks = (
         *accuracy_checks(spec, evidence),
+        *integer_checks(spec, evidence.float_layers),
         *speed_checks(spec, evidence.speed),
         check(size, exactly(evidence.size_ratio)),
     )
