@@ -1,16 +1,19 @@
 """What to change in a recipe, after a failure of each kind."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from octavo.config.spec import Quant
+from octavo.gate.float_layers import FLOAT_LAYERS
+from octavo.gate.speed import MIN_SPEEDUP
 from octavo.measure.layers import Layer
-from octavo.targets import target_of
+from octavo.targets import DEFAULT, target_named, target_of
 
 WORST_LAYERS = 3
-Failure = Literal["accuracy", "not_finite", "speed", "size"]
+WEIGHTS_ONLY = ("quant.mode=weights", "quant.activations=uint8", "quant.search=false")
+OWN_ENGINE = ("quant.engine=octavo", "quant.mode=static")
+NONE_IN_FLOAT = ("quant.exclude=[]", "quant.max_error=null", "quant.search=false")
 
 
 @dataclass(frozen=True)
@@ -22,70 +25,78 @@ class Remedy:
     measures_machine: bool = False
 
 
-IN_FLOAT = ("quant.mode=weights", "quant.activations=uint8", "quant.search=false")
+def remedy_for(key: str, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
+    """For a failure of the check with that key. None where no recipe would do better."""
+    by_key: dict[str, Callable[[Quant], Remedy | None]] = {
+        MIN_SPEEDUP: _for_speed,
+        "max_size": _for_size,
+        FLOAT_LAYERS: _for_float_layers,
+    }
+    found = by_key[key](quant) if key in by_key else _for_accuracy(quant, layers, not_finite=key == "not_finite")
+    if found and quant.engine != "octavo":
+        return replace(found, overrides=tuple(dict.fromkeys([*_changes(quant, OWN_ENGINE), *found.overrides])))
+    return found
 
 
-def remedy_for(failure: Failure, quant: Quant, layers: Sequence[Layer]) -> Remedy | None:
-    """None where no recipe would do better."""
+def _for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool) -> Remedy | None:
+    target = target_of(quant)
     if quant.engine != "octavo":
-        overrides = ("quant.engine=octavo", *(["quant.mode=static"] if quant.mode != "static" else []))
-        return Remedy(
-            "The stock engine rounds every layer alike, whatever that costs. Octavo's weighs each.", overrides
-        )
-    if failure == "speed":
-        return for_speed(quant)
-    if failure == "size":
-        return for_size(quant)
-    return for_accuracy(quant, layers, not_finite=failure == "not_finite")
-
-
-def for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool = False) -> Remedy | None:
-    if quant.mode == "fp16":
-        return Remedy(
-            "Some values don't fit float16. Computing in float32 from 8-bit weights avoids that.", IN_FLOAT[:1]
-        )
-    if not_finite and quant.mode != "weights":
-        return Remedy("With only its weights in 8 bits, no activation is rounded.", _needed(quant, IN_FLOAT))
-    if not target_of(quant).recipe(quant).per_channel:
+        return Remedy("The stock engine rounds every layer alike, whatever that costs. Octavo's weighs each.")
+    if not target.recipe(quant).per_channel and quant.mode != "fp16" and not (not_finite and quant.mode != "weights"):
         return Remedy(
             "One scale for all of a layer's weights is often too coarse, so try one for each channel first.",
             ("quant.per_channel=true",),
         )
+    if target.integer_only:
+        return None  # every remedy below takes layers to float
+    if quant.mode == "fp16":
+        why = "Some values don't fit float16. Computing in float32 from 8-bit weights avoids that."
+        return Remedy(why, ("quant.mode=weights",))
+    if not_finite and quant.mode != "weights":
+        return Remedy("With only its weights in 8 bits, no activation is rounded.", _changes(quant, WEIGHTS_ONLY))
     if quant.mode == "static" and not quant.search:
-        overrides = _needed(quant, ("quant.search=true", "quant.max_error=null"))
-        return Remedy("Some layers lose too much in integers. A search returns the fewest to float.", overrides)
+        why = "Some layers lose too much in integers. A search returns the fewest to float."
+        return Remedy(why, ("quant.search=true",))
     if quant.mode == "dynamic":
-        return Remedy(
-            "Its activations need more than 8 bits. This keeps the size, and runs in float.", _needed(quant, IN_FLOAT)
-        )
-    worst = [layer.name for layer in sorted(layers, key=lambda layer: -layer.loss)[:WORST_LAYERS] if layer.loss]
-    names = json.dumps(list(dict.fromkeys([*quant.exclude, *worst])), separators=(",", ":"))
-    return Remedy("The weights of a few layers need more than 8 bits.", (f"quant.exclude={names}",)) if worst else None
+        why = "Its activations need more than 8 bits. This keeps the size, and runs in float."
+        return Remedy(why, _changes(quant, WEIGHTS_ONLY))
+    rounded = [layer for layer in layers if layer.loss > 0 and layer.name not in quant.exclude]
+    if worst := [layer.name for layer in sorted(rounded, key=lambda layer: -layer.loss)[:WORST_LAYERS]]:
+        names = json.dumps([*quant.exclude, *worst], separators=(",", ":"), ensure_ascii=False)
+        return Remedy("The weights of a few layers need more than 8 bits.", (f"quant.exclude={names}",))
+    if not_finite:
+        why = "Its weights need more than 8 bits. Float16 still halves the file."
+        return Remedy(why, _changes(quant, ("quant.mode=fp16", "quant.max_error=null")))
+    return None
 
 
-def for_speed(quant: Quant) -> Remedy:
+def _for_speed(quant: Quant) -> Remedy:
     target = target_of(quant)
     if quant.mode == "dynamic":
-        return Remedy(
-            "Dynamic mode leaves convolutions in float, and finds its scales anew each time.", ("quant.mode=static",)
-        )
-    if types := _needed(quant, ("quant.activations=uint8", "quant.weights=int8") if not target.fixed else ()):
+        why = "Dynamic mode finds its scales anew for each image, and has no fast kernel for convolutions."
+        return Remedy(why, ("quant.mode=static",))
+    if not target.fixed and (types := _changes(quant, ("quant.activations=uint8", "quant.weights=int8"))):
         return Remedy("The fastest kernels take uint8 activations and int8 weights.", types)
-    if kept := _kept_in_float(quant):
+    if kept := _changes(quant, NONE_IN_FLOAT):
         return Remedy("Layers that are held in float cost their own time, and conversions on both sides.", kept)
+    if quant.engine != "octavo":
+        return Remedy("The stock engine puts layers in integers even where that is slower. Octavo's counts the cost.")
     if target.takes_machine_file and not quant.machine:
-        return Remedy("It was planned with the costs of another CPU. Measure this one, and plan for it.", (), True)
-    return Remedy(
-        "Integers gain too little on this model and machine. This runs as float does, and is as small.",
-        _needed(quant, IN_FLOAT),
-    )
+        return Remedy(
+            "It was planned with the costs of another CPU. Measure this one, and plan for it.", measures_machine=True
+        )
+    why = "Integers gain too little on this model and machine. This runs as float does, and is as small."
+    return Remedy(why, _changes(quant, WEIGHTS_ONLY))
 
 
-def for_size(quant: Quant) -> Remedy | None:
-    if kept := _kept_in_float(quant):
+def _for_size(quant: Quant) -> Remedy | None:
+    if kept := _changes(quant, NONE_IN_FLOAT):
         return Remedy("Layers that are held in float keep their 32-bit weights.", kept)
+    if quant.engine != "octavo":
+        return Remedy("The stock engine keeps 32-bit weights in the layers that it leaves in float. Octavo's doesn't.")
     if quant.mode == "fp16":
-        return Remedy("Float16 only halves the weights, and 8 bits make them a quarter.", IN_FLOAT[:1])
+        mode = "static" if target_of(quant).integer_only else "weights"
+        return Remedy("Float16 only halves the weights, and 8 bits make them a quarter.", (f"quant.mode={mode}",))
     if quant.per_channel and "per_channel" not in target_of(quant).fixed:
         return Remedy(
             "The model is so small that its scales count. One for each layer takes less room, and may cost accuracy.",
@@ -94,11 +105,13 @@ def for_size(quant: Quant) -> Remedy | None:
     return None
 
 
-def _kept_in_float(quant: Quant) -> tuple[str, ...]:
-    return _needed(quant, ("quant.exclude=[]", "quant.max_error=null", "quant.search=false"))
+def _for_float_layers(quant: Quant) -> Remedy:
+    if changes := _changes(quant, (*OWN_ENGINE, *NONE_IN_FLOAT)):
+        return Remedy(f"This recipe keeps layers in float, which {target_named(quant.target).name} can't run.", changes)
+    return Remedy("Those layers have no integer form. A CPU can run them in float.", (f"quant.target={DEFAULT.name}",))
 
 
-def _needed(quant: Quant, overrides: Sequence[str]) -> tuple[str, ...]:
-    """Those that would change something."""
+def _changes(quant: Quant, overrides: Sequence[str]) -> tuple[str, ...]:
+    """The overrides that differ from the recipe."""
     now = {f"quant.{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in quant}
     return tuple(override for override in overrides if override not in now)
