@@ -94,6 +94,16 @@ def test_the_gate_follows_a_labelled_metric_where_lower_is_better(monkeypatch, b
     assert keys or f"a rise of {after - before:.2f} points" in verdict.summary
 
 
+@pytest.mark.parametrize(("metric", "keys"), [("metric", {}), ("top1", {"min_float": 0})])
+@pytest.mark.parametrize(("flips", "status"), [(2, "undecided"), (60, "fail")])
+def test_a_metric_of_0_for_both_models_passes_nothing_and_closeness_is_judged(metric, keys, flips, status):
+    zero = {metric: around(0, 0)}
+    scores = unlabelled(flips=around(flips, 1), **zero)
+    verdict = judge(scores.model_copy(update={"reference": Scores(metrics=zero), "drops": zero}), gate=keys)
+    assert (verdict.status, verdict.eligible) == (status, False)
+    assert "baseline looks wrong" in verdict.summary and "too small" not in verdict.summary
+
+
 def test_labels_one_off_stop_the_gate_even_above_chance():
     assert "1-based" in judge(classified(1300, 30, 0, 0, class_offset=-1)).reasons[0]
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Container
 
 from octavo.config.spec import Spec
-from octavo.gate.baseline import baseline_checks
+from octavo.gate.baseline import baseline_checks, cannot_drop
 from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
 from octavo.gate.stand_ins import ruin_check
 from octavo.measure.result import Check, Evaluation
+from octavo.metrics.closeness import SQNR
 from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
 from octavo.metrics.statistics import UNKNOWN, Estimate
@@ -31,28 +32,35 @@ def accuracy_checks(spec: Spec, evidence: Evidence) -> list[Check]:
 
 
 def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -> list[Metric]:
-    """The task's most telling metrics among those that were measured. Versions are ranked by the first.
-
-    The user's own metric takes the place of them all.
-    """
-    task = task_named(spec.task)
-    with_labels = [metric for metric in task.scoring.with_labels if metric.name in evaluation.drops]
+    """The task's most telling metrics among those that were measured. Versions are ranked by the first."""
+    labelled = _labelled_metrics(spec, evaluation)
     against_float = judged_against_float(spec, evaluation.quantized.metrics, stand_in)
-    if stand_in:
+    if stand_in or not labelled or cannot_drop(evaluation, labelled[0]):
         return against_float
+    both = task_named(spec.task).scoring.always_against_float and labelled != [OWN]
+    return [*labelled, *against_float] if both else labelled
+
+
+def judged_against_float(
+    spec: Spec, measured: Container[str], stand_in: bool, one_answer: bool = False
+) -> list[Metric]:
+    """The task's usual metrics, and the outputs' signal to noise where those say little.
+
+    On stand-in images it takes the place of those that would mislead there. Where the float model gives nearly every
+    image `one_answer`, it comes first, since a file could agree by always giving that answer.
+    """
+    usual = [metric for metric in task_named(spec.task).scoring.against_float if metric.name in measured]
+    outputs = [SQNR] if SQNR.name in measured and SQNR not in usual else []
+    if stand_in:
+        return [metric for metric in (*usual, *outputs) if metric.holds_on_stand_ins] or usual
+    return [*outputs, *usual] if one_answer else usual
+
+
+def _labelled_metrics(spec: Spec, evaluation: Evaluation) -> list[Metric]:
+    """The user's own metric takes the place of the task's."""
     if OWN.name in evaluation.drops:
         return [OWN]
-    return [*with_labels, *(against_float if task.scoring.always_against_float or not with_labels else ())]
-
-
-def judged_against_float(spec: Spec, measured: Container[str], stand_in: bool) -> list[Metric]:
-    """On stand-in images, without those that would mislead there, unless the task has no others."""
-    task = task_named(spec.task)
-    usual = [metric for metric in task.scoring.against_float if metric.name in measured]
-    if not stand_in:
-        return usual
-    gated = (*usual, *(metric for metric in task.scoring.reported if metric.limit and metric.name in measured))
-    return [metric for metric in gated if metric.holds_on_stand_ins] or usual
+    return [metric for metric in task_named(spec.task).scoring.with_labels if metric.name in evaluation.drops]
 
 
 def _finite(evaluation: Evaluation) -> list[Check]:
@@ -83,15 +91,12 @@ def _enough_samples(evaluation: Evaluation) -> list[Check]:
 
 
 def _on_real_images(spec: Spec, evaluation: Evaluation) -> list[Check]:
-    judged = judged_metrics(spec, evaluation)
-    has_baseline = judged[0].name in evaluation.drops and judged[0] is not OWN
-    baseline = baseline_checks(spec, evaluation, judged[0]) if has_baseline else []
-    if any(found.status == "fail" for found in baseline):
-        return baseline  # a drop from a wrong baseline says nothing
-    return [
-        *baseline,
-        *((drop_check if each.name in evaluation.drops else _closeness)(spec, evaluation, each) for each in judged),
-    ]
+    labelled, judged = _labelled_metrics(spec, evaluation), judged_metrics(spec, evaluation)
+    baseline = baseline_checks(spec, evaluation, labelled[0]) if labelled else []
+    checks = [(drop_check if each in labelled else _closeness)(spec, evaluation, each) for each in judged]
+    if any(found.status == "fail" for found in baseline):  # a drop from a wrong baseline says nothing
+        return [*baseline, *(found for found in checks if found.metric not in evaluation.drops)]
+    return [*baseline, *checks]
 
 
 def drop_bound(spec: Spec, metric: Metric, says: str = "{}") -> Bound:

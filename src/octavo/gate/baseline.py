@@ -1,14 +1,39 @@
 """Whether the float model's own score is sound. A drop from a wrong baseline says nothing."""
 
 from octavo.config.spec import Spec
-from octavo.gate.limits import Bound, check
+from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
 from octavo.metrics.metric import Metric
+from octavo.metrics.own_metric import OWN
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
+BASELINE = "baseline"
 
 
 def baseline_checks(spec: Spec, evaluation: Evaluation, metric: Metric) -> list[Check]:
+    found = [] if metric is OWN else _against_chance(spec, evaluation, metric)
+    if any(each.status == "fail" for each in found) or not cannot_drop(evaluation, metric):
+        return found
+    sentence = (
+        f"The baseline looks wrong: by {metric.words}, the float model itself scores "
+        f"{evaluation.reference.metrics[metric.name].value:.3g}, so no drop can show. "
+        "Check the labels, the preprocessing and the metric."
+    )
+    return [doubtful_baseline(sentence)]
+
+
+def cannot_drop(evaluation: Evaluation, metric: Metric) -> bool:
+    """Whether the float model already has the worst score: 0, or 100% errors. A user's metric may go below 0."""
+    before, after = (scores.metrics[metric.name].value for scores in (evaluation.reference, evaluation.quantized))
+    return before == 0 and after >= 0 if metric.higher_is_better else metric.unit == "%" and before >= 100
+
+
+def doubtful_baseline(sentence: str) -> Check:
+    """Keeps a file from passing and from becoming champion, however close its outputs are."""
+    return Check(key=BASELINE, limit=0, estimate=exactly(0), status="undecided", point_passes=False, sentence=sentence)
+
+
+def _against_chance(spec: Spec, evaluation: Evaluation, metric: Metric) -> list[Check]:
     """Holds the float model to `gate.min_float`, which is a maximum for a metric where lower is better.
 
     Without a limit from the user, it needs no proof to fail: a float model near chance stops the gate.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from octavo.config.spec import Spec
 from octavo.gate.accuracy import accuracy_checks
+from octavo.gate.baseline import BASELINE
 from octavo.gate.evidence import Evidence
 from octavo.gate.float_layers import integer_checks
 from octavo.gate.limits import Bound, check, exactly
@@ -24,7 +25,8 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
     failed = [each for each in checks if each.status == "fail"]
     undecided = [each for each in checks if each.status == "undecided"]
     findings = [each.sentence for each in checks if each.key not in ("min_float", "max_size")]
-    reasons = [each.sentence for each in failed or undecided]
+    missed = [*failed, *(each for each in undecided if not failed or each.key == BASELINE)]
+    reasons = [each.sentence for each in missed]
     doubt = ON_STAND_INS if evidence.stand_in else ON_CALIBRATION if evidence.scored_on_calibration else None
     within_limits = all(each.point_passes for each in checks)
     needed = None if failed or doubt else max((each.images_needed or 0 for each in undecided), default=0) or None
@@ -35,7 +37,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
         status, summary, reasons = "not verified", [doubt, *findings], [doubt]
     elif undecided:
         status, summary = "undecided", [_undecided(spec, evidence, undecided, within_limits), *reasons]
-        if any(each.key != MIN_SPEEDUP for each in undecided):
+        if any(each.key not in (MIN_SPEEDUP, BASELINE) for each in undecided):
             too_small = f"A sample of {evidence.evaluation.samples:,} images is too small to tell"
             summary.append(f"{too_small}; about {needed:,} would do." if needed else f"{too_small}.")
     else:
@@ -54,7 +56,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
 def _undecided(spec: Spec, evidence: Evidence, undecided: Sequence[Check], within_limits: bool) -> str:
     """The first sentence of an undecided verdict."""
     keys = {each.key for each in undecided}
-    if "samples" in keys:
+    if keys & {"samples", BASELINE}:
         return "Undecided."
     if not within_limits:
         return "Undecided, and beyond a limit as measured."
