@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from octavo.config.reading import validate
+from octavo.config.reading import InvalidKeys, validate
 from octavo.config.spec import Gate, Quant, Settings, Spec
 from octavo.core.errors import OctavoError
 from octavo.core.formats import check_version
@@ -84,12 +84,12 @@ def parse_params(mapping: Mapping[str, Any], where: str = FILE, schema: type[Par
     """Only `models.schema` knows the names of tasks, targets and limits, so read a user's parameters through that."""
     try:
         params = validate(schema, mapping, where)
-    except OctavoError as error:
-        if where != FILE or "format version" in str(error):
+    except InvalidKeys as error:
+        if where != FILE:
             raise
         # DVC writes whatever -S says into the file, where it stays and fails each later run too.
-        if unknown := re.findall(r"(\S+): unknown key", str(error)):
-            removals = " ".join(f"-S '~{key}'" for key in unknown)
+        if error.unknown:
+            removals = " ".join(f"-S '~{key}'" for key in error.unknown)
             raise OctavoError(f"{error} Remove it from {where}, or run: dvc exp run {removals}") from None
         raise OctavoError(f"{error} Mend it in {where}, or set it with: dvc exp run -S KEY=VALUE") from None
     seen: dict[str, str] = {}

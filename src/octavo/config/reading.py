@@ -95,6 +95,14 @@ def _check_extent(stream: Iterator[events.Event], where: str) -> None:
             raise OctavoError(f"{where}: expands past the limit of {limits.MAX_YAML_VALUES:,} values. Shorten it.")
 
 
+class InvalidKeys(OctavoError):
+    """Some keys have wrong values, or are `unknown`."""
+
+    def __init__(self, message: str, unknown: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.unknown = unknown
+
+
 def validate(model: type[Model], mapping: Any, where: str) -> Model:
     """Builds `model`, or raises one error that names each faulty key in full."""
     if "version" in model.model_fields and isinstance(mapping, Mapping):
@@ -109,7 +117,8 @@ def validate(model: type[Model], mapping: Any, where: str) -> Model:
         f"{'.'.join(map(str, key)) or 'the whole'}: {_explain(model, details)}"
         for key, details in list(faults.items())[:5]
     ]
-    raise OctavoError(f"{where}: " + "\n".join(lines))
+    unknown = [".".join(map(str, key)) for key, details in faults.items() if details[0]["type"] == "extra_forbidden"]
+    raise InvalidKeys(f"{where}: " + "\n".join(lines), tuple(unknown))
 
 
 def _walk(model: type[BaseModel], location: Location) -> tuple[Location, type[BaseModel]]:

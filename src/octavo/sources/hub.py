@@ -102,12 +102,14 @@ class Repository:
 
 def _cause(error: BaseException) -> str:
     """The deepest reason that holds no URL: the hub redirects to signed ones."""
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
     found = type(error).__name__
     link: BaseException | None = error
     while link:
         if status := getattr(getattr(link, "response", None), "status_code", None):
             return f"the hub answered {status}"
-        if type(link).__name__ == "OfflineModeIsEnabled":
+        if isinstance(link, OfflineModeIsEnabled):
             return "HF_HUB_OFFLINE is set, and it is not in the cache"
         found = getattr(link, "strerror", None) or (str(link) if "://" not in str(link) else "") or found
         link = link.__cause__ or link.__context__
