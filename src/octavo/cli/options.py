@@ -28,7 +28,7 @@ HostName = Annotated[
         "--host", metavar="USER@HOST", help="Time on that machine, through ssh. It needs NumPy and the runtime."
     ),
 ]
-Strict = Annotated[bool, typer.Option("--strict", help="Exit with 3 also where the verdict is undecided.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 3 unless the verdict is a pass.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 
 

@@ -24,7 +24,7 @@ def quantize(
     out: Annotated[Path, typer.Option("-o", metavar="OUT.onnx", help="The file to write.")],
     data: Annotated[str | None, typer.Option(metavar="PATH", help=f"Images to calibrate on: {DATA_HELP}")] = None,
     eval_data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a sample of those left over.")
+        str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a part of --data.")
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the evidence as one HTML page.")] = None,
     register: Annotated[str | None, typer.Option(metavar="NAME", help="Put the file in the MLflow registry.")] = None,
