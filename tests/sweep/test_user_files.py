@@ -9,10 +9,8 @@ from octavo.core import files
 from octavo.core.imports import load_function
 from octavo.sweep.cluster.user_files import as_sent, to_send
 
-CODE_KEYS = [key for key in ("decode", "metric") if key in Spec.model_fields]
 
-
-@pytest.mark.parametrize("key", CODE_KEYS)
+@pytest.mark.parametrize("key", ["decode", "metric"])
 @pytest.mark.parametrize("folder", ["code", "../outside", "{driver}/outside"])
 def test_a_worker_has_the_users_code_and_machine_file_wherever_they_lie(tmp_path, monkeypatch, key, folder):
     monkeypatch.setattr(sys, "path", list(sys.path))
