@@ -9,7 +9,6 @@ from mlflow.entities import Run
 from pydantic_core import to_json
 
 from octavo.config.spec import Gate
-from octavo.config.stable import stable_json
 from octavo.gate.limits import changed_limits, with_default_limits
 from octavo.measure.result import Result
 from octavo.sources.cache import made_by
@@ -30,7 +29,7 @@ def tags(result: Result, name: str) -> dict[str, str]:
 def key(result: Result, name: str) -> str:
     """A hash of the set-up: the file, the evaluation images, the gate, the machine, the threads and the batch."""
     parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
-    parts += [_gate_json(result.spec.gate), stable_json(result.benchmark.machine)]
+    parts += [_gate_json(result.spec.gate), result.benchmark.machine.model_dump_json(exclude_none=True)]
     if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
         parts.append(f"{timing.threads} threads, batch {timing.batch}")
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
