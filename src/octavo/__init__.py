@@ -48,6 +48,7 @@ __all__ = [
     "bench",
     "evaluate",
     "export",
+    "load",
     "predict",
     "pull",
     "quantize",
@@ -147,6 +148,19 @@ def predict(
     return predict(
         model, [images] if isinstance(images, str | Path) else images, Path(draw) if draw else None, overrides
     )
+
+
+@callers_state_kept()
+def load(
+    model: str | Path, *, overrides: Sequence[str] = ()
+) -> Callable[[str | Path | Sequence[str | Path]], list[Prediction]]:
+    """A function that answers for images as `predict` does, and keeps the model loaded between calls."""
+    from octavo.commands.opening import open_predictor
+    from octavo.commands.predict import for_images
+    from octavo.models.resolve import resolve
+
+    predictor = open_predictor(resolve(model, overrides))
+    return lambda images: for_images(predictor, [images] if isinstance(images, str | Path) else images)
 
 
 @callers_state_kept()

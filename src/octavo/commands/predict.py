@@ -17,7 +17,7 @@ from octavo.datasets.arrays import is_array_file
 from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.files import images_under, printable
 from octavo.measure.evaluation import prepare, shown_classes
-from octavo.measure.predictor import stream
+from octavo.measure.predictor import Predictor, stream
 from octavo.models.example import arrays_in
 from octavo.models.resolve import Resolved, resolve
 from octavo.tasks.drawing import Canvas
@@ -38,38 +38,40 @@ def predict(
     if paths and all(is_array_file(str(path)) for path in paths):
         return [prediction for path in paths for prediction in predict(model, [path], draw, overrides)]
     with open_predictor(resolve(model, overrides)) as predictor:
-        files = _files(paths)
-        if draw and draw.exists() and not draw.is_dir():
-            raise OctavoError(f'--draw: expected a folder, received the file "{draw}".')
+        return for_images(predictor, paths, draw)
+
+
+def for_images(predictor: Predictor, paths: Sequence[str | Path], draw: Path | None = None) -> list[Prediction]:
+    files = _files(paths)
+    if draw and draw.exists() and not draw.is_dir():
+        raise OctavoError(f'--draw: expected a folder, received the file "{draw}".')
+    if draw:
+        check_place(draw, "--draw")
+    classes, skipped = shown_classes(predictor), images.Skipped(len(files))
+    if classes and not predictor.classes:
+        log.info("The model names no classes: assuming the usual %d. Name yours with -S classes=FILE.", len(classes))
+    taken = {file.resolve() for file in files}
+    predictions = []
+    for file in files:
+        try:
+            picture = images.read(file)
+        except images.CorruptImage as error:
+            if len(files) == 1:
+                raise
+            skipped.add(error)
+            continue
+        sample = predictor.feeder.sample(Record(printable(str(file))), picture)
+        (found,) = predictor.answer([sample])
+        if found.broken:
+            raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
+        predictions.append(predictor.task.display.explain(found.answer, sample, classes))
         if draw:
-            check_place(draw, "--draw")
-        classes, skipped = shown_classes(predictor), images.Skipped(len(files))
-        if classes and not predictor.classes:
-            log.info(
-                "The model names no classes: assuming the usual %d. Name yours with -S classes=FILE.", len(classes)
+            longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
+            predictor.task.display.draw(
+                canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
             )
-        taken = {file.resolve() for file in files}
-        predictions = []
-        for file in files:
-            try:
-                picture = images.read(file)
-            except images.CorruptImage as error:
-                if len(files) == 1:
-                    raise
-                skipped.add(error)
-                continue
-            sample = predictor.feeder.sample(Record(printable(str(file))), picture)
-            (found,) = predictor.answer([sample])
-            if found.broken:
-                raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
-            predictions.append(predictor.task.display.explain(found.answer, sample, classes))
-            if draw:
-                longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
-                predictor.task.display.draw(
-                    canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
-                )
-                with atomic(_free_name(draw, file, taken)) as draft:
-                    canvas.image.save(draft, pnginfo=_signature())
+            with atomic(_free_name(draw, file, taken)) as draft:
+                canvas.image.save(draft, pnginfo=_signature())
     skipped.report()
     if draw:
         log.info("Drew the answers in %s.", draw)

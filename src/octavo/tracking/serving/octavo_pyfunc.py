@@ -7,14 +7,13 @@ import base64
 import importlib
 import os
 import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import mlflow.onnx
 import numpy as np
-from mlflow.exceptions import MlflowException
-from mlflow.models import Model
-from mlflow.models.utils import _enforce_schema
+from mlflow.models import Model, validate_schema
 
 # Set by `mlflow models serve`. A request must never name a file of the server's.
 SERVING = "__pyfunc_model_path__"
@@ -38,13 +37,18 @@ class Answering:
         if isinstance(data, dict):
             types = dict(zip(self._schema.input_names(), self._schema.numpy_types(), strict=True))
             data = {name: x if isinstance(x, np.ndarray) else np.array(x, types.get(name)) for name, x in data.items()}
-        return self._raw.predict(_enforce_schema(data, self._schema))
+        validate_schema(data, self._schema)
+        return self._raw.predict(data)
+
+    @cached_property
+    def _for_images(self) -> Any:
+        """Only Octavo's public names, since this copy must work with every later release."""
+        return importlib.import_module("octavo").load(self._path)
 
     def _answers(self, images: list[Any]) -> list[dict[str, Any]]:
-        octavo = importlib.import_module("octavo")
         with tempfile.TemporaryDirectory() as folder:
             paths = [_on_disk(image, Path(folder, f"{number}.png")) for number, image in enumerate(images)]
-            found = octavo.predict(self._path, paths)
+            found = self._for_images(paths)
         if len(found) != len(images):
             raise ValueError(f"expected one answer for each of {len(images)} images, and {len(found)} could be read.")
         return [answer.model_dump(mode="json", exclude_none=True) for answer in found]
@@ -60,22 +64,5 @@ def _on_disk(image: Any, spare: Path) -> Path:
     return spare
 
 
-def _take_every_kind_of_request() -> None:
-    """For a model that checks its own input, MLflow's server reads only `inputs`, and no `instances` or tables."""
-    from mlflow.pyfunc import scoring_server
-
-    as_sent: Any = scoring_server._parse_json_data
-
-    def parse(request: Any, metadata: Any, schema: Any) -> Any:
-        try:
-            return as_sent(request, metadata, schema)
-        except MlflowException:
-            return as_sent(request, None, schema)  # as for any model with a signature
-
-    setattr(scoring_server, as_sent.__name__, parse)
-
-
 def _load_pyfunc(path: str) -> Answering:
-    if SERVING in os.environ:
-        _take_every_kind_of_request()
     return Answering(path)
