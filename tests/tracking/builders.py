@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from octavo.config.spec import Spec
 from octavo.core.files import sha256
 from octavo.jobs.publish import publish
 from octavo.measure.benchmark import Benchmark
+from octavo.measure.champion import Scored, Timed
 from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
 from octavo.measure.timing import Timing
 from octavo.runtimes.machine import Machine
@@ -113,9 +115,29 @@ def result_for(
     )
 
 
-def put(root, seed=0, name="net", uri=None, artifacts=(), **figures):
+LAST_PUT = {}  # each file's latest result, by its hash
+
+
+@dataclass
+class MadeUp:
+    """Stands in for measuring a champion again. It scores `top1`, or else as it did before, and is as fast as then."""
+
+    result: Result
+    top1: float | None = None
+
+    def score(self, file, float_sha256):
+        top1 = LAST_PUT[sha256(file)].score.value if self.top1 is None else self.top1
+        return Scored({"top1": around(top1, 2)}, around(self.result.score.value - top1, 0.9))
+
+    def time(self, file):
+        champion = LAST_PUT[sha256(file)]
+        return Timed(champion.benchmark.quantized, around(self.result.speedup.value / champion.speedup.value, 0.05))
+
+
+def put(root, seed=0, name="net", uri=None, artifacts=(), champion_scores=None, **figures):
     file = model_file(root / "files", seed)
-    return publish(result_for(file, **figures), file, name, artifacts, root, tracking_uri=uri)
+    result = LAST_PUT[sha256(file)] = result_for(file, **figures)
+    return publish(result, file, name, artifacts, root, tracking_uri=uri, remeasurer=MadeUp(result, champion_scores))
 
 
 def all_runs(client, view=ViewType.ACTIVE_ONLY):
@@ -143,7 +165,7 @@ def state(uri, name="net"):
                 len(client.get_metric_history(run.info.run_id, "top1")),
                 sorted(entry.path for entry in client.list_artifacts(run.info.run_id)),
                 len(run.inputs.dataset_inputs),
-                len(run.outputs.model_outputs),
+                len(run.outputs.model_outputs if run.outputs else ()),
             )
             for run in runs
         ),
@@ -154,7 +176,7 @@ def state(uri, name="net"):
         "aliases": sorted((alias, int(version)) for alias, version in model.aliases.items()) if model else [],
         "moves": sorted(model.tags) if model else [],
     }
-    return re.sub(r"\d{4}-\d\d-\d\d", "DATE", repr(view).replace(name, "NAME"))
+    return re.sub(r"\d{4}-\d\d-\d\d|(sqlite|http)://[^)]+", "…", repr(view).replace(name, "NAME"))
 
 
 def publishers(*arguments):

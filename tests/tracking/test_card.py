@@ -1,7 +1,10 @@
 """A registered version is usable at once: its card's snippet runs, and its description says where it stands."""
 
 import base64
+import html
 import re
+import shutil
+import sys
 
 import mlflow
 import numpy as np
@@ -9,10 +12,13 @@ import pytest
 from PIL import Image
 
 import octavo
+from octavo.commands.promote import promote
+from octavo.core.files import sha256
+from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat, save, tinted
 from tests.tasks.builders import colour_classifier, constant, red_finder, scaler
 from tests.tasks.test_shapes import CASES, LENIENT
-from tests.tracking.builders import put
+from tests.tracking.builders import put, run
 
 MODELS = {
     "classify": (lambda folder: colour_classifier(folder / "net.onnx"), ["classes=red,green,blue"], "red 0.9"),
@@ -50,6 +56,8 @@ def test_the_snippet_goes_from_an_image_on_disk_to_named_answers(root, client, c
 
 def test_predict_takes_images_in_each_form_beside_arrays(root, monkeypatch):
     image, model = registered(root, "classify"), mlflow.pyfunc.load_model("models:/net/1")
+    model.predict([image])
+    monkeypatch.setattr("octavo.runtimes.load", None)  # The file is loaded once, not for each request.
     answers = model.predict([image, image.read_bytes(), Image.open(image)])
     assert [answer["labels"][0]["label"] for answer in answers] == ["red"] * 3
     zeros = np.zeros((2, 3, 16, 16), np.float32)
@@ -68,11 +76,51 @@ def test_each_version_says_why_it_is_or_is_not_the_champion(root, client):
     put(root, 1, top1=81)
     put(root, 2, top1=70)
     put(root, 3, status="fail")
-    said = [client.get_model_version("net", str(number)).description.partition("\n")[0] for number in range(1, 5)]
-    assert said[0].startswith("**It was the champion until version 2 took over: it scores better")
-    assert said[1].startswith("**It is the champion: it scores better (top1 81.00 against 80.00)")
-    assert said[2].startswith("**It is not the champion: it scores worse")
-    assert said[3].startswith("**It is not the champion: It loses 9 points")
+    assert notes(client, 4) == [
+        "It was the champion before version 2 took over on DAY: version 2 scores better than version 1 (top1 81.00 "
+        "against 80.00).",
+        "It became the champion on DAY: version 2 scores better than version 1 (top1 81.00 against 80.00).",
+        "It did not become the champion on DAY: version 3 scores worse than version 2 (top1 70.00 against 81.00).",
+        "It did not become the champion on DAY: It loses 9 points of top-1, and the limit is 1.",
+    ]
+    described = client.get_registered_model("net").description
+    assert "Version 2 became the champion on" in described and "task classify" in described
+
+
+def notes(client, count):
+    lines = (client.get_model_version("net", str(n + 1)).description.partition("\n")[0] for n in range(count))
+    return [re.sub(r"\d{4}-\d\d-\d\d", "DAY", line.strip(">* ")) for line in lines]
+
+
+@pytest.mark.parametrize("promoted", [1, 2, 3])
+def test_after_a_move_in_mlflows_ui_a_promotion_leaves_one_card_that_claims_the_alias(root, client, promoted):
+    for seed in range(3):
+        put(root, seed, top1=80 - seed)
+    client.set_registered_model_alias("net", "champion", "2")
+    assert promote(f"net/{promoted}", "it is smaller").version == promoted
+    assert [n for n, note in enumerate(notes(client, 3), 1) if note.startswith("It became")] == [promoted]
+    assert promote(f"net/{promoted}", "again") is None
+
+
+def test_the_card_gives_the_files_real_tensors_and_its_float_weights(root, client):
+    registered(root, "classify")
+    card = html.unescape(client.get_model_version("net", "1").description)
+    assert "**Inputs:** image: float32 [N, 3, 16, 16]" in card and "nhwc" not in card.lower()
+    assert "**Outputs:** scores: float32 [N, 3]" in card and "a colour image in RGB order" in card
+    assert f"**Float weights:** SHA-256 {sha256(root / 'net.onnx')}" in card
+
+
+def test_the_snippet_finds_its_store_from_any_folder_also_after_a_move(root, tmp_path, monkeypatch):
+    image = registered(root, "classify")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    shutil.copy(image, elsewhere)
+    monkeypatch.chdir(root.rename(root.with_name("moved")))
+    octavo.pull("net/1", "pulled.onnx")
+    card = mlflow.MlflowClient(locate().uri).get_model_version("net", "1").description
+    (snippet,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
+    assert "red 0.9" in run(sys.executable, "-c", snippet, cwd=elsewhere).stdout
+    assert [path.name for path in elsewhere.iterdir()] == ["image.jpg"]
 
 
 def test_a_runs_own_name_and_status_carry_the_decision(root, client):

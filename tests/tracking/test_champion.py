@@ -1,38 +1,44 @@
 import getpass
+import json
 
 import pytest
 
+from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
+from octavo.jobs.publish import publish
 from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.registry.rule import beats
 from octavo.tracking.runs import identity
 from octavo.tracking.runs.measurement import Measurement
-from tests.tracking.builders import all_runs, model_file, put, result_for
+from tests.tracking.builders import all_runs, around, model_file, put, result_for
 
 
 @pytest.mark.parametrize(
-    ("challenger", "wins"),
+    ("challenger", "speedup", "wins"),
     [
-        ({"top1": 80.4, "speedup": 1.1}, True),  # better, though slower
-        ({"top1": 79.6, "speedup": 9.0}, False),  # worse, though faster
-        ({"top1": 80.2, "speedup": 1.9}, False),  # level, and slower
-        ({"top1": 79.8, "speedup": 2.1}, True),  # level, and faster
-        ({}, False),  # a tie
-        ({"top1": 81.0, "speedup": 1.9, "float_model": "retrained"}, False),  # unpaired, so one point is level
-        ({"top1": 84.0, "speedup": 1.9, "float_model": "retrained"}, True),
+        ({"top1": 80.4}, around(0.5, 0.1), True),  # better, though slower
+        ({"top1": 79.6}, around(4.0, 0.1), False),  # worse, though faster
+        ({"top1": 80.2}, around(0.9, 0.05), False),  # level, and slower
+        ({"top1": 79.8}, around(1.2, 0.1), True),  # level, and faster
+        ({"top1": 79.8}, around(1.2, 0.3), False),  # level, and the timer can't tell
+        ({}, around(1.01, 0.002), False),  # no more than two loads of one file differ by
+        ({"speedup": 9.0}, None, False),  # timed at different times
+        ({"top1": 81.0, "float_model": "retrained"}, None, False),  # unpaired, so one point is level
+        ({"top1": 84.0, "float_model": "retrained"}, None, True),
     ],
 )
-def test_a_better_score_wins_and_speed_breaks_a_tie(tmp_path, challenger, wins):
+def test_a_better_score_wins_and_speed_breaks_a_tie(tmp_path, challenger, speedup, wins):
     file = model_file(tmp_path)
-    assert beats(Measurement.of(result_for(file, **challenger)), Measurement.of(result_for(file)))[0] is wins
+    ours, theirs = Measurement.of(result_for(file, **challenger)), Measurement.of(result_for(file))
+    assert beats(ours, theirs, "version 1", speedup=speedup and (lambda: speedup))[0] is wins
 
 
 def test_fewer_flips_are_better(tmp_path):
     holder = Measurement.of(result_for(model_file(tmp_path))).model_copy(update={"higher_is_better": False, "score": 5})
-    assert beats(holder.model_copy(update={"score": 3}), holder)[0]
-    assert not beats(holder.model_copy(update={"score": 7}), holder)[0]
+    assert beats(holder.model_copy(update={"score": 3}), holder, "version 1")[0]
+    assert not beats(holder.model_copy(update={"score": 7}), holder, "version 1")[0]
 
 
 def test_a_failing_or_unverified_file_is_logged_with_its_reason_and_takes_no_alias(root, client):
@@ -53,13 +59,45 @@ def test_the_alias_moves_only_to_a_better_version(root):
     assert [put(root, seed, top1=top1).champion for seed, top1 in enumerate([80, 79, 81, 80.5])] == [1, 1, 3, 3]
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"data": "others"}, "other data"), ({"cpu_class": "arm"}, "CPU")])
-def test_a_champion_measured_otherwise_stays_and_the_promote_command_is_given(root, change, cause):
+@pytest.mark.parametrize("change", [{"data": "others"}, {"cpu": "Laptop"}, {"float_model": "retrained"}, {"batch": 8}])
+def test_a_champion_measured_otherwise_is_measured_again_in_one_run_and_the_better_wins(root, change):
     put(root, 0)
-    second = put(root, 1, top1=99, **change)
-    assert second.champion == 1
-    assert cause in second.note
+    assert put(root, 1, top1=85, champion_scores=90, **change).champion == 1  # its old 80 would have lost
+    assert put(root, 2, top1=86, champion_scores=90, **change).champion == 1
+    (again,) = [row for row in compare() if row.verdict == "measured again"]
+    assert (again.version, again.metrics["top1"], again.metrics["new_speedup"]) == (1, 90, 1)
+    first, second, *_ = compare()
+    assert (again.data_sha256, again.machine) == (second.data_sha256, second.machine)
+    assert again.float_weights == first.float_weights
+    assert put(root, 3, top1=70, champion_scores=60, **change).champion == 4  # its old 80 would have won
+
+
+def test_speeds_from_two_different_times_move_no_alias(root):
+    put(root, 0, speedup=1.5)
+    file = model_file(root, 1)
+    faster = publish(result_for(file, speedup=3), file, "net", root=root)
+    assert (faster.champion, "not timed together" in faster.note) == (1, True)
+
+
+def test_a_champion_whose_file_is_gone_stays_and_the_promote_command_is_given(root):
+    put(root, 0)
+    next(root.glob("mlartifacts/**/model.onnx")).unlink()
+    second = put(root, 1, top1=99, data="others")
+    assert (second.champion, "version 1 can't be fetched" in second.note) == (1, True)
     assert "octavo promote net/2 --why" in second.note
+
+
+@pytest.mark.parametrize(("champion_scores", "champion"), [(80.5, 2), (90, 1)])
+def test_a_champion_that_an_earlier_release_scored_on_its_calibration_images_must_prove_better(
+    root, client, champion_scores, champion
+):
+    run_id = put(root, 0).run_id
+    stored = json.loads(client.get_run(run_id).data.tags["octavo.standing"])
+    del stored["machine"]
+    client.set_tag(run_id, "octavo.standing", json.dumps(stored))
+    client.set_tag(run_id, "note", "Scored on the calibration images, since no others were left.")
+    assert compare()[0].verdict == "not verified"
+    assert put(root, 1, champion_scores=champion_scores).champion == champion
 
 
 def test_a_champion_scored_again_on_new_data_can_be_beaten_there(root):

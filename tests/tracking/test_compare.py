@@ -12,7 +12,7 @@ from octavo.cli.main import app
 from octavo.commands.compare import compare
 from octavo.core.errors import OctavoError
 from octavo.tracking.registry.pull import pull
-from tests.tracking.builders import put
+from tests.tracking.builders import digest, put
 
 
 def command(*arguments):
@@ -36,8 +36,8 @@ def test_only_the_parameters_that_differ_are_shown(runs):
     ]
 
     lines = [line.split() for line in command("compare").splitlines()]
-    assert " ".join(lines[1]) == "run version experiment quant.per_channel top1 lost speed-up ms MB verdict"
-    assert lines[4][1:8] == ["2", "champion", "=[red]finer", "true", "81.00", "-0.50", "1.50"]
+    assert " ".join(lines[1]) == "run version experiment weights quant.per_channel top1 lost speed-up ms MB verdict"
+    assert lines[4][1:9] == ["2", "champion", "=[red]finer", digest("float")[:8], "true", "81.00", "-0.50", "1.50"]
     assert ["other"] in lines
 
 
@@ -71,6 +71,7 @@ def test_timings_from_another_machine_and_scores_on_other_data_are_marked(root):
     assert [(run["other_machine"], run["other_data"]) for run in json.loads(command("compare", "--json"))] == [
         (True, True),
         (False, False),
+        (False, False),  # version 1, measured again
     ]
 
 

@@ -1,8 +1,10 @@
 import pytest
+from typer.testing import CliRunner
 
+from octavo.cli.main import app
 from octavo.core.errors import OctavoError
 from octavo.tracking.registry.pull import pull
-from tests.tracking.builders import put
+from tests.tracking.builders import digest, put
 
 
 def test_each_form_of_reference_gives_the_very_bytes_that_were_measured(root, client):
@@ -14,6 +16,18 @@ def test_each_form_of_reference_gives_the_very_bytes_that_were_measured(root, cl
         pull(reference, "new folder/out.onnx")
         assert (root / "new folder/out.onnx").read_bytes() == (root / f"files/model-{seed}.onnx").read_bytes()
     assert [path.name for path in (root / "new folder").iterdir()] == ["out.onnx"]
+
+
+def test_it_names_the_target_and_a_newer_version_from_other_float_weights(root, caplog):
+    put(root, 0, quant={"target": "x86-vnni"})
+    put(root, 1, top1=70, quant={"target": "x86-vnni"})
+    assert (pull("net", "out.onnx").retrained, "newer" in caplog.text) == (None, False)
+    put(root, 2, status="fail", float_model="retrained")
+    assert pull("net", "out.onnx").retrained == 3
+    assert "net/3 is newer, and comes from other float weights" in caplog.text
+    assert pull("net/3", "out.onnx").retrained is None
+    said = CliRunner().invoke(app, ["pull", "net", "-o", "out.onnx"], catch_exceptions=False).stdout
+    assert f"made for the target x86-vnni, from the float weights {digest('float')[:8]}" in said
 
 
 def test_without_a_champion_it_says_why_and_lists_the_versions(root):

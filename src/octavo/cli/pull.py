@@ -17,3 +17,6 @@ def pull(
     """Fetch a registered model as one ONNX file."""
     pulled = octavo.pull(reference, out, tracking_uri=tracking_uri)
     print(f"Wrote {pulled.name} version {pulled.version} to {pulled.path} (sha256 {pulled.sha256}).")
+    weights = f", from the float weights {pulled.float_weights}" if pulled.float_weights else ""
+    if pulled.target:
+        print(f"It is made for the target {pulled.target}{weights}.")

@@ -22,6 +22,7 @@ from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.judge import judge
 from octavo.jobs.quantize import quantize
+from octavo.jobs.remeasure import SideBySide
 from octavo.measure.evaluation import prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
@@ -99,7 +100,8 @@ def quantize_once(
             name, spec, reference, quantized, sets.calibration, sets.evaluation, *measured, found, retry, notes
         )
         _deliver(quantized, out)
-        _hand_over(result, out, report, register, scratch)
+        remeasurer = SideBySide(result, reference, out, lambda: sets.evaluation, base, metric)
+        _hand_over(result, out, report, register, scratch, remeasurer)
     return result
 
 
@@ -115,7 +117,9 @@ def _samples_needed(overrides: Sequence[str]) -> int | None:
     return None if samples == "all" else round(2 * max(samples, MOST_SCORED) / CALIBRATION_SHARE)
 
 
-def _hand_over(result: Result, model: Path, report: Path | None, register: str | None, scratch: Path) -> None:
+def _hand_over(
+    result: Result, model: Path, report: Path | None, register: str | None, scratch: Path, remeasurer: SideBySide
+) -> None:
     """Imports Matplotlib and MLflow only for those who ask: they take seconds."""
     if not report and not register:
         return
@@ -128,4 +132,4 @@ def _hand_over(result: Result, model: Path, report: Path | None, register: str |
     if register:
         from octavo.jobs.publish import publish
 
-        publish(result, model, register, [page, *write_plots(result, scratch / "plots")])
+        publish(result, model, register, [page, *write_plots(result, scratch / "plots")], remeasurer=remeasurer)

@@ -52,7 +52,7 @@ def benchmark(
         for role, path in (("reference", reference), ("quantized", quantized)):
             try:
                 runner = stack.enter_context(site.load(path, device, threads))
-                feed = _feed(runner.inputs, batch, size, example)
+                feed = timing_feed(runner.inputs, batch, size, example)
                 runner.compile(feed)
                 ready[role] = runner, feed
             except CannotRun as error:
@@ -90,7 +90,7 @@ def benchmark(
     return result
 
 
-def _feed(inputs: Sequence[Port], batch: int, size: tuple[int, int] | None, example: Feed | None) -> Feed:
+def timing_feed(inputs: Sequence[Port], batch: int, size: tuple[int, int] | None, example: Feed | None) -> Feed:
     free = [not isinstance(first, int) for port in inputs for first in port.shape[:1]]
     if example is None:
         return random_feed(inputs, batch if any(free) else None, image_shapes(inputs, batch, size))

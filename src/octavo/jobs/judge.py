@@ -13,6 +13,7 @@ from octavo.gate.limits import with_default_limits
 from octavo.gate.retry import Retry
 from octavo.gate.speed import Speed
 from octavo.gate.verdict import decide
+from octavo.graph import metadata
 from octavo.jobs.quantize import Quantization
 from octavo.measure import intervals
 from octavo.measure.benchmark import Benchmark
@@ -68,6 +69,7 @@ def judge(
         speedup=speedup,
         verdict=verdict.model_copy(update={"actions": actions(spec, verdict, evidence, retry)}),
         trials=quantization.trials,
+        source_sha256=stamped.hashes.get("source") if (stamped := metadata.read(reference)) else None,
     )
 
 

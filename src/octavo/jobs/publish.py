@@ -7,6 +7,7 @@ from pathlib import Path
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
+from octavo.measure.champion import Remeasurer
 from octavo.measure.result import Result
 from octavo.tracking.registry.publishing import Published, Publisher
 from octavo.tracking.runs.origin import origin
@@ -35,8 +36,12 @@ def publish(
     root: Path | None = None,
     *,
     tracking_uri: str | None = None,
+    remeasurer: Remeasurer | None = None,
 ) -> Published:
-    """Gives the result one run and its file one version, however often and from wherever it is called."""
+    """Gives the result one run and its file one version, however often and from wherever it is called.
+
+    The `remeasurer` measures a champion's file beside this one. Without it, only scores that the store holds decide.
+    """
     check_name(name)
     if missing := [path for path in (model, *artifacts) if not path.exists()]:
         raise OctavoError(f"can't publish {name}: {missing[0]} is missing. Run `dvc repro` to make it again.")
@@ -46,7 +51,7 @@ def publish(
     root = root or nearest_root() or Path.cwd()
     location = locate(tracking_uri, root)
     with locked(location), open_store(location, create=True) as store:
-        published = Publisher(store, result, model, name, artifacts, origin(root)).publish()
+        published = Publisher(store, result, model, name, artifacts, origin(root), remeasurer).publish()
     if published.new_version:
         done = "Registered {name} as version {version}."
     elif published.new_run:

@@ -202,7 +202,10 @@ class Verdict(Frozen):
 
 
 class Result(Stored):
-    """`metric` names the score that versions are ranked by. `speedup` is float's time over the quantized file's."""
+    """`metric` names the score that versions are ranked by. `speedup` is float's time over the quantized file's.
+
+    `source_sha256` is the hash of the ONNX model that the float file `reference` was made from.
+    """
 
     version: int = 3
     name: str
@@ -219,6 +222,12 @@ class Result(Stored):
     speedup: Estimate
     verdict: Verdict
     trials: tuple[Trial, ...] = ()
+    source_sha256: str | None = None
+
+    @property
+    def float_weights(self) -> str:
+        """The hash that tells one training from another. Up to version 2, a result had only the float file's."""
+        return self.source_sha256 or self.reference.sha256
 
     @property
     def judged_runtime(self) -> str:

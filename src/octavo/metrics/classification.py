@@ -65,10 +65,13 @@ class TopK(Accumulator[ClassScores]):
     def against_label(self, answer: ClassScores, sample: Sample) -> None:
         label = sample.record.label
         assert label is not None
-        scores, own = answer.values, answer.values[label]
-        self._log_loss -= np.log(answer.tempered()[:, label] + LEAST_PROBABILITY)
         self._labels.append(label)
         self._answers.append(answer.best)
+        if label >= len(answer.values):  # An earlier champion is scored on classes that came after it.
+            self._ranks.append(np.iinfo(np.int32).max)
+            return
+        scores, own = answer.values, answer.values[label]
+        self._log_loss -= np.log(answer.tempered()[:, label] + LEAST_PROBABILITY)
         # A tie goes to the lower class, as argmax has it.
         self._ranks.append(int((scores > own).sum() + (scores[:label] == own).sum()))
 

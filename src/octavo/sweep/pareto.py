@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from octavo.measure.result import Result
+from octavo.measure.result import Estimate, Result
 from octavo.tracking.registry.rule import beats
 from octavo.tracking.runs.measurement import Measurement
 
@@ -67,10 +67,20 @@ def _rank(group: list[Trial]) -> Ranking:
         )
     # Each is held against the best score, so that a chain of small steps can't walk away from it.
     best = eligible[0]
-    duels = [(trial, *beats(Measurement.of(trial.result), Measurement.of(best.result))) for trial in eligible[1:]]
+    duels = [(trial, *_duel(trial.result, best.result, paired)) for trial in eligible[1:]]
     if not (winners := [(trial, why) for trial, wins, why in duels if wins]):
         return Ranking(
             trials, pareto_front, best, "it scores best of the files that the gate allows, and none as good is faster."
         )
     chosen, why = min(winners, key=lambda winner: costs(winner[0])[1])
-    return Ranking(trials, pareto_front, chosen, f"beside the best scoring file that the gate allows, {why}.")
+    return Ranking(trials, pareto_front, chosen, f"it {why}.")
+
+
+def _duel(trial: Result, best: Result, paired: bool) -> tuple[bool, str]:
+    """Each was timed beside its float model, so their ratio is as uncertain as both speed-ups together."""
+    ours, theirs, a, b = Measurement.of(trial), Measurement.of(best), trial.speedup, best.speedup
+    ratio = a.value / b.value if paired else theirs.image_ms / ours.image_ms
+    low = ratio * (a.low / a.value) * (b.value / b.high)
+    high = ratio * (a.high / a.value) * (b.value / b.low) if b.low else float("inf")
+    speedup = Estimate(value=ratio, low=low, high=high)
+    return beats(ours, theirs, "the best scoring file that the gate allows", speedup=lambda: speedup)

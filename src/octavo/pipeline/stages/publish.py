@@ -1,10 +1,13 @@
 """Logs each result to MLflow, registers its file, and ends the run with a table."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from octavo.jobs.publish import Published, publish
+from octavo.jobs.remeasure import SideBySide
 from octavo.measure.result import Result
-from octavo.pipeline.planned import PlannedModels
+from octavo.pipeline.context import StageContext
+from octavo.pipeline.planned import PlannedModels, StageConfig
 from octavo.pipeline.workspace import RESULT, Workspace
 from octavo.report import summary
 
@@ -23,8 +26,18 @@ def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
         folder, model = workspace.result(name), workspace.model(name, "quantize")
         result = Result.load(folder / RESULT)
         artifacts = [folder / "report.html", *sorted(folder.glob("plots/*.png"))]
-        published.append((result, publish(result, model, name, artifacts, workspace.root)))
+        remeasurer = _remeasurer(workspace, name, result)
+        published.append((result, publish(result, model, name, artifacts, workspace.root, remeasurer=remeasurer)))
     return published
+
+
+def _remeasurer(workspace: Workspace, name: str, result: Result) -> SideBySide:
+    """With the images and the decoder of the model's `evaluate` stage."""
+    step = f"evaluate-{result.judged_runtime}"
+    config = StageConfig.load(workspace.config(name, step))
+    stage = StageContext(workspace, name, result.judged_runtime, config, workspace.output(name, step))
+    images = partial(stage.images, "evaluation")
+    return SideBySide(result, stage.file("export"), stage.file("quantize"), images, stage.base(result.spec.decode))
 
 
 def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedModels) -> str:

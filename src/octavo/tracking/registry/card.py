@@ -1,10 +1,10 @@
 """A version's model card, in the Markdown that MLflow's UI shows."""
 
 import shlex
-from collections.abc import Sequence
 
 import numpy as np
-from mlflow.types import TensorSpec
+from mlflow.models import ModelSignature
+from mlflow.types import Schema
 
 from octavo.config.spec import Spec
 from octavo.measure.result import Estimate, Images, Result
@@ -12,26 +12,35 @@ from octavo.runtimes import runtime_named
 from octavo.targets import target_of
 from octavo.tasks import metric_named, task_named
 from octavo.tasks.decoder import is_own
-from octavo.tracking.registry.standing_note import LONGEST_NOTE
+from octavo.tracking.registry.notes import LONGEST_NOTE
 from octavo.tracking.runs.fields import LONGEST, clip, in_words, plain
 
 _SHORTEST_OPENING = 500
 _LONGEST_FACT = 600
 
 
-def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) -> str:
+def model_description(result: Result) -> str:
+    what = plain(f"{result.spec.source}, with the task {result.spec.task}")
+    return f"Files that Octavo quantized, first from {what}. Each version has a model card."
+
+
+def card(result: Result, name: str, version: str, signature: ModelSignature, address: str) -> str:
+    """`address` is that of the store."""
     spec, verdict = result.spec, result.verdict
     notes = [*verdict.reasons, result.evaluation_data.note, *result.notes]
     facts = {
         **_numbers(result),
         "Source": plain(spec.source),
+        "Float weights": f"SHA-256 {result.float_weights}",
         "Task": plain(", decoded as ".join(filter(None, (spec.task, spec.decode)))),
-        "Recipe": plain(", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()))),
+        "Recipe": plain(_recipe(spec)),
         "Made for": target_of(spec.quant).name,
         "Calibrated on": _images(result.calibration_data),
         "Scored on": _images(result.evaluation_data),
         "Timed on": plain(str(result.benchmark.machine)),
-        "Input": plain(_preprocessing(spec)),
+        **({"Expects": plain(_preprocessing(spec))} if spec.preprocess.size else {}),
+        "Inputs": _tensors(signature.inputs),
+        "Outputs": _tensors(signature.outputs),
         "SHA-256": result.quantized.sha256,
     }
     verdict_blocks = [
@@ -42,7 +51,7 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
         _commands(name, version),
-        *(_for_images(spec, name, version) if _takes_images(spec) else _for_arrays(name, version, inputs)),
+        *_through_mlflow(spec, f"models:/{name}/{version}", signature, address),
     ]
     # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
     rest = "\n\n".join(fact_blocks)
@@ -52,10 +61,10 @@ def card(result: Result, name: str, version: str, inputs: Sequence[TensorSpec]) 
 
 def _numbers(result: Result) -> dict[str, str]:
     metric = metric_named(result.metric)
-    score = f"{_interval(result.score)} {metric.unit}".strip()
+    score = f"{metric.show(result.score.value, 2)} {_interval(result.score)}"
     if before := result.evaluation.reference.metrics.get(result.metric):
         score += f"; float has {before.value:.2f}"
-    speed = f"{_interval(result.speedup)} times float's"
+    speed = f"{result.speedup.value:.2f} times float's {_interval(result.speedup)}"
     if (slow := result.benchmark.reference) and (fast := result.benchmark.quantized):
         speed += f"; {fast.p50_ms:.3g} ms against {slow.p50_ms:.3g}"
     size = f"{result.quantized.bytes / 1e6:.3g} MB against {result.reference.bytes / 1e6:.3g}"
@@ -63,7 +72,7 @@ def _numbers(result: Result) -> dict[str, str]:
 
 
 def _interval(estimate: Estimate) -> str:
-    return f"{estimate.value:.2f} (95%: {estimate.low:.2f} to {estimate.high:.2f})"
+    return f"(95%: {estimate.low:.2f} to {estimate.high:.2f})"
 
 
 def _images(images: Images | None) -> str:
@@ -73,15 +82,31 @@ def _images(images: Images | None) -> str:
     return f"{images.samples:,} {kind}images of {plain(images.name)}"
 
 
+def _recipe(spec: Spec) -> str:
+    """Without `layout` where the file takes floats, since it then keeps the float model's own."""
+    idle = () if spec.quant.input == "uint8" else ("layout",)
+    return ", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()) and key not in idle)
+
+
 def _preprocessing(spec: Spec) -> str:
     how = spec.preprocess
     detail = {"center_crop": f" of {how.crop_fraction:g}", "letterbox": f" ({how.align}, padded with {how.pad})"}
-    size = "×".join(map(str, how.size)) if how.size else "the input's size"
-    resized = f"{how.resize}{detail.get(how.resize, '')} to {size}, {how.interpolation}"
+    size = "×".join(map(str, how.size or ()))
+    resized = f"brought to {size} by {how.resize}{detail.get(how.resize, '')}, {how.interpolation}"
+    kind = "a grey image" if how.channels == "gray" else "a colour image"
     if spec.quant.input == "uint8":
-        return f"{resized}; RGB pixels from 0 to 255, as {spec.quant.layout.upper()}"
+        return f"{kind}, {resized}, as {'' if how.channels == 'gray' else 'RGB '}pixels from 0 to 255"
     mean, std = (np.array(values, float).tolist() for values in (how.mean, how.std))
-    return f"{resized}; {how.channels.upper()}; then (pixel / {how.divide:g} − {mean}) / {std}"
+    order = "" if how.channels == "gray" else f" in {how.channels.upper()} order"
+    return f"{kind}{order}, {resized}, as (pixel / {how.divide:g} − {mean}) / {std}"
+
+
+def _tensors(schema: Schema) -> str:
+    """As in "image: float32 [N, 3, 224, 224]", where N is a size that the file leaves free."""
+    shapes = (", ".join("N" if size < 0 else str(size) for size in port.shape) for port in schema.inputs)
+    return plain(
+        "; ".join(f"{port.name}: {port.type} [{shape}]" for port, shape in zip(schema.inputs, shapes, strict=True))
+    )
 
 
 def _commands(name: str, version: str) -> str:
@@ -89,27 +114,21 @@ def _commands(name: str, version: str) -> str:
     return f"```bash\noctavo pull {reference} -o {file}\noctavo predict {file} image.jpg\n```"
 
 
-def _takes_images(spec: Spec) -> bool:
-    """A decoder of the user's own is code, which a registered model never runs."""
-    return spec.preprocess.size is not None and not is_own(spec.decode)
-
-
-def _for_images(spec: Spec, name: str, version: str) -> list[str]:
-    lines = ['(answer,) = model.predict(["image.jpg"])', task_named(spec.task).display.printing]
-    opening = "Or go from an image to its answers through MLflow, with Octavo installed. Arrays give the raw outputs."
-    return [opening, _program(name, version, ["import mlflow"], lines)]
-
-
-def _for_arrays(name: str, version: str, inputs: Sequence[TensorSpec]) -> list[str]:
-    feeds = (f"{port.name!r}: np.zeros({tuple(map(abs, port.shape))}, np.{port.type})" for port in inputs)
-    lines = [
-        f"outputs = model.predict({{{', '.join(feeds)}}})",
-        "print({name: x.shape for name, x in outputs.items()})",
-    ]
-    opening = "Or load it through MLflow, and replace the zeros with your own arrays:"
-    return [opening, _program(name, version, ["import mlflow", "import numpy as np"], lines)]
-
-
-def _program(name: str, version: str, imports: Sequence[str], lines: Sequence[str]) -> str:
-    loading = f"model = mlflow.pyfunc.load_model({f'models:/{name}/{version}'!r})"
-    return "\n".join(["```python", *imports, "", loading, *lines, "```"])
+def _through_mlflow(spec: Spec, uri: str, signature: ModelSignature, address: str) -> list[str]:
+    imports = ["import os", "import mlflow"]
+    # A decoder of the user's own is code, which a registered model never runs.
+    if spec.preprocess.size is not None and not is_own(spec.decode):
+        opening = (
+            "Or go from an image to its answers through MLflow, with Octavo installed. Arrays give the raw outputs."
+        )
+        lines = ['(answer,) = model.predict(["image.jpg"])', task_named(spec.task).display.printing]
+    else:
+        opening = "Or load it through MLflow, and replace the zeros with your own arrays."
+        ports = signature.inputs.inputs
+        feeds = ", ".join(f"{port.name!r}: np.zeros({tuple(map(abs, port.shape))}, np.{port.type})" for port in ports)
+        imports.append("import numpy as np")
+        lines = [f"outputs = model.predict({{{feeds}}})", "print({name: x.shape for name, x in outputs.items()})"]
+    # Without the address, MLflow would make an empty store in the current folder, and look there.
+    store = f'os.environ.setdefault("MLFLOW_TRACKING_URI", {address!r})'
+    program = ["```python", *imports, "", store, f"model = mlflow.pyfunc.load_model({uri!r})", *lines, "```"]
+    return [f"{opening} MLflow needs the address of this store, as it is from where you run it.", "\n".join(program)]

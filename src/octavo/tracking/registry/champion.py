@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 
+from octavo.measure.champion import Incomparable
 from octavo.tracking.registry import history, lookup, versions
+from octavo.tracking.registry.duel import Duel
 from octavo.tracking.registry.rule import beats, comparable
 from octavo.tracking.runs import identity, records
 from octavo.tracking.runs.measurement import Measurement
@@ -24,6 +26,7 @@ class Contest:
     alias: str
     version: ModelVersion
     run: Run
+    duel: Duel
 
     @property
     def measurement(self) -> Measurement:
@@ -51,8 +54,13 @@ class Contest:
             for move in unseen:
                 rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
                 theirs = comparable(records.measurements(self.store, rival), held) if rival else None
-                if rival and theirs and theirs.eligible and (outcome := beats(theirs, held))[0]:
-                    seen.add(self._move(rival, best, outcome[1]))
+                if (
+                    rival
+                    and theirs
+                    and theirs.eligible
+                    and (outcome := beats(theirs, held, f"version {best.version}"))[0]
+                ):
+                    seen.add(self._move(rival, best, f"version {rival.version} {outcome[1]}"))
                     best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
         return best is self.version, why
 
@@ -66,18 +74,15 @@ class Contest:
             return True, "there was no champion"
 
         known, rival = records.measurements(self.store, holder), f"version {holder.version}"
-        if not known:
+        if not any(each.gated for each in known):
             return self._refuse(f"{rival} has no scores in this store, so the two can't be compared")
         if known[0].target != target:
             return self._refuse(f"{rival} was made for {known[0].target}, and this file is for {target}")
-        if same := comparable(known, self.measurement):
-            wins, why = beats(self.measurement, same)
-        elif not any(measurement.verified for measurement in known):
-            wins, why = True, f"{rival} was never scored on real images"
-        else:
-            same_data = any(measurement.data == self.measurement.data for measurement in known)
-            how = "on another class of CPU or by another metric" if same_data else "on other data"
-            return self._refuse(f"{rival} was measured {how}, so the two can't be compared")
+        try:
+            wins, predicate = self.duel.against(holder)
+        except Incomparable as error:
+            return self._refuse(f"{rival} {error}, so the two can't be compared")
+        why = f"version {self.version.version} {predicate}"
         if wins and self._was_promoted(holder) and (cause := self._is_no_news()):
             return self._refuse(f"{why}, but {rival} was promoted by hand, and {cause}")
         return wins, why
@@ -96,7 +101,9 @@ class Contest:
         if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Measurement.read(run).eligible for run in earlier):
             return "this file is not new"
         last = next((run for run in earlier if run.data.tags.get("recipe") == tags.get("recipe")), None)
-        if last is not None and last.data.tags.get(identity.BUILD_TAG) != identity.build():
+        if last is None or last.data.tags.get(identity.BUILD_TAG) == identity.build():
+            return None
+        if Measurement.read(last).source_sha256 in (None, self.measurement.source_sha256):
             return "this is an earlier recipe, made again after an upgrade"
         return None
 
@@ -113,7 +120,7 @@ class Contest:
             if sha256 in judged or not comparable([measurement], self.measurement):
                 continue
             judged.add(sha256)  # A file's newest measurement speaks for it.
-            leads = measurement.eligible and (best is None or beats(measurement, best[1])[0])
+            leads = measurement.eligible and (best is None or beats(measurement, best[1], "")[0])
             if leads and (version := versions.keep_one(store, name, sha256)):
                 best = version, measurement
         return best[0] if best else None
@@ -122,7 +129,8 @@ class Contest:
         return history.moves(self.store, self.version.name, self.alias)
 
     def _move(self, version: ModelVersion, holder: ModelVersion | None, why: str) -> history.Move:
-        return history.move(self.store, self.alias, version, holder, self.measurement.target, history.RULE, why)
+        previous = int(holder.version) if holder else None
+        return history.move(self.store, self.alias, version, previous, self.measurement.target, history.RULE, why)
 
     def _refuse(self, cause: str) -> tuple[bool, str]:
         reference = shlex.quote(f"{self.version.name}/{self.version.version}")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from mlflow.entities.model_registry import ModelVersion
 from pydantic import BaseModel, ConfigDict
 
-from octavo.tracking.registry import standing_note
+from octavo.tracking.registry import notes
 from octavo.tracking.runs.fields import LONGEST, clip
 from octavo.tracking.store.client import Store
 from octavo.tracking.store.names import CHAMPION
@@ -38,7 +38,7 @@ def move(
     store: Store,
     alias: str,
     version: ModelVersion,
-    holder: ModelVersion | None,
+    previous: int | None,
     target: str | None,
     who: str,
     why: str,
@@ -47,7 +47,6 @@ def move(
 ) -> Move:
     """Writes the move down, then makes it."""
     name, number = version.name, str(version.version)
-    previous = int(holder.version) if holder else None
     made = Move(
         version=int(number),
         previous=previous,
@@ -70,12 +69,8 @@ def move(
         store.client.set_model_version_tag(name, number, "promoted_by", made.who)
         store.client.set_model_version_tag(name, number, "promoted_why", made.why)
     if alias == CHAMPION:  # ahead of the alias, since an attempt that stops before that is made again
-        cause = f"{made.why.rstrip('.')}." if who == RULE else f"{made.who} chose it: {made.why.rstrip('.')}."
-        standing_note.say(store, name, number, f"It is the champion: {cause}")
-        if previous is not None:
-            standing_note.say(
-                store, name, str(previous), f"It was the champion until version {number} took over: {cause}"
-            )
+        # The two differ where someone has moved the alias in MLflow's UI.
+        _announce(store, name, made, {previous, *(each.version for each in earlier[-1:])})
     store.client.set_registered_model_alias(name, alias, number)
     return made
 
@@ -92,6 +87,19 @@ def predecessors(history: list[Move], holder: int | None) -> list[int]:
             if version is not None and line[-1:] != [version]:
                 line.append(version)
     return [version for version in reversed(line) if version != holder]
+
+
+def _announce(store: Store, name: str, made: Move, replaced: set[int | None]) -> None:
+    """Writes the move on the pages of the model, of its new champion, and of the versions that it replaces."""
+    day, why = notes.day(made.when), made.why.rstrip(".")
+    cause = why if made.who == RULE else f'{made.who} chose version {made.version}, saying "{why}"'
+    notes.on_version(store, name, made.version, f"It became the champion on {day}: {cause}.")
+    for version in replaced - {made.version}:
+        if version is not None:
+            text = f"It was the champion before version {made.version} took over on {day}: {cause}."
+            notes.on_version(store, name, version, text)
+    target = f" It is made for the target {made.target}." if made.target else ""
+    notes.on_model(store, name, f"Version {made.version} became the champion on {day}.{target}")
 
 
 def _is_move(key: str, alias: str) -> bool:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def promote(store: Store, reference: Reference, alias: str, who: str, why: str) -> history.Move | None:
-    """None where the version holds the alias already."""
+    """None where the version holds the alias already, and that is on record."""
     version = lookup.version(store, reference)
     return _assign(store, alias, version, who, why, rollback=False)
 
@@ -42,9 +42,10 @@ def _assign(
     own = [target_alias(target)] if target else []
     if alias not in (CHAMPION, *own):
         raise OctavoError(f'--alias: {label} can be {" or ".join((CHAMPION, *own))}, and not "{alias}". Choose one.')
-    holder = lookup.holder(store, version.name, alias)
-    if holder is not None and holder.version == version.version:
+    due, previous = _is_due(store, alias, version)
+    if not due:
         return None
+    holder = lookup.holder(store, version.name, alias)
 
     with tempfile.TemporaryDirectory() as folder:
         lookup.download(store, version, Path(folder, "check.onnx"))  # a champion that can't be pulled is an outage
@@ -56,7 +57,16 @@ def _assign(
 
     why = fields.clip(why)
     for other in set(own) - {alias}:
-        replaced = lookup.holder(store, version.name, other)
-        if replaced is None or replaced.version != version.version:
+        due, replaced = _is_due(store, other, version)
+        if due:
             history.move(store, other, version, replaced, target, who, why, rollback=rollback)
-    return history.move(store, alias, version, holder, target, who, why, rollback=rollback)
+    return history.move(store, alias, version, previous, target, who, why, rollback=rollback)
+
+
+def _is_due(store: Store, alias: str, version: ModelVersion) -> tuple[bool, int | None]:
+    """Whether a move to the version is to be recorded, and from which. One that was made in MLflow's UI still is."""
+    holder = lookup.holder(store, version.name, alias)
+    if holder is None or holder.version != version.version:
+        return True, int(holder.version) if holder else None
+    recorded = next((move.version for move in reversed(history.moves(store, version.name, alias))), None)
+    return recorded != int(version.version), recorded

@@ -10,15 +10,18 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from octavo.measure.champion import Remeasurer
 from octavo.measure.result import Result
-from octavo.tracking.registry import lookup, standing_note, versions
+from octavo.tracking.registry import lookup, notes, versions
 from octavo.tracking.registry.champion import ALREADY, Contest
+from octavo.tracking.registry.duel import Duel
 from octavo.tracking.runs import fields, records
 from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store
@@ -51,6 +54,7 @@ class Publisher:
     name: str
     artifacts: Sequence[Path]
     origin: Mapping[str, str]
+    remeasurer: Remeasurer | None
     _uploaded_for: set[str] = field(default_factory=set)
     _logged: set[str] = field(default_factory=set)
     _registered: set[int] = field(default_factory=set)
@@ -88,7 +92,9 @@ class Publisher:
         """Sees to it that a finished run and a version with its file exist."""
         store, result, name, sha256 = self.store, self.result, self.name, self.result.quantized.sha256
         version = versions.keep_one(store, name, sha256)
-        run = next(iter(records.find(store, result, name)), None) or records.start(store, result, name, self.origin)
+        run = next(iter(records.find(store, result, name)), None) or records.start(
+            store, fields.run_name(result, name), {**self.origin, **records.tags_of(result, name)}
+        )
         if not records.is_finished(run):
             self._logged.add(run.info.run_id)
         elif version is None or run.data.tags.get(records.VERSION_TAG) != str(version.version):
@@ -117,13 +123,14 @@ class Publisher:
         """Moves the aliases that the run earns, brings the version's card up to date, and says what came of it."""
         measurement = Measurement.read(run)
         own_alias = target_alias(measurement.target)
+        duel = Duel(self.store, self.result, self.remeasurer, self.origin)
         # The target's alias comes first, since a vacant one goes to the champion as it was before this run.
-        leads_target, why_target = self._contend(own_alias, run, version, fresh)
-        wins, why = self._contend(CHAMPION, run, version, fresh)
+        leads_target, why_target = self._contend(own_alias, run, version, fresh, duel)
+        wins, why = self._contend(CHAMPION, run, version, fresh, duel)
 
         # A later measurement speaks for the version where it does it more justice than the first, or corrects that one.
         does_justice = fresh and measurement.eligible and (wins or leads_target or _was_refused(version))
-        if not standing_note.parts(version.description)[1] or does_justice or self._corrects(version):
+        if not notes.parts(version.description)[1] or does_justice or self._corrects(version):
             versions.describe(self.store, version, self.result, self.file)
 
         if wins and not measurement.eligible:
@@ -131,18 +138,20 @@ class Publisher:
         note = _sentence("It is the champion" if wins else "It is not the champion", why)
         if measurement.eligible and leads_target != wins:
             note += " " + _sentence(f"It is {own_alias}" if leads_target else f"It is not {own_alias}", why_target)
-        if fresh and why != ALREADY:
-            standing_note.say(self.store, version.name, str(version.version), note)
+        if fresh and not wins:  # A move has written the winner's note.
+            dated = _sentence(f"It did not become the champion on {notes.day(datetime.now(UTC))}", why)
+            also = f" It became {own_alias}." if leads_target and why_target != ALREADY else ""
+            notes.on_version(self.store, version.name, version.version, dated + also)
         return note
 
-    def _contend(self, alias: str, run: Run, version: ModelVersion, fresh: bool) -> tuple[bool, str]:
+    def _contend(self, alias: str, run: Run, version: ModelVersion, fresh: bool, duel: Duel) -> tuple[bool, str]:
         """A run contends once, so that a repeat never undoes a promotion, and again whenever the alias is vacant."""
         holder = lookup.holder(self.store, self.name, alias)
         holds = holder is not None and holder.version == version.version
         if not Measurement.read(run).eligible:
             return holds, run.data.tags.get("reason") or run.data.tags["accuracy"]
         if fresh or holder is None:
-            return Contest(self.store, alias, version, run).decide()
+            return Contest(self.store, alias, version, run, duel).decide()
         return holds, ""
 
     def _corrects(self, version: ModelVersion) -> bool:

@@ -1,6 +1,7 @@
 """A registered model as one ONNX file."""
 
 import logging
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +13,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Pulled:
-    """Where the file was written, and which version it is."""
+    """Where the file was written, which version it is, and the target that it was made for.
+
+    `float_weights` is the start of the SHA-256 of the model that it was quantized from. `retrained` is the newest
+    version, if any, that is newer than this one and comes from other float weights.
+    """
 
     path: Path
     name: str
     version: int
     sha256: str
+    target: str | None = None
+    float_weights: str | None = None
+    retrained: int | None = None
 
 
 def pull(reference: str, out: str | Path, tracking_uri: str | None = None) -> Pulled:
@@ -26,13 +34,22 @@ def pull(reference: str, out: str | Path, tracking_uri: str | None = None) -> Pu
     if out.is_dir():
         raise OctavoError(f"expected a file to write, and {out} is a folder. Try {out / f'{wanted.name}.onnx'}.")
 
-    from octavo.tracking.registry import lookup
+    from octavo.tracking.registry import lookup, weights
+    from octavo.tracking.runs.records import target_of_version
     from octavo.tracking.store.client import open_store
     from octavo.tracking.store.location import locate
 
     with open_store(locate(tracking_uri)) as store:
         version = lookup.version(store, wanted)
         sha256 = lookup.download(store, version, out)
+        target = version.tags.get("target") or target_of_version(store, version)
+        own = weights.of_file(version, out)
+        newer = weights.retrained(store, version, own)
     if doubt := lookup.doubt(version):
         log.warning("%s", doubt)
-    return Pulled(out, version.name, int(version.version), sha256)
+    if newer:
+        log.warning(
+            "%s/%s is newer, and comes from other float weights. `octavo compare %s` sets the two side by side.",
+            *(newer.name, newer.version, shlex.quote(newer.name)),
+        )
+    return Pulled(out, version.name, int(version.version), sha256, target, own, int(newer.version) if newer else None)

@@ -5,14 +5,13 @@ import re
 import tempfile
 from pathlib import Path
 
-import onnx
 from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Result
 from octavo.tasks import metrics
-from octavo.tracking.registry import standing_note
-from octavo.tracking.registry.card import card
+from octavo.tracking.registry import notes
+from octavo.tracking.registry.card import card, model_description
 from octavo.tracking.runs import fields
 from octavo.tracking.serving import packaging
 from octavo.tracking.store.client import Store, if_present, pages
@@ -60,7 +59,7 @@ def upload(store: Store, run: Run, result: Result, name: str, file: Path) -> Log
 def register(store: Store, run: Run, result: Result, name: str, model: LoggedModel) -> ModelVersion:
     """Comes after the upload, so that no version is ever without its file."""
     if if_present(store.client.get_registered_model, name) is None:
-        store.client.create_registered_model(name, description="Quantized ONNX files. Each version has a model card.")
+        store.client.create_registered_model(name, description=model_description(result))
     tags = fields.headline(result) | {SHA256_TAG: result.quantized.sha256, FORMAT_TAG: str(FORMAT)}
     return store.client.create_model_version(
         name, model.artifact_location, run.info.run_id, tags, model_id=model.model_id
@@ -99,9 +98,9 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
         client.set_logged_model_tags(
             model.model_id, {"mlflow.modelVersions": json.dumps([{"name": name, "version": int(number)}])}
         )
-    inputs = packaging.inputs(onnx.load(file, load_external_data=False))
-    note = standing_note.parts(client.get_model_version(name, number).description)[0]
-    client.update_model_version(name, number, "\n\n".join(filter(None, [note, card(result, name, number, inputs)])))
+    text = card(result, name, number, packaging.signature(file), store.location.address)
+    note = notes.parts(client.get_model_version(name, number).description)[0]
+    client.update_model_version(name, number, "\n\n".join(filter(None, [note, text])))
 
 
 def _put(store: Store, file: Path, place: str, run_id: str | None, model_id: str | None) -> None:

@@ -29,6 +29,7 @@ class Row(Frozen):
     champion: bool
     target: str
     target_champion: bool
+    float_weights: str
     experiment: str | None
     started: datetime
     verdict: str
@@ -96,6 +97,7 @@ def _row(run: Run, params: dict[str, str | None], aliases: dict[str, dict[str, s
         champion=CHAMPION in _held(run, aliases),
         target=measurement.target,
         target_champion=target_alias(measurement.target) in _held(run, aliases),
+        float_weights=fields.short(measurement.source_sha256 or measurement.float_sha256),
         experiment=tags.get(EXPERIMENT_TAG),
         started=datetime.fromtimestamp(run.info.start_time / 1000, UTC),
         verdict=stored_status(tags.get("verdict", ""), measurement.verified),

@@ -12,6 +12,7 @@ from octavo.measure.timing import Timing
 from octavo.sources.urls import scrub
 from octavo.targets import target_of
 from octavo.tasks import metric_named
+from octavo.tracking.store.names import WEIGHTS_TAG
 
 LONGEST = 5000  # characters in a description or a tag of the registry, which is the tightest of MLflow's limits
 OPTIONAL_TAGS = {"reason", "action", "note"}  # which a run or version has only where there is something to say
@@ -84,7 +85,7 @@ def metrics(result: Result) -> dict[str, float]:
     if drop := result.evaluation.drops.get(result.metric):
         found |= {"drop": drop.value, "drop_low": drop.low, "drop_high": drop.high}
     for benchmark in result.benchmarks:
-        found |= _on(result, benchmark.runtime, _times(benchmark.quantized, "") | _times(benchmark.reference, "float_"))
+        found |= _on(result, benchmark.runtime, times(benchmark.quantized, "") | times(benchmark.reference, "float_"))
     if result.benchmark.int8_gain is not None:
         found["int8_gain"] = result.benchmark.int8_gain
     if profile := result.benchmark.quantized_profile:
@@ -99,6 +100,11 @@ def headline(result: Result) -> dict[str, str]:
     return numbers | verdict(result)
 
 
+def short(sha256: str) -> str:
+    """Enough of a hash to tell one model's trainings apart."""
+    return sha256[:8]
+
+
 def two_decimals(number: float) -> str:
     return f"{number:.2f}"
 
@@ -111,6 +117,7 @@ def verdict(result: Result) -> dict[str, str]:
         "accuracy": "verified" if judged.verified else "accuracy not verified",
         "recipe": recipe(result.spec.quant),
         "target": target_of(result.spec.quant).name,
+        WEIGHTS_TAG: short(result.float_weights),
         "data": images.name,
         "reason": " ".join(judged.reasons),
         "action": "\n".join(line for action in judged.actions for line in (f"# {action.why}", *action.lines)),
@@ -143,7 +150,7 @@ def _on(result: Result, runtime: str, values: dict[str, float]) -> dict[str, flo
     return values if runtime == result.judged_runtime else {f"{runtime}_{key}": value for key, value in values.items()}
 
 
-def _times(timing: Timing | None, prefix: str) -> dict[str, float]:
+def times(timing: Timing | None, prefix: str) -> dict[str, float]:
     keys = ("p50_ms", "p90_ms", "p99_ms", "throughput")
     return {f"{prefix}{key}": getattr(timing, key) for key in keys} if timing else {}
 

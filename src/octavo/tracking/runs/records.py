@@ -35,7 +35,11 @@ def search(store: Store, experiments: list[str], query: str, stage: int = ViewTy
 
 def of_setup(store: Store, result: Result, name: str) -> list[Run]:
     """The runs of this file, images, gate and machine, whatever they scored."""
-    return search(store, [store.experiment], f"tags.`{KEY_TAG}` = '{identity.key(result, name)}'")
+    return with_key(store, identity.key(result, name))
+
+
+def with_key(store: Store, key: str) -> list[Run]:
+    return search(store, [store.experiment], f"tags.`{KEY_TAG}` = '{key}'")
 
 
 def find(store: Store, result: Result, name: str) -> list[Run]:
@@ -50,17 +54,21 @@ def find(store: Store, result: Result, name: str) -> list[Run]:
 def published(store: Store, name: str) -> list[Run]:
     """Every run of the model whose publish came to its end, deleted or not, newest first."""
     query = f"params.model = '{name}' AND tags.{VERSION_TAG} LIKE '%'"
-    return search(store, store.experiments(ViewType.ALL), query, ViewType.ALL)
+    found = search(store, store.experiments(ViewType.ALL), query, ViewType.ALL)
+    return [run for run in found if Measurement.read(run).gated]
 
 
-def measurements(store: Store, version: ModelVersion) -> list[Measurement]:
-    """Every measurement of the version's file, newest first. Deleting a run doesn't make its figures untrue."""
+def of_version(store: Store, version: ModelVersion) -> list[Run]:
+    """Every run of the version's file, newest first. Deleting a run doesn't make its figures untrue."""
     check_format(version.tags, f"{version.name} version {version.version}")
     digest = version.tags.get(SHA256_TAG, "")
     if not digest.isalnum():
         return []
-    found = search(store, store.experiments(ViewType.ALL), f"tags.{SHA256_TAG} = '{digest}'", ViewType.ALL)
-    return [Measurement.read(run) for run in found]
+    return search(store, store.experiments(ViewType.ALL), f"tags.{SHA256_TAG} = '{digest}'", ViewType.ALL)
+
+
+def measurements(store: Store, version: ModelVersion) -> list[Measurement]:
+    return [Measurement.read(run) for run in of_version(store, version)]
 
 
 def target_of_version(store: Store, version: ModelVersion) -> str | None:
@@ -73,36 +81,49 @@ def is_finished(run: Run) -> bool:
     return bool(run.info.status == "FINISHED" or _WHOLE_TAG in run.data.tags)
 
 
-def start(store: Store, result: Result, name: str, origin: Mapping[str, str]) -> Run:
+def start(store: Store, title: str, tags: dict[str, str]) -> Run:
     """A run counts as FAILED until it is whole, so a killed process or a lost server leaves none RUNNING."""
-    tags = {**origin, **_tags(result, name)}
-    run = store.client.create_run(store.experiment, tags=tags, run_name=fields.run_name(result, name))
+    run = store.client.create_run(store.experiment, tags=tags, run_name=title)
     store.client.set_terminated(run.info.run_id, "FAILED")
     return run
 
 
-def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[Path], model_id: str | None) -> None:
-    """Logs everything and marks the run as whole.
+def write(
+    store: Store,
+    run: Run,
+    sets: Mapping[str, Images | None],
+    metrics: Mapping[str, float],
+    params: Mapping[str, str],
+    tags: Mapping[str, str],
+    model_id: str | None = None,
+) -> None:
+    """`sets` holds the images by their use, starting with those that were scored.
 
-    An interrupted attempt may have logged other timings, and so another verdict. This result replaces all of that.
+    An interrupted attempt may have logged other timings, and so another verdict. These take their place.
     """
     client, run_id = store.client, run.info.run_id
-    sets = {"evaluation": result.evaluation_data, "calibration": result.calibration_data}
-    inputs = [dataset_input(images, use) for use, images in sets.items() if images]
+    inputs = [_dataset_input(images, use) for use, images in sets.items() if images]
     client.log_inputs(run_id, inputs)
-
     scored_on = inputs[0].dataset
-    metrics = [
-        Metric(key, value, _timestamp(store, run, key, value), 0, model_id, scored_on.name, scored_on.digest)
-        for key, value in fields.metrics(result).items()
-    ]
-    params = [Param(key, value) for key, value in fields.params(result, name).items() if key not in run.data.params]
-    tags = _tags(result, name)
-    changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
-    client.log_batch(run_id, metrics, params, changed, synchronous=True)
+    client.log_batch(
+        run_id,
+        [
+            Metric(key, value, _timestamp(store, run, key, value), 0, model_id, scored_on.name, scored_on.digest)
+            for key, value in metrics.items()
+        ],
+        [Param(key, value) for key, value in params.items() if key not in run.data.params],
+        [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value],
+        synchronous=True,
+    )
     for key in run.data.tags.keys() & fields.OPTIONAL_TAGS - tags.keys():
         client.delete_tag(run_id, key)
 
+
+def fill(store: Store, run: Run, result: Result, name: str, artifacts: Sequence[Path], model_id: str | None) -> None:
+    """Logs all of a result, and marks the run as whole. Each write may be repeated."""
+    client, run_id = store.client, run.info.run_id
+    sets = {"evaluation": result.evaluation_data, "calibration": result.calibration_data}
+    write(store, run, sets, fields.metrics(result), fields.params(result, name), tags_of(result, name), model_id)
     files = store.files(run.info.artifact_uri)
     with tempfile.TemporaryDirectory() as folder:
         whole = Path(folder, _RESULT)
@@ -162,14 +183,14 @@ def end_abandoned(store: Store) -> None:
         store.client.set_terminated(run.info.run_id, "FAILED")
 
 
-def dataset_input(images: Images, use: str) -> DatasetInput:
+def _dataset_input(images: Images, use: str) -> DatasetInput:
     name = fields.clip(images.name)[-500:]
     profile = {"num_rows": images.samples, "labelled": images.labelled, "stand_in": images.stand_in}
     dataset = Dataset(name, images.sha256[:16], "local", json.dumps({"uri": name}), profile=json.dumps(profile))
     return DatasetInput(dataset, [InputTag("mlflow.data.context", use)])
 
 
-def _tags(result: Result, name: str) -> dict[str, str]:
+def tags_of(result: Result, name: str) -> dict[str, str]:
     metric = metric_named(result.metric)
     return {
         **fields.verdict(result),

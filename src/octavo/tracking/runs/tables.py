@@ -68,7 +68,7 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
     numbers = {key: form for key, form in numbers.items() if any(key in row.metrics for row in rows)}
 
     table = tables.plain_table()
-    for title in ("run", "version", "experiment", *params):
+    for title in ("run", "version", "experiment", "weights", *params):
         table.add_column(Text(title), overflow="fold")
     for title, _ in numbers.values():
         table.add_column(title, justify="right", no_wrap=True)
@@ -76,7 +76,7 @@ def _table(rows: Sequence[Row], machines: dict[str, tuple[str, str]], data: dict
     for row in rows:
         marks: dict[str, tuple[str, str] | None] = dict.fromkeys(("speedup", "p50_ms"), machines.get(row.machine))
         marks[row.metric] = data.get(row.data_sha256)
-        cells = [row.run_id[:8], _version(row), row.experiment or ""]
+        cells = [row.run_id[:8], _version(row), row.experiment or "", row.float_weights]
         cells += [row.params[key] or "" for key in params]
         cells += [_number(row.metrics.get(key), form, marks.get(key)) for key, (_, form) in numbers.items()]
         table.add_row(*map(Text, cells), Text(row.verdict, style=COLOURS.get(row.verdict, "")))

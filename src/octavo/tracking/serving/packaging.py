@@ -20,7 +20,7 @@ def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) 
         graph,
         str(folder),
         mlflow_model=Model(run_id=run_id, model_id=model_id),
-        signature=ModelSignature(Schema([*inputs(graph)]), Schema([*_tensors(list(graph.graph.output))])),
+        signature=signature(file),
         pip_requirements=[f"{name}=={version(name)}" for name in ("onnx", "onnxruntime")],
         onnx_execution_providers=["CPUExecutionProvider"],
         save_as_external_data=False,
@@ -40,9 +40,11 @@ def _take_images_too(folder: Path) -> None:
     model.save(folder / "MLmodel")
 
 
-def inputs(model: onnx.ModelProto) -> list[TensorSpec]:
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return _tensors([value for value in model.graph.input if value.name not in weights])
+def signature(file: Path) -> ModelSignature:
+    graph = onnx.load(file, format="protobuf", load_external_data=False).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    return ModelSignature(Schema([*_tensors(inputs)]), Schema([*_tensors(list(graph.output))]))
 
 
 def _tensors(values: list[onnx.ValueInfoProto]) -> list[TensorSpec]:

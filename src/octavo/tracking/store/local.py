@@ -53,6 +53,11 @@ def follow_move(file: Path) -> None:
                     f"WHERE substr({column}, 1, length(:old)) = :old",
                     {"here": here, "old": old},
                 )
+            before = local(Path(local_file_uri_to_path(old)).parent / file.name)
+            database.execute(  # Each model card's program names the store.
+                "UPDATE model_versions SET description = replace(description, ?, ?)",
+                (repr(before.address), repr(local(file).address)),
+            )
         log.info("The project has moved, so its MLflow store now points at %s.", folder)
 
 

@@ -27,6 +27,11 @@ class Location:
         return str(self.file) if self.file else redact(self.uri)
 
     @property
+    def address(self) -> str:
+        """The URI without credentials."""
+        return self.uri if self.file else redact(self.uri)
+
+    @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 

@@ -9,9 +9,10 @@ from octavo.core.formats import check_version
 
 CHAMPION = "champion"
 FORMAT = 1  # of experiments and versions
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 FORMAT_TAG = "octavo.format"
 SHA256_TAG = "sha256"
+WEIGHTS_TAG = "float_weights"
 MODEL_FILE = "model.onnx"
 
 # MLflow's filters can't escape quotes, and its model addresses give "/", ":", "@", "?" and "#" a meaning.

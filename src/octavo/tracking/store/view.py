@@ -21,6 +21,7 @@ def state() -> dict[str, object]:
         "metrics.`size_mb`": 100,
         "metrics.`drop`": 90,
         "params.`model`": 110,
+        "tags.`float_weights`": 130,
         "tags.`recipe`": 190,
     }
     # Runs of the first release have their score only as a metric.
