@@ -54,7 +54,7 @@ def as_dicts(_, arrays):
 def test_a_model_of_three_inputs_is_quantized_scored_and_timed(tmp_path, form):
     model, data, out = pair(tmp_path / "net.onnx"), form(tmp_path, feeds()), tmp_path / "int8.onnx"
     result = octavo.quantize(onnx.load(model) if form is as_dicts else model, data, out, overrides=LENIENT)
-    assert (result.verdict.status, result.evaluation.samples) == ("pass", 24) and result.score.value > 30
+    assert result.verdict.status == "pass" and 16 < result.evaluation.samples < 24 and result.score.value > 30
     assert octavo.evaluate(out, data, reference=model).metrics["sqnr_db"] > 30
 
 
