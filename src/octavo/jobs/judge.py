@@ -7,8 +7,9 @@ from octavo.config.spec import Spec
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import judged_metrics
-from octavo.gate.actions import actions
+from octavo.gate.actions import actions, few_samples_warning
 from octavo.gate.evidence import Evidence
+from octavo.gate.float_layers import float_layers
 from octavo.gate.limits import with_default_limits
 from octavo.gate.retry import Retry
 from octavo.gate.speed import Speed
@@ -21,6 +22,10 @@ from octavo.measure.result import Evaluation, Images, ModelFile, Result
 from octavo.metrics.own_metric import OWN
 from octavo.targets import target_of
 from octavo.tasks import task_named
+
+SEARCH_FAILED = (
+    "No file that the search tried kept the limits, with its margin, on the calibration images. This is the most exact."
+)
 
 
 def judge(
@@ -49,10 +54,18 @@ def judge(
         speed,
         size_ratio=after.bytes / before.bytes,
         layers=quantization.layers,
+        float_layers=float_layers(spec, quantized, quantization.layers),
+        calibration_samples=len(calibration),
         stand_in=evaluation.stand_in,
         scored_on_calibration=bool(_hashes(calibration) & _hashes(evaluation)),
     )
     verdict = decide(spec, evidence)
+    search_failed = quantization.trials and not any(trial.keeps_limits for trial in quantization.trials)
+    warnings = [
+        SEARCH_FAILED if search_failed and verdict.status != "pass" else None,
+        few_samples_warning(spec.quant, len(calibration)),
+        evaluation.note,
+    ]
     scored_on = evaluation.holding(map(task_named(spec.task).scoring.own_labels, evaluation.samples))
     return Result(
         name=name,
@@ -64,7 +77,7 @@ def judge(
         evaluations=tuple(evaluations),
         benchmarks=tuple(benchmarks),
         layers=quantization.layers,
-        notes=tuple(dict.fromkeys([*notes, *quantization.notes, *filter(None, [evaluation.note])])),
+        notes=tuple(dict.fromkeys([*notes, *quantization.notes, *filter(None, warnings)])),
         metric=judged_metrics(spec, scored, evaluation.stand_in)[0].name,
         speedup=speedup,
         verdict=verdict.model_copy(update={"actions": actions(spec, verdict, evidence, retry)}),
