@@ -94,13 +94,14 @@ class Evaluation(Stored):
     error: str | None = None
     not_finite: NotFinite | None = None
     expected_drops: dict[str, Estimate] = {}
+    one_answer: bool = False  # whether the float model gives nearly every image the same answer
 
 
 class Check(Frozen):
     """One limit of the gate. `sentence` says the outcome in plain words.
 
-    `key` is its name under `gate.`, or else one of the checks that no setting changes: `not_finite`, `samples` and
-    `float_layers`. `metric` names the metric that it judged, if any.
+    `key` is its name under `gate.`, or else one of the checks that no setting changes: `not_finite`, `samples`,
+    `baseline` and `float_layers`. `metric` names the metric that it judged, if any.
     """
 
     key: str
