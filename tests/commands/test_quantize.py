@@ -1,12 +1,16 @@
 """The verdict of `octavo.quantize`, from the images and the recipe to its words."""
 
+import shlex
 from pathlib import Path
 
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 import octavo
+from octavo.cli.main import app
 from octavo.jobs.data import data
+from octavo.measure.result import Result
 from tests.datasets.builders import flat
 from tests.quantizer.nets import Net
 
@@ -35,3 +39,45 @@ def test_on_its_calibration_images_a_file_can_fail_but_neither_pass_nor_be_champ
     verdict = quantize(eval_data="images").verdict
     assert (verdict.status, verdict.eligible) == ("not verified", False) and "calibrated on" in verdict.summary
     assert quantize("gate.min_sqnr=99", eval_data="images").verdict.status == "fail"
+
+
+def follow(action):
+    """Runs the action's line through the command's own parser."""
+    done = CliRunner().invoke(app, [*shlex.split(action.lines[-1])[1:], "--json"])
+    return Result.model_validate_json(done.stdout)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ["quant.exclude=Conv"],
+        ["quant.mode=weights"],
+        ["quant.mode=fp16"],
+        ["quant.engine=onnxruntime", "quant.exclude=Conv"],
+        ["quant.engine=onnxruntime", "quant.mode=dynamic"],
+    ],
+    ids=str,
+)
+def test_an_accelerators_file_with_layers_in_float_fails_names_them_and_its_line_mends_it(recipe):
+    verdict = quantize("quant.target=accelerator", *recipe).verdict
+    names = [node.name for node in onnx.load("net.onnx").graph.node if node.op_type == "Conv"]
+    assert verdict.status == "fail" and all(name in verdict.summary for name in names)
+    assert follow(verdict.actions[0]).verdict.status == "pass"
+
+
+def test_an_accelerators_layer_that_has_no_integer_form_fails():
+    net = Net()
+    larger = net.op(
+        "ConvTranspose", net.conv(net.input, 8, then="Relu"), net.random.normal(size=(8, 8, 3, 3)), dilations=[2, 2]
+    )
+    onnx.save(net.model(larger), "net.onnx")
+    verdict = quantize("quant.target=accelerator").verdict
+    assert verdict.status == "fail" and "ConvTranspose" in verdict.summary
+    assert follow(verdict.actions[0]).verdict.status == "pass"
+
+
+def test_few_calibration_images_are_noted_in_the_result_and_the_line_takes_more():
+    result = quantize("quant.samples=8", "gate.min_sqnr=99")
+    assert any("only 8 images" in note for note in result.notes)
+    again = follow(result.verdict.actions[0])
+    assert again.calibration_data.samples > 16 and not again.spec.quant.search
