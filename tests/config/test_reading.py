@@ -121,8 +121,8 @@ def test_a_wrong_setting_is_one_message(override, message):
 
 
 def test_a_newer_format_is_refused_by_version_and_not_by_its_new_keys():
-    with pytest.raises(OctavoError, match="format version 3"):
-        validate(Spec, {"version": 3, "source": "m.onnx", "novelty": 1}, "spec.yaml")
+    with pytest.raises(OctavoError, match="format version 99"):
+        validate(Spec, {"version": 99, "source": "m.onnx", "novelty": 1}, "spec.yaml")
 
 
 def test_a_users_function_is_found_by_file_or_module(tmp_path):
