@@ -13,8 +13,8 @@ from octavo.core.errors import OctavoError
 from octavo.graph import metadata
 from octavo.machine.blocks import cases
 from octavo.machine.measure import fit_constants, measure_machine
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network
+from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
 from octavo.targets.cpus import AVX2
 from octavo.targets.machine_file import MachineFile
 from tests.datasets.builders import flat
@@ -87,8 +87,8 @@ def test_copies_of_single_values_are_rewritten_on_a_measured_machine_too(tmp_pat
 def test_the_time_to_spend_on_accuracy_is_reckoned_from_a_stock_file_that_folds_no_focus(tmp_path):
     net = Net(size=64)
     onnx.save(net.model(net.conv(focus(net), 16)), path := tmp_path / "net.onnx")
-    form = FileForm.of(Quant(machine=machine(tmp_path / "machine.json", node=0)))
-    assert Network.load(path, [{"image": net.images(1)[0]}], form).stock_offset_ns < 0
+    scheme = Scheme.of(Quant(machine=machine(tmp_path / "machine.json", node=0)))
+    assert Network.load(path, [{"image": net.images(1)[0]}], scheme).stock_offset_ns < 0
 
 
 def test_the_same_machine_file_gives_the_same_bytes_wherever_it_lies(tmp_path):

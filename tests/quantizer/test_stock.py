@@ -9,7 +9,7 @@ from octavo.config.spec import Quant, Spec
 from octavo.core.errors import OctavoError
 from octavo.quantizer import stock
 from octavo.quantizer.engines import engine_of
-from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.network.feeds import Feeds
 from tests.graph.builders import classifier, noise, operators, prepared, run, save
 from tests.quantizer.nets import as_feeds
 

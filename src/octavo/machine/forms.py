@@ -12,14 +12,14 @@ from octavo.graph.exact.channels import find_chains
 from octavo.graph.exact.trace import Feed
 from octavo.quantizer.build import write
 from octavo.quantizer.calibration.collect import calibrate
-from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.fitting.corrections import Corrections
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network
-from octavo.quantizer.planning import costs
+from octavo.quantizer.network import costs
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Kind, can_be_channelwise
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.plan import Plan, PlanOptions
-from octavo.quantizer.steps import Kind, can_be_channelwise
 from octavo.targets.cpus import Amounts, Cpu
 
 FORMS = ("float", "integers", "channelwise")
@@ -27,14 +27,14 @@ FORMS = ("float", "integers", "channelwise")
 
 def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tuple[Amounts, onnx.ModelProto]]:
     """The third form, where swishes keep a scale for each channel, is left out for a block that has none."""
-    form = replace(FileForm.of(quant), cpu=cpu)
+    scheme = replace(Scheme.of(quant), cpu=cpu)
     statistics = calibrate(path, [feed], Spec(source=path.name, quant=quant))
     for name in FORMS:
-        network = Network.load(path, Feeds.of([feed]), form)
+        network = Network.load(path, Feeds.of([feed]), scheme)
         steps, chains = network.steps, find_chains(network.model.graph)
         integer = frozenset(step for step in steps if name != "float" and step.kind is not Kind.FLOAT)
         swishes = frozenset(step for step in integer if name == "channelwise" and can_be_channelwise(step))
-        if name == "channelwise" and (form.qdq or not swishes):
+        if name == "channelwise" and (scheme.qdq or not swishes):
             return
         made = {step.output for step in integer if step.kind is not Kind.LAYER_TO_FLOAT}
         parts = [
@@ -48,5 +48,5 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         placement = Placement(integer, swishes, frozenset(() if integer else steps))
         yield (
             amounts,
-            write(network, statistics, form, Plan(placement, {}), Corrections(False, False), PlanOptions())[0],
+            write(network, statistics, scheme, Plan(placement, {}), Corrections(False, False), PlanOptions())[0],
         )

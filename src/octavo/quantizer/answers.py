@@ -14,7 +14,7 @@ from octavo.graph.ending import Ending
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
 from octavo.quantizer.fallback import suppress_own_faults
-from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.quantized import Quantized
 from octavo.targets import target_of
 from octavo.tasks import task_named

@@ -28,14 +28,14 @@ from octavo.quantizer.emit.weights import FEWEST, weight_axes
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.fitting.fit import fit
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network, steps_for
-from octavo.quantizer.planning.costs import rewrite_pays
+from octavo.quantizer.network.costs import rewrite_pays
+from octavo.quantizer.network.rewritten import Network, steps_for
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import SIGMOIDS, Kind, Step, channels_last
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.plan import Plan, PlanOptions, plan
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.quantized import Quantized
-from octavo.quantizer.steps import SIGMOIDS, Kind, Step, channels_last
 from octavo.quantizer.verify import CheckFailed
 from octavo.targets.cpus import Cpu
 from octavo.tasks import task_named
@@ -48,18 +48,18 @@ def build(
     network: Network, statistics: Statistics, spec: Spec, options: PlanOptions, kept_tensors: Collection[str] = ()
 ) -> Quantized:
     """Uses up the network. The `kept_tensors` keep their names."""
-    form, planned = FileForm.of(spec.quant), plan(network, statistics, spec, options)
+    scheme, planned = Scheme.of(spec.quant), plan(network, statistics, spec, options)
     layers = _describe(planned.errors, planned.placement.integer)
-    notes = (*network.notes, *(_without_integer_form(network, form, planned) if form.static else ()))
-    corrections = Corrections(refit=not form.per_channel, means=not task_named(spec.task).objective.answers_are_local)
-    model, heads = write(network, statistics, form, planned, corrections, options, kept_tensors)
+    notes = (*network.notes, *(_without_integer_form(network, scheme, planned) if scheme.static else ()))
+    corrections = Corrections(refit=not scheme.per_channel, means=not task_named(spec.task).objective.answers_are_local)
+    model, heads = write(network, statistics, scheme, planned, corrections, options, kept_tensors)
     return Quantized(model, layers, notes, sum(planned.errors.values()), planned.placements, heads)
 
 
 def write(
     network: Network,
     statistics: Statistics,
-    form: FileForm,
+    scheme: Scheme,
     planned: Plan,
     corrections: Corrections,
     options: PlanOptions,
@@ -67,14 +67,14 @@ def write(
 ) -> tuple[onnx.ModelProto, tuple[Head, ...]]:
     """The model for a given plan, and its last layers."""
     steps, tensors, placement, stem = network.steps, dict(statistics.tensors), planned.placement, planned.pixel_stem
-    if not options.only_layers and form.static and form.cpu and form.cpu.reshapes:
-        steps, placement = _shape_for_kernels(network, planned, tensors, form, form.cpu)
-    qparams = ScalePlanner(steps, tensors, form).plan(placement) if form.static else {}
+    if not options.only_layers and scheme.static and scheme.cpu and scheme.cpu.reshapes:
+        steps, placement = _shape_for_kernels(network, planned, tensors, scheme, scheme.cpu)
+    qparams = ScalePlanner(steps, tensors, scheme).plan(placement) if scheme.static else {}
     transposed = channels_last(steps, placement.integer)
     if stem:
         qparams[operand(stem.node)] = stem.params
         transposed.add(operand(stem.node))
-    writer = Writer(network.model, qparams, form, transposed)
+    writer = Writer(network.model, qparams, scheme, transposed)
     heads = find_heads(writer, steps, placement, fit(writer, steps, network.feeds, placement, corrections, stem))
     float_weights = {
         *options.excluded_nodes,
@@ -85,7 +85,7 @@ def write(
 
 
 def _shape_for_kernels(
-    network: Network, planned: Plan, tensors: dict[str, TensorStatistics], form: FileForm, cpu: Cpu
+    network: Network, planned: Plan, tensors: dict[str, TensorStatistics], scheme: Scheme, cpu: Cpu
 ) -> tuple[list[Step], Placement]:
     """Pads channels and widens stems, as the kernels want them. Both are exact, and depend on the placement.
 
@@ -112,7 +112,7 @@ def _shape_for_kernels(
     if fault := probe.first_difference(before, probe.smooth_results(model, network.probes), TOLERANCE):
         raise CheckFailed(f"with its channels padded, {fault}")
 
-    steps, fitted = steps_for(model.graph, form), {step.node for step in network.steps if step.layer}
+    steps, fitted = steps_for(model.graph, scheme), {step.node for step in network.steps if step.layer}
     for step in steps:
         if step.layer and step.node not in fitted:
             step.leave_in_float()
@@ -148,7 +148,7 @@ def _own_name(node: ir.Node) -> str:
     return max((name for name in origins(node) if str(node.name).startswith(name)), key=len, default=min(origins(node)))
 
 
-def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> list[str]:
+def _without_integer_form(network: Network, scheme: Scheme, planned: Plan) -> list[str]:
     """A sentence on the operators that had no choice. The tail behind the last layers is float by design."""
     live = activations(network.model)
     counts = Counter(
@@ -156,7 +156,7 @@ def _without_integer_form(network: Network, form: FileForm, planned: Plan) -> li
         for step in network.steps
         if step.kind is Kind.FLOAT and step.node.op_type not in _MOVING
         if not (planned.pixel_stem and step.node in planned.pixel_stem.before)
-        if not (form.target.fuses_activations and step.node.op_type in (*SIGMOIDS, "LeakyRelu"))
+        if not (scheme.target.fuses_activations and step.node.op_type in (*SIGMOIDS, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
         if not step.last or _has_large_weights(step.node)
     )

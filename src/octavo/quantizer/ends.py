@@ -10,7 +10,7 @@ from octavo.config.spec import Spec
 from octavo.graph.exact.trace import Feed
 from octavo.graph.pixels import find_pixels, take_pixels
 from octavo.quantizer.answers import with_answers
-from octavo.quantizer.form import FileForm
+from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.quantized import Quantized
 
 IN_FLOAT = (
@@ -24,9 +24,9 @@ def with_ends(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec
     if spec.quant.output == "answers":
         result = with_answers(result, source, feeds, spec)
     if spec.quant.input == "uint8":
-        model, form = ir.from_proto(result.model), FileForm.of(spec.quant)
-        expected_direct = spec.quant.engine == "octavo" and form.static and not form.qdq
+        model, scheme = ir.from_proto(result.model), Scheme.of(spec.quant)
+        expected_direct = spec.quant.engine == "octavo" and scheme.static and not scheme.qdq
         notes = (*result.notes, IN_FLOAT) if expected_direct and not find_pixels(model) else result.notes
-        take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=form.target.compiled)
+        take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=scheme.target.compiled)
         result = replace(result, model=ir.to_proto(model), notes=notes)
     return result

@@ -67,7 +67,7 @@ class OctavoEngine(Engine):
 
     def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
         from octavo.quantizer import fallback, fp16
-        from octavo.quantizer.feeds import Feeds
+        from octavo.quantizer.network.feeds import Feeds
         from octavo.quantizer.quantized import Quantized
 
         if spec.quant.mode == "fp16":
@@ -95,7 +95,7 @@ class StockEngine(Engine):
     def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics:
         from octavo.quantizer import stock
         from octavo.quantizer.calibration.statistics import Statistics
-        from octavo.quantizer.feeds import Feeds
+        from octavo.quantizer.network.feeds import Feeds
 
         self.check(spec.quant)
         return Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))

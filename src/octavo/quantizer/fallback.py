@@ -19,9 +19,9 @@ from octavo.measure.layers import Layer
 from octavo.quantizer.build import build
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.emit.weights import store_weights, weight_axes
-from octavo.quantizer.feeds import Feeds
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.verify import FAILED_CHECKS, Verifier
@@ -49,19 +49,19 @@ def first_that_works(
 
     The nodes that `quant.exclude` matches are added to those that the `options` exclude.
     """
-    options, form, source = options or PlanOptions(), FileForm.of(spec.quant), ir.load(path, format="protobuf")
+    options, scheme, source = options or PlanOptions(), Scheme.of(spec.quant), ir.load(path, format="protobuf")
     options = replace(options, excluded_nodes={*options.excluded_nodes, *excluded(source, spec.quant.exclude)})
-    verifier, computes_in_integers = Verifier(source, feeds, form), form.static or form.dynamic
+    verifier, computes_in_integers = Verifier(source, feeds, scheme), scheme.static or scheme.dynamic
 
     def fitted(only_layers: bool) -> Quantized:
         with threadpool_limits(1):  # a library's threads would make sums depend on their number
-            network = Network.load(path, feeds, form)
+            network = Network.load(path, feeds, scheme)
             return build(network, statistics, spec, replace(options, only_layers=only_layers), verifier.tensors)
 
     attempts = [
         ("", lambda: fitted(only_layers=False)),
         (ONLY_LAYERS if computes_in_integers else ONLY_WEIGHTS, lambda: fitted(only_layers=True)),
-        (ONLY_WEIGHTS, lambda: _only_weights(source.clone(), form, options.excluded_nodes)),
+        (ONLY_WEIGHTS, lambda: _only_weights(source.clone(), scheme, options.excluded_nodes)),
     ]
     cause = ""
     if not statistics.tensors:  # then no tensor has a range to be quantized to
@@ -83,9 +83,9 @@ def first_that_works(
     )
 
 
-def _only_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -> Quantized:
+def _only_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -> Quantized:
     """Changes `model` in place."""
     weighted = [node for node in model.graph if weight_axes(node)]
     layers = tuple(Layer(name=str(node.name), op=node.op_type, quantized=False, loss=0) for node in weighted)
-    store_weights(model, form, untouched)
+    store_weights(model, scheme, untouched)
     return Quantized(ir.to_proto(model), layers)

@@ -21,7 +21,7 @@ from octavo.measure.timing import ROUNDS, interleave
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
-from octavo.quantizer.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
+from octavo.quantizer.network.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.quantized import Quantized
 from octavo.quantizer.trials import MAX_ERROR, TrialScorer

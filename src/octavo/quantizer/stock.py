@@ -20,7 +20,7 @@ from octavo.core.parallel import cores
 from octavo.core.progress import track
 from octavo.core.scratch import scratch_folder
 from octavo.graph import load, metadata, select, walk
-from octavo.quantizer.feeds import Feeds
+from octavo.quantizer.network.feeds import Feeds
 from octavo.runtimes.ort.errors import reason
 from octavo.runtimes.ort.session import open_session
 

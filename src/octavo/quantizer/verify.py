@@ -17,8 +17,8 @@ from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
 from octavo.graph.variants import variants
 from octavo.quantizer.emit.saturation import saturating_layers
-from octavo.quantizer.feeds import Feeds
-from octavo.quantizer.form import FileForm
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.quantized import Quantized
 
 SAMPLES = 8
@@ -38,15 +38,15 @@ FAILED_CHECKS: tuple[type[Exception], ...] = (CheckFailed, onnx.checker.Validati
 
 
 class Verifier:
-    def __init__(self, source: ir.Model, feeds: Feeds, form: FileForm) -> None:
-        self._source, self._feeds, self._form = source, feeds.at_most(SAMPLES), form
+    def __init__(self, source: ir.Model, feeds: Feeds, scheme: Scheme) -> None:
+        self._source, self._feeds, self._scheme = source, feeds.at_most(SAMPLES), scheme
         # The outputs, or where those come from ArgMax, NMS and the like, the float tensors ahead of them.
         self.tensors = probe.smooth_tensors(source)
 
     def check(self, result: Quantized) -> None:
         model = result.model
         onnx.checker.check_model(model)
-        if self._form.pair_constraint and (layers := saturating_layers(ir.from_proto(model))):
+        if self._scheme.pair_constraint and (layers := saturating_layers(ir.from_proto(model))):
             raise CheckFailed(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
         run = self._runner(model)
         (feeds, expected), *others = self._cases
@@ -73,7 +73,7 @@ class Verifier:
         made = {name for node in model.graph.node for name in node.output}
         outputs = [output.name for output in model.graph.output]
         names = list(dict.fromkeys([*outputs, *(name for name in self.tensors if name in made)]))
-        loaded = session(model, names, exact_sums=self._form.target.exact_sums)
+        loaded = session(model, names, exact_sums=self._scheme.target.exact_sums)
         del model.graph.output[len(outputs) :]  # the session added the inner tensors there
 
         def run(feed: Feed) -> probe.Arrays:

@@ -21,11 +21,11 @@ from octavo.graph.probe import REFUSALS
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.gains import measure_gains
 from octavo.quantizer.calibration.statistics import Statistics, TensorStatistics, histogram, occupied
-from octavo.quantizer.feeds import Feeds, hold_out
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.layers import by_channel, channel_axis, channels
-from octavo.quantizer.network import Network
-from octavo.quantizer.steps import Step
+from octavo.quantizer.network.feeds import Feeds, hold_out
+from octavo.quantizer.network.layers import by_channel, channel_axis, channels
+from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Step
 from octavo.runtimes.ort.errors import reason
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
         feeds = feeds.only(hold_out(len(feeds))[0])
     try:
         with threadpool_limits(1):
-            network = Network.load(model, feeds, FileForm.of(spec.quant))
+            network = Network.load(model, feeds, Scheme.of(spec.quant))
             summaries = _summarize(network)
             gains = measure_gains(network, spec, list(summaries))
     except REFUSALS as error:

@@ -14,8 +14,8 @@ from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import session
 from octavo.quantizer.calibration.gradients import Backward, as_tensor
 from octavo.quantizer.calibration.objective import directions
-from octavo.quantizer.layers import by_channel, channel_axis, channels
-from octavo.quantizer.network import Network
+from octavo.quantizer.network.layers import by_channel, channel_axis, channels
+from octavo.quantizer.network.rewritten import Network
 
 FEWEST_SAMPLES, MOST_SAMPLES = 8, 32
 WORK = 2e11  # the multiply-adds that the backward passes may take, between those limits

@@ -28,7 +28,7 @@ def finish_model(
             value.meta.update(traced.get(value.name, {}))
         join_split_transposes(model.graph)
         fold_into_norms(model.graph)
-    store_weights(model, writer.form, float_weights)
+    store_weights(model, writer.scheme, float_weights)
     RemoveUnusedNodesPass()(model)
     _shorten_names(model.graph, kept_tensors)
     model.metadata_props.update(source.metadata_props)

@@ -8,19 +8,19 @@ from octavo.graph.ending import Head, IntegerWeights
 from octavo.graph.exact.trace import fixed_shape
 from octavo.quantizer.emit.kernels import Rounded
 from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.network.steps import UNBOUNDED, Kind, Step
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.steps import UNBOUNDED, Kind, Step
 
 
 def find_heads(
     writer: Writer, steps: Sequence[Step], placement: Placement, fitted: Mapping[Step, Rounded]
 ) -> tuple[Head, ...]:
-    heads, form = [], writer.form
+    heads, scheme = [], writer.scheme
     for step in steps:
         layer, shape = step.layer, fixed_shape(step.output)
         if not (step.last and layer and layer.window and shape and step.bounds == UNBOUNDED):
             continue
-        name, plain_integers = str(step.output.name), form.static and not form.qdq and not form.unsigned_weights
+        name, plain_integers = str(step.output.name), scheme.static and not scheme.qdq and not scheme.unsigned_weights
         if step in placement.integer and step.kind is Kind.LAYER_TO_FLOAT and plain_integers:
             rounded, params = fitted[step], writer.qparams[layer.source]
             matrix = np.ascontiguousarray(rounded.integers[0].T)

@@ -11,9 +11,9 @@ from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.emit.lowering import clamp, requantize
 from octavo.quantizer.emit.writer import Operand, Writer
-from octavo.quantizer.layers import WeightLayer
-from octavo.quantizer.planning.costs import rewrite_pays
-from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.network.costs import rewrite_pays
+from octavo.quantizer.network.layers import WeightLayer
+from octavo.quantizer.network.steps import Kind, Step
 
 CACHE_BYTES = 1 << 20  # about a core's second-level cache
 OUTPUTS_AT_ONCE = 64  # in the widest integer kernel
@@ -29,12 +29,12 @@ class Rounded:
 
 
 def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
-    layer, form = _layer(step), writer.form
-    if step.kind is Kind.LAYER_TO_INTEGERS and not form.qdq:
+    layer, scheme = _layer(step), writer.scheme
+    if step.kind is Kind.LAYER_TO_INTEGERS and not scheme.qdq:
         _integer_conv(writer, step, rounded)
     elif step.kind is Kind.LAYER_TO_INTEGERS:
         requantize(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
-    elif form.qdq:
+    elif scheme.qdq:
         _end_in_float(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
     else:
         _end_in_float(writer, step, _integer_product(writer, layer, rounded))
@@ -50,13 +50,13 @@ def write_float_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
 
 def _stored(writer: Writer, integers: Array, scales: Array) -> str:
     """Cast and Mul, which a runtime folds as it loads the file; DequantizeLinear would run with every image."""
-    if writer.form.target.dequantizes_weights:
+    if writer.scheme.target.dequantizes_weights:
         axis = 0 if integers.ndim > 2 else 1
         return writer.add(
             "DequantizeLinear", _weights(writer, integers), *_parameters(writer, scales.ravel()), axis=axis
         )
     weight = writer.add("Cast", _weights(writer, integers), to=onnx.TensorProto.FLOAT)
-    if writer.form.unsigned_weights:
+    if writer.scheme.unsigned_weights:
         weight = writer.add("Sub", weight, np.array(128, np.float32))
     return writer.add("Mul", weight, _as_stored(writer, scales))
 
@@ -67,12 +67,12 @@ def _layer(step: Step) -> WeightLayer:
 
 
 def _weights(writer: Writer, integers: Array) -> Array:
-    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.form.unsigned_weights else integers
+    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.scheme.unsigned_weights else integers
     return np.asarray(content, order="C")
 
 
 def _as_stored(writer: Writer, scales: Array) -> Array:
-    return np.asarray(scales if writer.form.per_channel else scales.flat[0], np.float32)
+    return np.asarray(scales if writer.scheme.per_channel else scales.flat[0], np.float32)
 
 
 def _parameters(writer: Writer, scales: Array) -> tuple[Array, Array]:
@@ -131,7 +131,7 @@ def _integer_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
     kernel, scales, bias = layer.kernel(rounded.integers), rounded.scales, rounded.bias
     outputs, dense = len(kernel), len(layer.matrix) == 1
     # Where the readers fix the channels, the last one is repeated up to the fast kernel's multiple, and cut off again.
-    cpu = writer.form.cpu
+    cpu = writer.scheme.cpu
     spare = (
         cpu.direct_outputs(outputs) - outputs
         if cpu and dense and kernel.shape[1] % 4 == 0 and rewrite_pays(step, cpu)
@@ -169,7 +169,7 @@ def _dequantized_weights(
 ) -> tuple[str, Operand]:
     scale = writer.qparams[layer.source].scale
     weight = writer.add("DequantizeLinear", _weights(writer, integers), *_parameters(writer, rounded.scales), axis=axis)
-    if writer.form.target.dequantizes_weights:
+    if writer.scheme.target.dequantizes_weights:
         return weight, rounded.bias.astype(np.float32)
     bias_scales = np.asarray(_as_stored(writer, rounded.scales) * np.float32(scale))
     return weight, writer.add("DequantizeLinear", _integer_bias(rounded, scale), bias_scales, axis=0)
@@ -184,11 +184,11 @@ def _in_qdq(writer: Writer, layer: WeightLayer, rounded: Rounded, source: str) -
 def _integer_product(writer: Writer, layer: WeightLayer, rounded: Rounded) -> str:
     """Integers in and float out, which ONNX Runtime has for matrix products but not for convolutions."""
     matrix, name, sizes = rounded.integers[0].T, layer.nodes[0].name, fixed_shape(layer.result)
-    source = writer.as_float(layer.source) if writer.form.dynamic else writer.as_integers(layer.source)
+    source = writer.as_float(layer.source) if writer.scheme.dynamic else writer.as_integers(layer.source)
     if layer.window:
         source = writer.add("Transpose", source, perm=TO_CHANNELS_LAST)
         sizes = sizes and tuple(sizes[axis] for axis in TO_CHANNELS_LAST)
-    if sizes and len(sizes) > 2 and layer.positions > 1 and not writer.form.dynamic:
+    if sizes and len(sizes) > 2 and layer.positions > 1 and not writer.scheme.dynamic:
         # As a Gemm over all positions it becomes QGemm, which adds the bias and scales in the same pass.
         rows = writer.add("Reshape", source, np.array([-1, len(matrix)]))
         rows = writer.add("DequantizeLinear", rows, *writer.parameters(writer.qparams[layer.source]))
@@ -197,7 +197,7 @@ def _integer_product(writer: Writer, layer: WeightLayer, rounded: Rounded) -> st
     else:
         scales: Operand
         zero: Operand
-        if writer.form.dynamic:
+        if writer.scheme.dynamic:
             source = writer.add("DynamicQuantizeLinear", source)
             writer.nodes[-1].output.extend([scale := f"{source}.scale", zero := f"{source}.zero"])
             scales = writer.add("Mul", scale, _as_stored(writer, rounded.scales))

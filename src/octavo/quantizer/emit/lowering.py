@@ -9,9 +9,9 @@ from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.planning.costs import repeats, rewrite_pays
+from octavo.quantizer.network.costs import repeats, rewrite_pays
+from octavo.quantizer.network.steps import Kind, Step, is_awkward_average
 from octavo.quantizer.planning.scales import SIGMOID_REACH, QuantParams
-from octavo.quantizer.steps import Kind, Step, is_awkward_average
 
 
 def write_float(writer: Writer, step: Step) -> None:
@@ -21,7 +21,7 @@ def write_float(writer: Writer, step: Step) -> None:
     if is_awkward_average(step.node):
         # Between a DequantizeLinear and a QuantizeLinear, the runtime would give it the integer kernel after all.
         writer.add("Sum", _apply(writer, step.node, {}), output=str(step.output.name))
-    elif step.node.op_type == "HardSigmoid" and writer.form.target.clips_hard_gates:
+    elif step.node.op_type == "HardSigmoid" and writer.scheme.target.clips_hard_gates:
         _clipped_gate(writer, step)
     elif step.gelu and len(step.nodes) > 1:
         _gelu(writer, step)
@@ -46,7 +46,7 @@ def _for_two_readers(writer: Writer, value: ir.Value) -> str:
     """ONNX Runtime gives each reader its own copy of a DequantizeLinear, and then no longer fuses an activation that
     reads its input twice. It would drop an Identity between them, but it keeps a Sum of one.
     """
-    needs_copy = not writer.form.target.compiled and writer.made_by(value) == "DequantizeLinear"
+    needs_copy = not writer.scheme.target.compiled and writer.made_by(value) == "DequantizeLinear"
     return writer.add("Sum", str(value.name)) if needs_copy else str(value.name)
 
 
@@ -83,7 +83,7 @@ def write_integer(writer: Writer, step: Step) -> None:
 
 def requantize(writer: Writer, step: Step, result: str) -> None:
     """Rounds a step's float result to its scale, within its activation's bounds."""
-    if writer.form.qdq and _levels(step, writer.qparams[step.output]) != (0, LEVELS):
+    if writer.scheme.qdq and _levels(step, writer.qparams[step.output]) != (0, LEVELS):
         writer.quantize(_apply(writer, step.nodes[-1], {operand(step.nodes[-1]): result}), step.output)
     else:
         writer.quantize(result, step.output)
@@ -95,7 +95,7 @@ def clamp(writer: Writer, step: Step) -> None:
     low, high = _levels(step, writer.qparams[step.output])
     if (low, high) == (0, LEVELS):
         return
-    if writer.form.qdq:
+    if writer.scheme.qdq:
         requantize(writer, step, writer.dequantized(step.output))
     else:
         bounds = writer.level(low), writer.level(high)
@@ -115,11 +115,18 @@ def _apply(writer: Writer, node: ir.Node, inputs: dict[ir.Value, str]) -> str:
 
 def _gate(writer: Writer, step: Step) -> None:
     """A sigmoid or hard sigmoid, and for a swish the product of its input with that."""
-    source, node, form = step.operands[0], step.node, writer.form
-    unit = QuantParams(np.array([1 / 127 if form.symmetric else 1 / LEVELS]), np.array([128 if form.symmetric else 0]))
+    source, node, scheme = step.operands[0], step.node, writer.scheme
+    unit = QuantParams(
+        np.array([1 / 127 if scheme.symmetric else 1 / LEVELS]), np.array([128 if scheme.symmetric else 0])
+    )
     params = writer.parameters(unit if step.kind is Kind.SWISH else writer.qparams[step.output])
     slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
-    if node.op_type == "HardSigmoid" and not form.qdq and min(slope, offset) > 0 and params == writer.parameters(unit):
+    if (
+        node.op_type == "HardSigmoid"
+        and not scheme.qdq
+        and min(slope, offset) > 0
+        and params == writer.parameters(unit)
+    ):
         # It has no integer kernel, but it is a sum that saturates at 0 and 1, and Add has one.
         scale, zero = writer.parameters(writer.qparams[source])
         scaled = writer.add("DequantizeLinear", writer.as_integers(source), np.array(scale * slope, np.float32), zero)
@@ -164,7 +171,7 @@ def _channelwise_swish(writer: Writer, step: Step) -> None:
 
 
 def _move(writer: Writer, step: Step) -> None:
-    node, plain = step.node, writer.form.qdq
+    node, plain = step.node, writer.scheme.qdq
     inputs = {value: writer.dequantized(value) if plain else writer.as_integers(value) for value in step.operands}
     source = inputs[step.operands[0]]
     if node.op_type == "Pad" and not plain:
@@ -183,7 +190,7 @@ def _move(writer: Writer, step: Step) -> None:
 
 
 def _pays(writer: Writer, step: Step) -> bool:
-    return writer.form.cpu is not None and rewrite_pays(step, writer.form.cpu)
+    return writer.scheme.cpu is not None and rewrite_pays(step, writer.scheme.cpu)
 
 
 def _repeat(writer: Writer, step: Step, source: str, times: tuple[int, int]) -> str:

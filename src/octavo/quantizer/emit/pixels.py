@@ -16,8 +16,8 @@ from octavo.graph.pixels import PIXELS
 from octavo.quantizer.emit.kernels import Rounded, qlinear_conv
 from octavo.quantizer.emit.lowering import clamp
 from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.network.steps import Step
 from octavo.quantizer.planning.pixels import PixelStem
-from octavo.quantizer.steps import Step
 
 
 def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelStem) -> None:

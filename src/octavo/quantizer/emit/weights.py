@@ -13,7 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from octavo.graph.exact.edit import Array, attribute, constant
 from octavo.graph.walk import add_constant
 from octavo.quantizer.fitting.rounding import LARGEST, round_to_nearest
-from octavo.quantizer.form import FileForm
+from octavo.quantizer.network.scheme import Scheme
 
 FEWEST = 1024  # smaller weights would save less than their scales and nodes take
 
@@ -47,7 +47,7 @@ def _summed(node: ir.Node, index: int, rank: int) -> Axes:
     return ()
 
 
-def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -> None:
+def store_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -> None:
     """Rounds every float32 weight that is left, in the bodies of If and Loop too, but for the nodes named."""
     stored: dict[tuple[ir.Value, Axes], ir.Value] = {}
     for node in list(model.graph.all_nodes()):
@@ -56,7 +56,7 @@ def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -
             assert value is not None and weight is not None
             if weight.dtype == np.float32 and weight.size >= FEWEST and np.isfinite(weight).all():
                 if (value, axes) not in stored:
-                    stored[value, axes] = _stored(value, weight, axes, form, len(stored))
+                    stored[value, axes] = _stored(value, weight, axes, scheme, len(stored))
                 node.replace_input_with(index, stored[value, axes])
     RemoveUnusedNodesPass()(model)
     for body in model.graph.subgraphs():  # that pass leaves their constants
@@ -64,12 +64,12 @@ def store_weights(model: ir.Model, form: FileForm, untouched: Collection[str]) -
             del body.initializers[str(value.name)]
 
 
-def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: int) -> ir.Value:
+def _stored(value: ir.Value, weight: Array, axes: Axes, scheme: Scheme, number: int) -> ir.Value:
     graph, name = value.graph, f"octavo/weight{number}"
     assert isinstance(graph, ir.Graph)
-    if form.target.dequantizes_weights and weight.ndim - len(axes) > 1:
+    if scheme.target.dequantizes_weights and weight.ndim - len(axes) > 1:
         axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
-    largest = abs(weight).max(axes, keepdims=True) if form.per_channel else abs(weight).max()
+    largest = abs(weight).max(axes, keepdims=True) if scheme.per_channel else abs(weight).max()
     scales = np.asarray(np.maximum(largest / LARGEST, 1e-20), np.float32)
     integers = round_to_nearest(weight, scales, pair_constraint=False)
     nodes: list[ir.Node] = []
@@ -79,7 +79,7 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: 
         operands = [nodes[-1].outputs[0], *operands] if nodes else operands
         nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}/{op}")], name=f"{name}/{op}"))
 
-    if form.target.dequantizes_weights:
+    if scheme.target.dequantizes_weights:
         kept = [axis for axis, length in enumerate(scales.shape) if length > 1]
         parts = {"q": integers, "scale": scales.squeeze(), "zero": np.zeros_like(scales.squeeze(), np.int8)}
         operands = [add_constant(graph, f"{name}/{part}", x) for part, x in parts.items()]
@@ -88,7 +88,7 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, form: FileForm, number: 
         )
         graph.insert_before(graph[0], node)
         return node.outputs[0]
-    if form.unsigned_weights:
+    if scheme.unsigned_weights:
         then("Cast", (integers.astype(np.int16) + 128).astype(np.uint8), to=ir.DataType.FLOAT)
         then("Sub", np.array(128, np.float32))
     else:

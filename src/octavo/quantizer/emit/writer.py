@@ -11,8 +11,8 @@ import onnx_ir as ir
 from octavo.graph import walk
 from octavo.graph.exact.edit import Array, array
 from octavo.graph.exact.trace import dims
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.layers import channel_axis
+from octavo.quantizer.network.layers import channel_axis
+from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.planning.conversions import has_fast_axis
 from octavo.quantizer.planning.scales import QuantParams
 
@@ -29,10 +29,10 @@ class Writer:
         self,
         source: ir.Model,
         qparams: Mapping[ir.Value, QuantParams],
-        form: FileForm,
+        scheme: Scheme,
         channels_last: Container[ir.Value],
     ) -> None:
-        self.source, self.qparams, self.form = source, qparams, form
+        self.source, self.qparams, self.scheme = source, qparams, scheme
         self._channels_last = channels_last
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
@@ -76,7 +76,7 @@ class Writer:
 
     def level(self, q: Any) -> Array:
         """Integers from 0 to 255, in the type that the file stores activations in."""
-        return np.asarray(np.asarray(q) - 128, np.int8) if self.form.signed else np.asarray(q, np.uint8)
+        return np.asarray(np.asarray(q) - 128, np.int8) if self.scheme.signed else np.asarray(q, np.uint8)
 
     def parameters(self, params: QuantParams) -> tuple[Array, Array]:
         return np.array(params.scale, np.float32), self.level(params.zero)
@@ -118,7 +118,7 @@ class Writer:
         if self._has_fast_axis(value):
             scales, zeros = params.scales.astype(np.float32), self.level(params.zeros)
             return self.add("DequantizeLinear", source, scales, zeros, axis=1, output=name)
-        if params.uniform and guarded and self.form.target.compiled:  # a compiler reads only whole pairs
+        if params.uniform and guarded and self.scheme.target.compiled:  # a compiler reads only whole pairs
             return self.add("Sum", self.dequantized(value), output=name)
         if params.uniform and not guarded:
             return self.add("DequantizeLinear", source, *self.parameters(params), output=name)
@@ -130,7 +130,7 @@ class Writer:
         return self.add("Mul", centred, _along(value, params.scales), output=name)
 
     def _has_fast_axis(self, value: ir.Value) -> bool:
-        return has_fast_axis(value, self.form, self._channels_last) and not self.qparams[value].uniform
+        return has_fast_axis(value, self.scheme, self._channels_last) and not self.qparams[value].uniform
 
     def part(self, held: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """As `model`, but its inputs are only those of the `held` tensors that it reads and doesn't compute."""

@@ -19,10 +19,10 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import dims, session
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.fitting.stream import ActivationStore, Stream
-from octavo.quantizer.layers import WeightLayer
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.layers import WeightLayer
 
 MOST_SAMPLES = 512  # bounds the disk space; ranges come from every sample
 FIRST_GROUP = 32  # each later group doubles the samples

@@ -19,14 +19,14 @@ from octavo.quantizer.emit.kernels import Rounded, write_float_layer, write_inte
 from octavo.quantizer.emit.lowering import write_float, write_integer
 from octavo.quantizer.emit.pixels import write_pixel_stem
 from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.feeds import Feeds
 from octavo.quantizer.fitting import rounding
 from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.fitting.examples import ExampleBatch, Examples
 from octavo.quantizer.fitting.rounding import Moments
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.pixels import PixelStem
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.steps import Kind, Step
 
 
 def fit(
@@ -42,7 +42,7 @@ def fit(
     integer = placement.integer
     layers = {step: step.layer for step in steps if step.layer and step not in placement.float32_weights}
     # In dynamic mode an integer step reads floats, and quantizes them itself.
-    reading_integers = integer if writer.form.static else frozenset()
+    reading_integers = integer if writer.scheme.static else frozenset()
     # Most of such an addend's mean lies where the ReLU discards the sum. Matching it would move the error from there
     # onto the values that count, and block after block would make that worse.
     rectified = {value for step in steps if step.is_rectified_sum for value in step.reads if only_user(value)}
@@ -106,14 +106,14 @@ def _fit_layer(
     The file shows one scale and zero point for a tensor, while each channel really has its own. So the fit works on
     the values as the file shows them, and the channels' own scales and zero points end up in the weights and the bias.
     """
-    layer, form = step.layer, writer.form
+    layer, scheme = step.layer, writer.scheme
     assert layer is not None
     groups, rows, _ = layer.matrix.shape
     weights, scale, zero = layer.matrix, 1.0, 0
     zeros = np.zeros(groups * layer.matrix.shape[2] // layer.taps)  # each input channel's integer for the value 0
     # The file shows an output channel as `stretch * y + shift`, where y is its value in the float model.
     stretch, shift = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
-    if integer and form.static:
+    if integer and scheme.static:
         before = writer.qparams[layer.source]
         scale, zero = before.scale, int(writer.level(before.zero))
         zeros = before.zeros - before.zero + zero
@@ -138,7 +138,7 @@ def _fit_layer(
         return Moments.of_inputs(x.swapaxes(1, 2), mean)
 
     moments = reduce(Moments.add, in_parallel(measure, batches))
-    pairs = form.pair_constraint and integer and not layer.depthwise  # depthwise kernels widen each product
+    pairs = scheme.pair_constraint and integer and not layer.depthwise  # depthwise kernels widen each product
     # Weights on pixels are laid out anew, so any two may become neighbours.
     largest = rounding.PAIR_LIMIT // 2 if pairs and reads_pixels else rounding.LARGEST
     integers, scales, bias = rounding.round_layer(
@@ -146,7 +146,7 @@ def _fit_layer(
         moments,
         scale,
         pair_constraint=pairs and not reads_pixels,
-        per_channel=form.per_channel,
+        per_channel=scheme.per_channel,
         largest=largest,
     )
     return Rounded(integers, scales.ravel(), bias.ravel())

@@ -70,7 +70,7 @@ class Stream:
         part = self._writer.part(list(self._held.values()), outputs)
         names = [item.name for item in part.graph.input]
         # Later layers are fitted to these values, so they must be those of the target and not of this machine.
-        runner = session(part, exact_sums=self._writer.form.target.exact_sums)
+        runner = session(part, exact_sums=self._writer.scheme.target.exact_sums)
         store.reserve(wanted)
 
         def run(chunk: range) -> None:

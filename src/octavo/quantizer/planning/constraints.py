@@ -15,10 +15,10 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute, made_by
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, varies
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.layers import channel_axis, channels
+from octavo.quantizer.network.layers import channel_axis, channels
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import SIGMOIDS, UNBOUNDED, Kind, Step
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.steps import SIGMOIDS, UNBOUNDED, Kind, Step
 
 COPYING = (Kind.MOVE, Kind.CLAMP)  # these pass integers on as they are, so their outputs inherit their inputs' scales
 
@@ -44,22 +44,22 @@ def _has_fixed_planes(value: ir.Value) -> bool:
 class ScaleConstraints:
     """The constraints are on the *sources*: the tensors that get rounded, and not copied from ones that were."""
 
-    def __init__(self, steps: Sequence[Step], placement: Placement, form: FileForm) -> None:
+    def __init__(self, steps: Sequence[Step], placement: Placement, scheme: Scheme) -> None:
         self.sources: dict[ir.Value, list[ir.Value]] = {}  # for each integer tensor, those that its values come from
         self.same_ratios = DisjointSet()  # sets of sources with the same ratios between their channels' scales
         self.same_zero = DisjointSet()  # with the same zero point
         self.same_params = DisjointSet()  # with the very same scale and zero point
         self.one_scale: set[ir.Value] = set()  # sources with one scale for all their channels
         self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
-        self._form, self._channelwise = form, placement.channelwise
-        compiled = form.target.compiled
+        self._scheme, self._channelwise = scheme, placement.channelwise
+        compiled = scheme.target.compiled
         for step in steps:
             if step in placement.integer:
                 self._add(step)
             elif compiled:  # a vendor's compiler expects nothing but a DequantizeLinear where the integers end
                 self._make_uniform(*(value for value in step.reads if value in self.sources))
         for value in list(self.sources):
-            if form.qdq or not form.per_channel or value in placement.one_zero:
+            if scheme.qdq or not scheme.per_channel or value in placement.one_zero:
                 self._share_zero(value)
             is_port = value.is_graph_input() or (compiled and value.is_graph_output())
             if is_port or value in placement.uniform or varies(value, channel_axis(value)):
@@ -70,7 +70,7 @@ class ScaleConstraints:
         for value in step.operands:
             if value not in self.sources:
                 self._start(value)
-                if self._form.target.compiled and not is_product:
+                if self._scheme.target.compiled and not is_product:
                     self._make_uniform(value)
         if step.kind in COPYING:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
@@ -91,7 +91,7 @@ class ScaleConstraints:
             return False
         if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
             return step.bounds != UNBOUNDED
-        return high < math.inf and (step.kind is Kind.CLAMP or self._form.signed)
+        return high < math.inf and (step.kind is Kind.CLAMP or self._scheme.signed)
 
     def _constrain(self, step: Step) -> None:
         kind, operands = step.kind, step.operands
@@ -114,7 +114,7 @@ class ScaleConstraints:
                 self._follow(step.output, value)
         elif joins_channels(step):
             # Each channel takes its scale along. In QDQ, bytes are copied only if the file shows one scale for all.
-            if self._form.qdq:
+            if self._scheme.qdq:
                 self._show_alike(step.output)
         elif not keeps_channels(step):
             self._make_uniform(step.output)

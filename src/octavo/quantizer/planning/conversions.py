@@ -12,19 +12,19 @@ import onnx_ir as ir
 
 from octavo.graph.exact.edit import only_user
 from octavo.graph.exact.trace import dims
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.layers import channel_axis
-from octavo.quantizer.planning import costs
+from octavo.quantizer.network import costs
+from octavo.quantizer.network.layers import channel_axis
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Kind, Step, channels_last
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.scales import QuantParams, ScalePlanner
-from octavo.quantizer.steps import Kind, Step, channels_last
 from octavo.targets.cpus import Cpu
 
 
-def has_fast_axis(value: ir.Value, form: FileForm, transposed: Container[ir.Value]) -> bool:
+def has_fast_axis(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:
     """A QuantizeLinear with a scale for each channel is free along planes, and 60 times slower elsewhere."""
     planes = len(dims(value)) == 4 and channel_axis(value) == 1 and value not in transposed
-    return planes and form.per_channel and not form.target.qdq
+    return planes and scheme.per_channel and not scheme.target.qdq
 
 
 def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, price: float) -> Placement:
@@ -33,7 +33,7 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
     values = [
         value
         for value in _beside_layers(planner.steps, placement.integer)
-        if not has_fast_axis(value, planner.form, transposed) and not _is_normalized(value)
+        if not has_fast_axis(value, planner.scheme, transposed) and not _is_normalized(value)
     ]
     if not values:
         return placement

@@ -18,8 +18,8 @@ from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST
 from octavo.quantizer.calibration.ranges import LEVELS
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.scales import QuantParams
-from octavo.quantizer.steps import Kind, Step
 
 
 @dataclass(frozen=True)

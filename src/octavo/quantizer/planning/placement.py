@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from octavo.quantizer.steps import Step
+from octavo.quantizer.network.steps import Step
 
 
 @dataclass(frozen=True)

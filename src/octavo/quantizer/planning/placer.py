@@ -13,11 +13,11 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
-from octavo.quantizer.planning import costs
+from octavo.quantizer.network import costs
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.min_cut import FLOAT, MinCut
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.sensitivity import Sensitivity
-from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import Cpu
 
 # Errors are noise power over signal power, at the model's outputs.

@@ -9,16 +9,16 @@ import onnx_ir as ir
 from octavo.config.spec import Spec
 from octavo.graph.exact.channels import find_chains
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.network import Network
-from octavo.quantizer.planning import costs
+from octavo.quantizer.network import costs
+from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.conversions import simplify_conversions
 from octavo.quantizer.planning.pixels import PixelStem
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.placer import Placer
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
-from octavo.quantizer.steps import Kind, Step
 from octavo.targets.cpus import VNNI, Cpu
 from octavo.tasks import task_named
 
@@ -46,7 +46,7 @@ class Plan:
 
 
 def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Plan:
-    form, steps, graph = FileForm.of(spec.quant), network.steps, network.model.graph
+    scheme, steps, graph = Scheme.of(spec.quant), network.steps, network.model.graph
     for step in steps:
         # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
         if any(value.name not in statistics.tensors for value in step.calibrated):
@@ -58,18 +58,18 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         for step in steps
         if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or not options.only_layers)
     )
-    takes_pixels = spec.quant.input == "uint8" and form.static and not form.qdq and not options.only_layers
+    takes_pixels = spec.quant.input == "uint8" and scheme.static and not scheme.qdq and not options.only_layers
     stem = PixelStem.find(graph, candidates, spec.preprocess) if takes_pixels else None
     if stem:
         candidates = frozenset(step for step in candidates if step.node not in stem.before)
-    planner = ScalePlanner(steps, statistics.tensors, form)
+    planner = ScalePlanner(steps, statistics.tensors, scheme)
     sensitivity = Sensitivity.of(planner, candidates)
 
     found = Plan(
-        Placement(frozenset(s for s in candidates if form.dynamic and s.kind is Kind.LAYER_TO_FLOAT)), {}, stem
+        Placement(frozenset(s for s in candidates if scheme.dynamic and s.kind is Kind.LAYER_TO_FLOAT)), {}, stem
     )
-    if form.static:
-        cpu = form.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
+    if scheme.static:
+        cpu = scheme.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
         paddable = _paddable(graph, candidates, cpu)
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer, trade = (
@@ -80,9 +80,11 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         if options.placement_index is not None:
             chosen = placements[min(options.placement_index, len(placements) - 1)]
         else:
-            chosen = placer.choose(trade) if form.cpu else placer.assess(candidates)
+            chosen = placer.choose(trade) if scheme.cpu else placer.assess(candidates)
         placement = chosen.placement
-        if form.cpu and options.placement_index is None:  # a search has no one price of error, so it keeps every scale
+        if (
+            scheme.cpu and options.placement_index is None
+        ):  # a search has no one price of error, so it keeps every scale
             placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
         found = Plan(placement, {}, stem, bool(paddable), len(placements))
 

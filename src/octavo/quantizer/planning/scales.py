@@ -18,13 +18,13 @@ from octavo.graph.exact.edit import Array, attribute
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.calibration.statistics import TensorStatistics
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.layers import channels
+from octavo.quantizer.network.layers import channels
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error
 from octavo.quantizer.planning.weight_noise import WeightNoise
-from octavo.quantizer.steps import Kind, Step
 
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
 MIDDLE = 128
@@ -69,8 +69,8 @@ def cover(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = Fa
 
 
 class ScalePlanner:
-    def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], form: FileForm) -> None:
-        self.steps, self.statistics, self.form = steps, statistics, form
+    def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], scheme: Scheme) -> None:
+        self.steps, self.statistics, self.scheme = steps, statistics, scheme
         self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
         self._ratios = cache(self._choose_ratios)  # most are the same in every placement that is tried
         self._makers = {value: step for step in steps for value in step.outputs}
@@ -85,7 +85,7 @@ class ScalePlanner:
         First each set of tensors that must share their ratios gets them, from its channels' ranges. Then each tensor
         gets the finest scale that covers all its channels.
         """
-        constraints, integer = ScaleConstraints(self.steps, placement, self.form), placement.integer
+        constraints, integer = ScaleConstraints(self.steps, placement, self.scheme), placement.integer
         readers: dict[ir.Value, list[Step]] = {}  # for each source, the dense layers that read its values
         for step in self.steps:
             if step in integer and step.layer and not step.layer.depthwise:
@@ -101,7 +101,7 @@ class ScalePlanner:
                 shared = self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers)).copy()
             ratios |= dict.fromkeys(members, shared)  # one array, which they all share
         qparams = self._from_ratios(constraints, ratios, integer)
-        if not self.form.per_channel:
+        if not self.scheme.per_channel:
             for step in self.steps:
                 if step in integer and step.kind is Kind.LAYER_TO_INTEGERS and np.ptp(ratios[step.output]):
                     _widen_for_weights(step, qparams[step.operands[0]], ratios[step.output])
@@ -120,11 +120,11 @@ class ScalePlanner:
             tensors.append(
                 ChannelRanges(*self.channel_ranges(value), self.statistics[str(value.name)].gain, one_zero, capped)
             )
-        if not self.form.per_channel:
+        if not self.scheme.per_channel:
             return by_rule(tensors, read_densely=bool(layers))
         if any(step.layer and channels(step.layer.source) != len(tensors[0].low) for step in layers):
             return by_rule(tensors, read_densely=True)  # through a Concat, they are only some of a layer's inputs
-        noises = [WeightNoise.of(step, self.statistics, self.form) for step in layers]
+        noises = [WeightNoise.of(step, self.statistics, self.scheme) for step in layers]
         return least_error(tensors, lambda ratios: sum(noise.error(ratios) for noise in noises))
 
     def channel_ranges(self, value: ir.Value) -> tuple[Array, Array]:
@@ -137,7 +137,7 @@ class ScalePlanner:
         seen, maker = self.statistics[str(value.name)], self._makers.get(value)
         if maker and maker.kind is Kind.SIGMOID:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
-        method = "minmax" if value.is_graph_input() else self.form.calibration
+        method = "minmax" if value.is_graph_input() else self.scheme.calibration
         low, high = ranges.choose(method, seen.values, seen.counts, self._activation(value))
         if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
             low = min(low, -SIGMOID_REACH)  # or the many values below the range would all leak through the gate
@@ -186,7 +186,7 @@ class ScalePlanner:
             twins = [constraints.same_params.subset(value) for value in members]
             lows = [min(needed[twin][0].min() for twin in group) for group in twins]
             highs = [max(needed[twin][1].max() for twin in group) for group in twins]
-            scales, zero = cover(lows, highs, symmetric=self.form.symmetric)
+            scales, zero = cover(lows, highs, symmetric=self.scheme.symmetric)
             for value, scale in zip(members, scales, strict=True):
                 qparams[value] = QuantParams(scale * ratios[value], np.full(len(ratios[value]), zero))
         for step in self.steps:

@@ -10,12 +10,12 @@ from typing import Self
 import onnx_ir as ir
 
 from octavo.quantizer.calibration.ranges import LEVELS
+from octavo.quantizer.network.steps import Kind, Step, can_be_channelwise
 from octavo.quantizer.planning.constraints import COPYING
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.ratios import EXPONENT_DENSE, equalize
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.weight_noise import WeightNoise
-from octavo.quantizer.steps import Kind, Step, can_be_channelwise
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Sensitivity:
     @classmethod
     def of(cls, planner: ScalePlanner, candidates: Collection[Step]) -> Self:
         """Takes the scales that the tensors would have if all the `candidates` ran in integers."""
-        form, error, integer = planner.form, planner.error, frozenset(candidates)
-        swishes = {step for step in candidates if form.per_channel and not form.qdq and can_be_channelwise(step)}
+        scheme, error, integer = planner.scheme, planner.error, frozenset(candidates)
+        swishes = {step for step in candidates if scheme.per_channel and not scheme.qdq and can_be_channelwise(step)}
         fine, coarse = planner.plan(Placement(integer, frozenset(swishes))), planner.plan(Placement(integer))
         uniform_swish_error = {
             step: max(sum(error(v, coarse[v].scales) - error(v, fine[v].scales) for v in step.calibrated), 0)
@@ -49,7 +49,7 @@ class Sensitivity:
         weights, integer_weight_error = {}, {}
         for step in planner.steps:
             if step.layer:
-                noise, scaled = WeightNoise.of(step, planner.statistics, form), form.static and step in candidates
+                noise, scaled = WeightNoise.of(step, planner.statistics, scheme), scheme.static and step in candidates
                 weights[step] = noise.error()
                 integer_weight_error[step] = noise.error(fine[step.layer.source].scales) if scaled else weights[step]
         return cls(input_rounding_error, output_rounding_error, weights, integer_weight_error, uniform_swish_error)

@@ -9,8 +9,8 @@ import numpy as np
 from octavo.graph.exact.edit import Array
 from octavo.quantizer.calibration.statistics import TensorStatistics
 from octavo.quantizer.fitting.rounding import LARGEST
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.steps import Step
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Step
 
 # Of nearest rounding's error. Feedback removes more than this suggests, but what it leaves is the same at every
 # position, so that pooling doesn't average it out as it does the activations' noise.
@@ -28,15 +28,15 @@ class WeightNoise:
     per_channel: bool
 
     @classmethod
-    def of(cls, step: Step, statistics: Mapping[str, TensorStatistics], form: FileForm) -> Self:
+    def of(cls, step: Step, statistics: Mapping[str, TensorStatistics], scheme: Scheme) -> Self:
         layer = step.layer
         assert layer is not None
         groups, rows, _ = layer.matrix.shape
         largest = abs(layer.matrix).reshape(groups, rows, layer.taps, -1).max(axis=2)
-        largest *= PAIRED if form.pair_constraint and not layer.depthwise else 1
+        largest *= PAIRED if scheme.pair_constraint and not layer.depthwise else 1
         variances = _for_channels(statistics[str(layer.source.name)].variance, groups * largest.shape[2])
         gains = _for_channels(statistics[str(step.output.name)].gain, groups * rows)
-        return cls(largest, layer.taps * variances, gains.reshape(groups, rows), form.per_channel)
+        return cls(largest, layer.taps * variances, gains.reshape(groups, rows), scheme.per_channel)
 
     def error(self, input_scales: Array | None = None) -> float:
         """In integers, the weights also hold the ratios between their input channels' scales."""

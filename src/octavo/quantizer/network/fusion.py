@@ -5,7 +5,7 @@ A QuantizeLinear between those would part them, and add an error for nothing.
 
 from collections.abc import Sequence
 
-from octavo.quantizer.steps import UNBOUNDED, Kind, Step
+from octavo.quantizer.network.steps import UNBOUNDED, Kind, Step
 
 ACTIVATIONS = (Kind.SWISH, Kind.SIGMOID, Kind.LEAKY)
 

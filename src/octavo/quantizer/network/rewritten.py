@@ -11,11 +11,11 @@ from octavo.graph.exact.trace import Feed
 from octavo.graph.passes import run_checked
 from octavo.graph.prepare import converting
 from octavo.graph.variants import with_variants
-from octavo.quantizer.feeds import Feeds
-from octavo.quantizer.form import FileForm
-from octavo.quantizer.planning import costs
-from octavo.quantizer.planning.fusion import fuse_activations
-from octavo.quantizer.steps import Step, find_steps
+from octavo.quantizer.network import costs
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.fusion import fuse_activations
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Step, find_steps
 from octavo.targets.base import FOR_SPEED
 from octavo.targets.cpus import Cpu
 
@@ -35,20 +35,20 @@ class Network:
     stock_offset_ns: float  # on a measured machine, how much longer the stock file takes for lacking the rewrites
 
     @classmethod
-    def load(cls, path: Path, feeds: Feeds, form: FileForm) -> Self:
+    def load(cls, path: Path, feeds: Feeds, scheme: Scheme) -> Self:
         model = ir.load(path, format="protobuf")
         probes = with_variants(model, feeds[0])
-        if form.signed and walk.opset(model) > NEWEST_FOR_INT8:
+        if scheme.signed and walk.opset(model) > NEWEST_FOR_INT8:
             model = run_checked(model, [replace(converting(NEWEST_FOR_INT8), optional=True)], probes)[0]
-        rewrites = [exact.REWRITES[name] for name in form.target.rewrites]
-        weigher = _Weigher(form.cpu)
+        rewrites = [exact.REWRITES[name] for name in scheme.target.rewrites]
+        weigher = _Weigher(scheme.cpu)
         model, notes = exact.rewrite(model, probes, rewrites, weigher.pays)
-        return cls(model, feeds, steps_for(model.graph, form), probes, notes, weigher.stock_offset_ns)
+        return cls(model, feeds, steps_for(model.graph, scheme), probes, notes, weigher.stock_offset_ns)
 
 
-def steps_for(graph: ir.Graph, form: FileForm) -> list[Step]:
+def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:
     steps = find_steps(graph)
-    if form.static and form.target.fuses_activations:
+    if scheme.static and scheme.target.fuses_activations:
         fuse_activations(steps)
     return steps
 

@@ -16,8 +16,8 @@ from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.shuffle import SHUFFLE
 from octavo.graph.exact.stem import WIDEST_PADDED_KERNEL, blocked_window, is_stem
 from octavo.graph.exact.trace import dims, fixed_shape
-from octavo.quantizer.layers import WeightLayer
-from octavo.quantizer.steps import Kind, Step
+from octavo.quantizer.network.layers import WeightLayer
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.targets.cpus import Amounts, Cpu, round_up
 
 WITHOUT_LAYOUT = 0.4  # of a conversion's time, where nothing is transposed

@@ -11,7 +11,7 @@ from octavo.targets.machine_file import measured_cpu
 
 
 @dataclass(frozen=True)
-class FileForm:
+class Scheme:
     target: Target
     cpu: Cpu | None  # the target's, or the one that `quant.machine` measured
     per_channel: bool

@@ -16,7 +16,7 @@ from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, op
 from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, fixed_shape, is_float
-from octavo.quantizer.layers import WeightLayer, channel_axis, weight_layer
+from octavo.quantizer.network.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)
 RAGGED = ("NonMaxSuppression", "NonZero", "Compress", "Unique")  # what follows has sizes that depend on the image
