@@ -13,8 +13,8 @@ from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.planning import placer, ratios
 
 
-def nearest(problem, scales, *, pair_constraint, largest):
-    return rounding.round_to_nearest(problem.best, scales, pair_constraint=pair_constraint)
+def nearest(problem, scales, largest, *, pair_constraint):
+    return rounding.round_to_nearest(problem.best, scales, largest, pair_constraint=pair_constraint)
 
 
 def no_refit(refit, means):

@@ -34,7 +34,7 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         steps, chains = network.steps, find_chains(network.model.graph)
         integer = frozenset(step for step in steps if name != "float" and step.kind is not Kind.FLOAT)
         swishes = frozenset(step for step in integer if name == "channelwise" and can_be_channelwise(step))
-        if name == "channelwise" and (scheme.qdq or not swishes):
+        if name == "channelwise" and (scheme.target.scales.one_in_swish or not swishes):
             return
         made = {step.output for step in integer if step.kind is not Kind.LAYER_TO_FLOAT}
         parts = [

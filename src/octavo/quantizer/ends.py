@@ -25,7 +25,7 @@ def with_ends(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec
         result = with_answers(result, source, feeds, spec)
     if spec.quant.input == "uint8":
         model, scheme = ir.from_proto(result.model), Scheme.of(spec.quant)
-        expected_direct = spec.quant.engine == "octavo" and scheme.static and not scheme.qdq
+        expected_direct = spec.quant.engine == "octavo" and scheme.static and scheme.target.reads_pixels
         notes = (*result.notes, IN_FLOAT) if expected_direct and not find_pixels(model) else result.notes
         take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=scheme.target.compiled)
         result = replace(result, model=ir.to_proto(model), notes=notes)

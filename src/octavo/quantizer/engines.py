@@ -51,7 +51,7 @@ class OctavoEngine(Engine):
         refusals = {
             "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
-            f"target={target.name} has no mode=dynamic": target.qdq and quant.mode == "dynamic",
+            f"target={target.name} has no mode=dynamic": target.backend != "ort" and quant.mode == "dynamic",
             "search=true needs mode=static": quant.search and quant.mode != "static",
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }

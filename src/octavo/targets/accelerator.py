@@ -1,12 +1,13 @@
 """A vendor's compiler for an NPU or a DSP, which wants every layer in integers and in the plain form."""
 
 from octavo.targets.base import NEUTRAL_REWRITES, Target
+from octavo.targets.formats import SYMMETRIC_INT8, UINT8
 
 ACCELERATOR = Target(
     "accelerator",
     NEUTRAL_REWRITES,
     cpu=None,
-    qdq=True,
+    activations=(UINT8, SYMMETRIC_INT8),
     compiled=True,
     exact_sums=True,
     cpu_classes=(),

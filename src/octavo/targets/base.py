@@ -1,10 +1,11 @@
 """What a target says of itself."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Self
 
 from octavo.config.spec import Quant
 from octavo.targets.cpus import Cpu
+from octavo.targets.formats import INT8, SYMMETRIC_INT8, SYMMETRIC_UINT8, UINT8, Format
 
 # The exact rewrites, by their names in `graph/exact/`. These leave the layers as they are, so they suit any compiler.
 NEUTRAL_REWRITES = (
@@ -30,6 +31,21 @@ CPU_REWRITES = (*NEUTRAL_REWRITES, *FOR_SPEED)
 
 
 @dataclass(frozen=True)
+class ScaleRules:
+    """Which tensors and channels must share a scale or a zero point. The defaults suit the strictest hardware."""
+
+    one_zero: bool = True  # a tensor's channels share their zero point
+    alike_in_concat: bool = True  # the inputs of a Concat show the same scale
+    one_in_swish: bool = True  # the channels of a swish share their scale
+    one_beside_float: bool = True  # so do those of a tensor that is converted to or from float
+    converts_by_channel: bool = False  # whether a conversion itself takes a scale for each channel, at no cost
+
+
+QDQ_ON_A_CPU = ScaleRules(one_beside_float=False)
+ORT_KERNELS = replace(QDQ_ON_A_CPU, one_zero=False, alike_in_concat=False, one_in_swish=False, converts_by_channel=True)
+
+
+@dataclass(frozen=True)
 class Target:
     """Where a file will run. `name` is the value of `quant.target`."""
 
@@ -37,10 +53,19 @@ class Target:
     rewrites: tuple[str, ...]
     # The costs and channel multiples of its kernels. Without them, every layer that can run in integers does.
     cpu: Cpu | None
-    # Whether the file is always written as QuantizeLinear and DequantizeLinear around float operators.
-    qdq: bool = False
-    # Whether a vendor's compiler takes the file. It expects one scale for each tensor that leaves the integers, and
-    # zero points of 0 with int8 activations.
+    # What writes its files: a key of `BACKENDS` in `quantizer/backends/`.
+    backend: str = "qdq"
+    # The formats that it allows for each. Where it has just one, that overrules the recipe.
+    activations: tuple[Format, ...] = (UINT8, INT8)
+    weights: tuple[Format, ...] = (SYMMETRIC_INT8, SYMMETRIC_UINT8)
+    # Whether its weights must have a scale for each output.
+    always_per_channel: bool = False
+    # The float model's operators that it can run in integers. None is all that the quantizer has an integer form for.
+    integer_operators: frozenset[str] | None = None
+    scales: ScaleRules = ScaleRules()
+    # Whether its first convolution can take uint8 pixels as its integers.
+    reads_pixels: bool = False
+    # Whether a vendor's compiler takes the file. It reads each QuantizeLinear together with a DequantizeLinear.
     compiled: bool = False
     # Whether its convolution goes on with a sum and any activation in float, and only then rounds its output.
     fuses_activations: bool = False
@@ -50,8 +75,6 @@ class Target:
     dequantizes_weights: bool = False
     # Whether it computes in integers alone, so that a file with a layer in float fails the gate.
     integer_only: bool = False
-    # The keys of `quant` that it allows only one value for.
-    fixed: Mapping[str, object] = field(default_factory=dict)
     # Whether its integer sums never saturate. Its files are then fitted and scored with exact sums on any machine.
     # Otherwise they keep the pair constraint, under which sums can't saturate anywhere.
     exact_sums: bool = False
@@ -66,10 +89,23 @@ class Target:
     # Whether `quant.machine` can take the place of `cpu`.
     takes_machine_file: bool = False
 
+    @property
+    def fixed(self) -> dict[str, object]:
+        """The keys of `quant` that it allows only one value for."""
+        allowed = {"activations": self.activations, "weights": self.weights}
+        fixed: dict[str, object] = {key: formats[0].name for key, formats in allowed.items() if len(formats) == 1}
+        return fixed | ({"per_channel": True} if self.always_per_channel else {})
+
+    def with_activations(self, activations: Format) -> Self:
+        """ONNX Runtime's x86 kernels want uint8, to which it converts int8 only in a QDQ file."""
+        if self.backend != "ort" or not activations.signed:
+            return self
+        return replace(self, backend="qdq", scales=replace(QDQ_ON_A_CPU, converts_by_channel=True), reads_pixels=False)
+
     def recipe(self, quant: Quant) -> Quant:
         """The recipe as it is carried out for this target."""
-        keys = {"static": set(self.fixed), "fp16": set()}.get(quant.mode, {"weights"})  # those that the mode uses
-        return quant.model_copy(update={key: value for key, value in self.fixed.items() if key in keys})
+        used = {"static": list(self.fixed), "fp16": []}.get(quant.mode, ["weights"])
+        return quant.model_copy(update={key: value for key, value in self.fixed.items() if key in used})
 
     @property
     def runs_on_cpu(self) -> bool:

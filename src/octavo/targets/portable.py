@@ -1,6 +1,8 @@
 """ONNX Runtime on any CPU, with the same answers on all of them."""
 
-from octavo.targets.base import CPU_REWRITES, Target
+from octavo.targets.base import CPU_REWRITES, ORT_KERNELS, Target
 from octavo.targets.cpus import AVX2
 
-PORTABLE = Target("portable", CPU_REWRITES, AVX2, takes_machine_file=True)
+PORTABLE = Target(
+    "portable", CPU_REWRITES, AVX2, backend="ort", scales=ORT_KERNELS, reads_pixels=True, takes_machine_file=True
+)

@@ -1,16 +1,18 @@
 """TensorRT's explicit quantization: symmetric int8 pairs, placed where its fusions expect them."""
 
 from octavo.targets.base import NEUTRAL_REWRITES, Target
+from octavo.targets.formats import SYMMETRIC_INT8
 
 TENSORRT = Target(
     "tensorrt",
     NEUTRAL_REWRITES,
     cpu=None,
-    qdq=True,
+    activations=(SYMMETRIC_INT8,),
+    weights=(SYMMETRIC_INT8,),
+    always_per_channel=True,
     compiled=True,
     fuses_activations=True,
     dequantizes_weights=True,
-    fixed={"activations": "int8", "weights": "int8", "per_channel": True},
     exact_sums=True,
     device="Tensorrt",
     cpu_classes=(),

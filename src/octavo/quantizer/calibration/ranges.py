@@ -11,27 +11,30 @@ from octavo.graph.exact.edit import Array
 Range = tuple[float, float]
 Curve = Callable[[Array], Array]
 
-LEVELS = 255
 PERCENTILE = 99.999
 CAUTION = 10  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
 HEADROOM = 0.15
 PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
 
 
-def choose(method: str, values: Array, counts: Array, seen_through: Curve | None = None) -> Range:
-    """Always holds zero. `seen_through` is the activation that alone reads the tensor: what it discards is free."""
+def choose(method: str, values: Array, counts: Array, top: int, seen_through: Curve | None = None) -> Range:
+    """A range that holds zero, for integers from 0 to `top`.
+
+    `seen_through` is the activation that alone reads the tensor. What that discards may be left out.
+    """
     if method in ("auto", "mse"):
-        return mse(values, counts, CAUTION if method == "auto" else 1, seen_through)
-    low, high = (
-        minmax(values) if method == "minmax" else {"percentile": percentile, "entropy": entropy}[method](values, counts)
-    )
-    return (without_flat_start(low, high, seen_through) if seen_through else low), high
+        return mse(values, counts, top, CAUTION if method == "auto" else 1, seen_through)
+    if method == "entropy":
+        low, high = entropy(values, counts, top)
+    else:
+        low, high = minmax(values) if method == "minmax" else percentile(values, counts)
+    return (without_flat_start(low, high, top, seen_through) if seen_through else low), high
 
 
-def without_flat_start(low: float, high: float, activation: Curve) -> float:
+def without_flat_start(low: float, high: float, top: int, activation: Curve) -> float:
     """Raises the lower end while the activation's output stays within half a level, as SiLU's does far below 0."""
-    x = np.linspace(low, 0, LEVELS)
-    y, level = activation(x), np.ptp(activation(np.linspace(low, high, LEVELS))) / LEVELS
+    x = np.linspace(low, 0, top)
+    y, level = activation(x), np.ptp(activation(np.linspace(low, high, top))) / top
     return float(x[np.logical_and.accumulate(abs(y - y[0]) <= level / 2)][-1])
 
 
@@ -60,12 +63,12 @@ def percentile(values: Array, counts: Array) -> Range:
     return minmax(values[np.searchsorted(np.cumsum(counts), tails).clip(max=len(values) - 1)])
 
 
-def mse(values: Array, counts: Array, caution: float = 1, seen_through: Curve | None = None) -> Range:
+def mse(values: Array, counts: Array, top: int, caution: float = 1, seen_through: Curve | None = None) -> Range:
     """The least squared error, with that of clipping multiplied by `caution`."""
     curve = seen_through or (lambda x: x)
     seen, nudge = curve(values), 1e-3 * max(abs(values).max(), 1e-30)
     slopes = (curve(values + nudge) - curve(values - nudge)) / (2 * nudge)
-    rounding = (counts * slopes**2)[values != 0].sum() / (12 * LEVELS**2)  # zero itself is exact
+    rounding = (counts * slopes**2)[values != 0].sum() / (12 * top**2)  # zero itself is exact
     low, high = (end * np.geomspace(1, 0.02, 80) for end in minmax(values))
 
     def clipping(ends: Array, beyond: Array) -> Array:
@@ -77,15 +80,15 @@ def mse(values: Array, counts: Array, caution: float = 1, seen_through: Curve | 
     return float(low[row]), float(high[column])
 
 
-def entropy(values: Array, counts: Array) -> Range:
+def entropy(values: Array, counts: Array, top: int) -> Range:
     """The least Kullback-Leibler divergence from the quantized magnitudes (Migacz, 2017)."""
     low, high = minmax(values)
-    top, bins, levels = max(-low, high), 2048, 128 if low < 0 else 256
+    reach, bins, levels = max(-low, high), 8 * (top + 1), (top + 1) // (2 if low < 0 else 1)
     sizes, weights = abs(values[values != 0]), counts[values != 0]
     if not len(sizes):
         return low, high
     order = np.argsort(sizes)
-    fine = np.diff(np.interp(np.linspace(0, top, bins + 1), sizes[order], np.cumsum(weights[order]), left=0))
+    fine = np.diff(np.interp(np.linspace(0, reach, bins + 1), sizes[order], np.cumsum(weights[order]), left=0))
 
     def divergence(kept: int) -> float:
         inside = fine[:kept].reshape(levels, -1)
@@ -93,5 +96,5 @@ def entropy(values: Array, counts: Array) -> Range:
         clipped = np.r_[fine[: kept - 1], fine[kept - 1 :].sum()] + 1e-9
         return float(rel_entr(clipped / clipped.sum(), (coarse.ravel() + 1e-9) / clipped.sum()).sum())
 
-    limit = top * min(range(bins, levels, -levels), key=divergence) / bins
+    limit = reach * min(range(bins, levels, -levels), key=divergence) / bins
     return max(low, -limit), min(high, limit)

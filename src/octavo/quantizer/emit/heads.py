@@ -6,8 +6,8 @@ import numpy as np
 
 from octavo.graph.ending import Head, IntegerWeights
 from octavo.graph.exact.trace import fixed_shape
-from octavo.quantizer.emit.kernels import Rounded
 from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.network.quantized import Rounded
 from octavo.quantizer.network.steps import UNBOUNDED, Kind, Step
 from octavo.quantizer.planning.placement import Placement
 
@@ -20,7 +20,10 @@ def find_heads(
         layer, shape = step.layer, fixed_shape(step.output)
         if not (step.last and layer and layer.window and shape and step.bounds == UNBOUNDED):
             continue
-        name, plain_integers = str(step.output.name), scheme.static and not scheme.qdq and not scheme.unsigned_weights
+        name, plain_integers = (
+            str(step.output.name),
+            scheme.static and scheme.target.backend == "ort" and scheme.weights.signed,
+        )
         if step in placement.integer and step.kind is Kind.LAYER_TO_FLOAT and plain_integers:
             rounded, params = fitted[step], writer.qparams[layer.source]
             matrix = np.ascontiguousarray(rounded.integers[0].T)

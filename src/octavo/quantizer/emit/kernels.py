@@ -1,6 +1,5 @@
 """Writes the layers with weights: on integer kernels, or in float from 8-bit weights."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,28 +12,20 @@ from octavo.quantizer.emit.lowering import clamp, requantize
 from octavo.quantizer.emit.writer import Operand, Writer
 from octavo.quantizer.network.costs import rewrite_pays
 from octavo.quantizer.network.layers import WeightLayer
+from octavo.quantizer.network.quantized import Rounded
 from octavo.quantizer.network.steps import Kind, Step
 
 CACHE_BYTES = 1 << 20  # about a core's second-level cache
 OUTPUTS_AT_ONCE = 64  # in the widest integer kernel
 
 
-@dataclass(frozen=True)
-class Rounded:
-    """A layer's weights as `integers * scales`, with one scale and one float bias for each output."""
-
-    integers: Array
-    scales: Array
-    bias: Array
-
-
 def write_integer_layer(writer: Writer, step: Step, rounded: Rounded) -> None:
     layer, scheme = _layer(step), writer.scheme
-    if step.kind is Kind.LAYER_TO_INTEGERS and not scheme.qdq:
+    if step.kind is Kind.LAYER_TO_INTEGERS and scheme.target.backend == "ort":
         _integer_conv(writer, step, rounded)
     elif step.kind is Kind.LAYER_TO_INTEGERS:
         requantize(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
-    elif scheme.qdq:
+    elif scheme.target.backend == "qdq":
         _end_in_float(writer, step, _in_qdq(writer, layer, rounded, writer.dequantized(layer.source)))
     else:
         _end_in_float(writer, step, _integer_product(writer, layer, rounded))
@@ -56,7 +47,7 @@ def _stored(writer: Writer, integers: Array, scales: Array) -> str:
             "DequantizeLinear", _weights(writer, integers), *_parameters(writer, scales.ravel()), axis=axis
         )
     weight = writer.add("Cast", _weights(writer, integers), to=onnx.TensorProto.FLOAT)
-    if writer.scheme.unsigned_weights:
+    if not writer.scheme.weights.signed:
         weight = writer.add("Sub", weight, np.array(128, np.float32))
     return writer.add("Mul", weight, _as_stored(writer, scales))
 
@@ -67,7 +58,7 @@ def _layer(step: Step) -> WeightLayer:
 
 
 def _weights(writer: Writer, integers: Array) -> Array:
-    content = (integers.astype(np.int16) + 128).astype(np.uint8) if writer.scheme.unsigned_weights else integers
+    content = (integers.astype(np.int16) + 128).astype(np.uint8) if not writer.scheme.weights.signed else integers
     return np.asarray(content, order="C")
 
 
@@ -144,7 +135,7 @@ def _integer_conv(writer: Writer, step: Step, rounded: Rounded) -> None:
             writer,
             step,
             writer.as_integers(layer.source),
-            Rounded(kernel[rows], scales[rows], bias[rows]),
+            Rounded(rounded.format, kernel[rows], scales[rows], bias[rows]),
             f"{step.node.name}/from{rows.start}" if rows.start else str(step.node.name),
             **_attributes(layer),
         )

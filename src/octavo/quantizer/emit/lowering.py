@@ -6,12 +6,12 @@ import onnx_ir as ir
 from octavo.graph.exact.edit import attribute, constant, operand
 from octavo.graph.exact.trace import fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
-from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.emit.weights import weight_axes
 from octavo.quantizer.emit.writer import Writer
 from octavo.quantizer.network.costs import repeats, rewrite_pays
+from octavo.quantizer.network.quantized import QuantParams, sigmoid_reach
 from octavo.quantizer.network.steps import Kind, Step, is_awkward_average
-from octavo.quantizer.planning.scales import SIGMOID_REACH, QuantParams
+from octavo.targets.formats import UINT8
 
 
 def write_float(writer: Writer, step: Step) -> None:
@@ -83,7 +83,7 @@ def write_integer(writer: Writer, step: Step) -> None:
 
 def requantize(writer: Writer, step: Step, result: str) -> None:
     """Rounds a step's float result to its scale, within its activation's bounds."""
-    if writer.scheme.qdq and _levels(step, writer.qparams[step.output]) != (0, LEVELS):
+    if writer.scheme.target.backend == "qdq" and _levels(step, writer.qparams[step.output]) != (0, UINT8.top):
         writer.quantize(_apply(writer, step.nodes[-1], {operand(step.nodes[-1]): result}), step.output)
     else:
         writer.quantize(result, step.output)
@@ -93,9 +93,9 @@ def requantize(writer: Writer, step: Step, result: str) -> None:
 def clamp(writer: Writer, step: Step) -> None:
     """Mostly nothing to do: a range that ends at the activation's bounds saturates there."""
     low, high = _levels(step, writer.qparams[step.output])
-    if (low, high) == (0, LEVELS):
+    if (low, high) == (0, UINT8.top):
         return
-    if writer.scheme.qdq:
+    if writer.scheme.target.backend == "qdq":
         requantize(writer, step, writer.dequantized(step.output))
     else:
         bounds = writer.level(low), writer.level(high)
@@ -104,7 +104,7 @@ def clamp(writer: Writer, step: Step) -> None:
 
 def _levels(step: Step, params: QuantParams) -> tuple[int, int]:
     """The integers at which the step's activation clips."""
-    low, high = np.rint(np.array(step.bounds) / params.scale + params.zero).clip(0, LEVELS)
+    low, high = np.rint(np.array(step.bounds) / params.scale + params.zero).clip(0, UINT8.top)
     return int(low), int(high)
 
 
@@ -117,13 +117,15 @@ def _gate(writer: Writer, step: Step) -> None:
     """A sigmoid or hard sigmoid, and for a swish the product of its input with that."""
     source, node, scheme = step.operands[0], step.node, writer.scheme
     unit = QuantParams(
-        np.array([1 / 127 if scheme.symmetric else 1 / LEVELS]), np.array([128 if scheme.symmetric else 0])
+        scheme.activations,
+        np.array([1 / 127 if scheme.activations.symmetric else 1 / UINT8.top]),
+        np.array([128 if scheme.activations.symmetric else 0]),
     )
     params = writer.parameters(unit if step.kind is Kind.SWISH else writer.qparams[step.output])
     slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
     if (
         node.op_type == "HardSigmoid"
-        and not scheme.qdq
+        and scheme.target.backend == "ort"
         and min(slope, offset) > 0
         and params == writer.parameters(unit)
     ):
@@ -146,24 +148,24 @@ def _channelwise_swish(writer: Writer, step: Step) -> None:
     """The gate's table knows one scale, so it reads a copy brought to one; the product keeps each channel's own."""
     source, node = step.operands[0], step.node
     batch, channels, height, width = fixed_shape(source) or ()
-    params, unit = writer.qparams[source], (np.array(1 / LEVELS, np.float32), writer.level(0))
+    params, unit = writer.qparams[source], (np.array(1 / UINT8.top, np.float32), writer.level(0))
     # A broadcast costs a call for each repeat, so whole rows of pixels are multiplied at once.
     pixels = writer.add("Transpose", writer.as_integers(source), perm=TO_CHANNELS_LAST)
     rows = writer.add("Reshape", pixels, np.array([-1, width * channels]))
-    ratio = writer.add("Tile", writer.level(np.rint(LEVELS * params.scales / params.scale)), np.array([width]))
+    ratio = writer.add("Tile", writer.level(np.rint(UINT8.top * params.scales / params.scale)), np.array([width]))
 
     def times(factor: str) -> str:
         x = writer.add("DequantizeLinear", rows, *writer.parameters(params))
         return writer.add("Mul", x, writer.add("DequantizeLinear", factor, *unit))
 
     if node.op_type == "Sigmoid":
-        reach = np.array(SIGMOID_REACH / 128, np.float32), writer.level(128)
+        reach = np.array(sigmoid_reach(UINT8) / 128, np.float32), writer.level(128)
         x = writer.add("DequantizeLinear", writer.add("QuantizeLinear", times(ratio), *reach), *reach)
         gate = writer.add("QuantizeLinear", writer.add("Sigmoid", x), *unit)
     else:  # in a range that spans its slope, x is its own hard sigmoid
-        scale = np.array(1 / (LEVELS * attribute(node, "alpha", 0.2)), np.float32)
+        scale = np.array(1 / (UINT8.top * attribute(node, "alpha", 0.2)), np.float32)
         gate = writer.add(
-            "QuantizeLinear", times(ratio), scale, writer.level(round(LEVELS * attribute(node, "beta", 0.5)))
+            "QuantizeLinear", times(ratio), scale, writer.level(round(UINT8.top * attribute(node, "beta", 0.5)))
         )
     product = writer.add("QuantizeLinear", times(gate), *writer.parameters(writer.qparams[step.output]))
     pixels = writer.add("Reshape", product, np.array([batch, height, width, channels]))
@@ -171,7 +173,7 @@ def _channelwise_swish(writer: Writer, step: Step) -> None:
 
 
 def _move(writer: Writer, step: Step) -> None:
-    node, plain = step.node, writer.scheme.qdq
+    node, plain = step.node, writer.scheme.target.backend == "qdq"
     inputs = {value: writer.dequantized(value) if plain else writer.as_integers(value) for value in step.operands}
     source = inputs[step.operands[0]]
     if node.op_type == "Pad" and not plain:

@@ -13,9 +13,10 @@ from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.graph.pixels import PIXELS
-from octavo.quantizer.emit.kernels import Rounded, qlinear_conv
+from octavo.quantizer.emit.kernels import qlinear_conv
 from octavo.quantizer.emit.lowering import clamp
 from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.network.quantized import Rounded
 from octavo.quantizer.network.steps import Step
 from octavo.quantizer.planning.pixels import PixelStem
 
@@ -33,7 +34,7 @@ def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelSt
     source, result = fixed_shape(layer.source), fixed_shape(layer.result)
     if source is None or result is None:  # rows of any length can't be parted into blocks
         padded = _to_planes(writer, _pad(writer, pixels, (top, left, bottom, right), fill))
-        whole = Rounded(kernel, rounded.scales, rounded.bias)
+        whole = Rounded(rounded.format, kernel, rounded.scales, rounded.bias)
         writer.integers[step.output] = qlinear_conv(writer, step, padded, whole, name, strides=(down, across))
         return clamp(writer, step)
 
@@ -47,7 +48,7 @@ def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelSt
     kernel = _over_blocks(kernel, at_once, across)
     # The kernel's own padding gives the last blocks, where only zero weights and spare outputs read it.
     missing = max(math.ceil(result[3] / at_once) - 1 + kernel.shape[3] - blocks, 0)
-    tiled = Rounded(kernel, np.tile(rounded.scales, at_once), np.tile(rounded.bias, at_once))
+    tiled = Rounded(rounded.format, kernel, np.tile(rounded.scales, at_once), np.tile(rounded.bias, at_once))
     found = qlinear_conv(writer, step, rows, tiled, name, strides=(down, 1), pads=(0, 0, 0, missing))
     width = at_once * (blocks + missing - kernel.shape[3] + 1)
     found = writer.add("Reshape", writer.add("Transpose", found, perm=TO_CHANNELS_LAST), np.array([0, 0, width, -1]))

@@ -4,12 +4,19 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import Array, attribute, constant, made_by, operand
-from octavo.quantizer.fitting.rounding import saturates
+from octavo.quantizer.fitting.rounding import pair_sums
+from octavo.targets.formats import PAIR_LIMIT
 
 
 def saturating_layers(model: ir.Model) -> list[str]:
     """Empty for a file that gives the same answers with and without VNNI."""
     return [str(node.name) for node in model.graph if (rows := _rows(node)) is not None and saturates(rows)]
+
+
+def saturates(weights: Array) -> bool:
+    """Whether some uint8 input makes a pair of these int8 weights overflow 16 bits."""
+    wide = weights.astype(np.int16)
+    return bool(max(pair_sums(wide.clip(min=0)).max(), -pair_sums(wide.clip(max=0)).min()) > PAIR_LIMIT)
 
 
 def _rows(node: ir.Node) -> Array | None:

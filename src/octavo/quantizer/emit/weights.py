@@ -12,7 +12,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph.exact.edit import Array, attribute, constant
 from octavo.graph.walk import add_constant
-from octavo.quantizer.fitting.rounding import LARGEST, round_to_nearest
+from octavo.quantizer.fitting.rounding import round_to_nearest
 from octavo.quantizer.network.scheme import Scheme
 
 FEWEST = 1024  # smaller weights would save less than their scales and nodes take
@@ -70,8 +70,8 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, scheme: Scheme, number: 
     if scheme.target.dequantizes_weights and weight.ndim - len(axes) > 1:
         axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
     largest = abs(weight).max(axes, keepdims=True) if scheme.per_channel else abs(weight).max()
-    scales = np.asarray(np.maximum(largest / LARGEST, 1e-20), np.float32)
-    integers = round_to_nearest(weight, scales, pair_constraint=False)
+    scales = np.asarray(np.maximum(largest / scheme.weights.largest, 1e-20), np.float32)
+    integers = round_to_nearest(weight, scales, scheme.weights.largest, pair_constraint=False)
     nodes: list[ir.Node] = []
 
     def then(op: str, content: Array, **attributes: int) -> None:
@@ -88,7 +88,7 @@ def _stored(value: ir.Value, weight: Array, axes: Axes, scheme: Scheme, number: 
         )
         graph.insert_before(graph[0], node)
         return node.outputs[0]
-    if scheme.unsigned_weights:
+    if not scheme.weights.signed:
         then("Cast", (integers.astype(np.int16) + 128).astype(np.uint8), to=ir.DataType.FLOAT)
         then("Sub", np.array(128, np.float32))
     else:

@@ -12,9 +12,9 @@ from octavo.graph import walk
 from octavo.graph.exact.edit import Array, array
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.network.layers import channel_axis
+from octavo.quantizer.network.quantized import QuantParams
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.planning.conversions import has_fast_axis
-from octavo.quantizer.planning.scales import QuantParams
 
 Operand = str | Array
 
@@ -76,7 +76,7 @@ class Writer:
 
     def level(self, q: Any) -> Array:
         """Integers from 0 to 255, in the type that the file stores activations in."""
-        return np.asarray(np.asarray(q) - 128, np.int8) if self.scheme.signed else np.asarray(q, np.uint8)
+        return np.asarray(np.asarray(q) - 128, np.int8) if self.scheme.activations.signed else np.asarray(q, np.uint8)
 
     def parameters(self, params: QuantParams) -> tuple[Array, Array]:
         return np.array(params.scale, np.float32), self.level(params.zero)

@@ -15,7 +15,7 @@ from octavo.core.parallel import in_parallel
 from octavo.core.progress import track
 from octavo.core.scratch import scratch_folder
 from octavo.graph.exact.edit import only_user
-from octavo.quantizer.emit.kernels import Rounded, write_float_layer, write_integer_layer
+from octavo.quantizer.emit.kernels import write_float_layer, write_integer_layer
 from octavo.quantizer.emit.lowering import write_float, write_integer
 from octavo.quantizer.emit.pixels import write_pixel_stem
 from octavo.quantizer.emit.writer import Writer
@@ -24,9 +24,11 @@ from octavo.quantizer.fitting.corrections import Corrections
 from octavo.quantizer.fitting.examples import ExampleBatch, Examples
 from octavo.quantizer.fitting.rounding import Moments
 from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.network.quantized import Rounded
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.pixels import PixelStem
 from octavo.quantizer.planning.placement import Placement
+from octavo.targets.formats import PAIR_LIMIT
 
 
 def fit(
@@ -115,7 +117,7 @@ def _fit_layer(
     stretch, shift = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
     if integer and scheme.static:
         before = writer.qparams[layer.source]
-        scale, zero = before.scale, int(writer.level(before.zero))
+        scale, zero = before.scale, int(before.stored(before.zero))
         zeros = before.zeros - before.zero + zero
         weights = weights * layer.by_column(before.scales / scale).astype(np.float32)
         if step.kind is Kind.LAYER_TO_INTEGERS:
@@ -140,13 +142,8 @@ def _fit_layer(
     moments = reduce(Moments.add, in_parallel(measure, batches))
     pairs = scheme.pair_constraint and integer and not layer.depthwise  # depthwise kernels widen each product
     # Weights on pixels are laid out anew, so any two may become neighbours.
-    largest = rounding.PAIR_LIMIT // 2 if pairs and reads_pixels else rounding.LARGEST
+    largest, pairs = (PAIR_LIMIT // 2, False) if pairs and reads_pixels else (None, pairs)
     integers, scales, bias = rounding.round_layer(
-        weights,
-        moments,
-        scale,
-        pair_constraint=pairs and not reads_pixels,
-        per_channel=scheme.per_channel,
-        largest=largest,
+        weights, moments, scale, scheme.weights, pair_constraint=pairs, per_channel=scheme.per_channel, largest=largest
     )
-    return Rounded(integers, scales.ravel(), bias.ravel())
+    return Rounded(scheme.weights, integers, scales.ravel(), bias.ravel())

@@ -1,4 +1,4 @@
-"""From float weights to int8, so that the layer's outputs change least. Matrices are (groups, outputs, inputs).
+"""From float weights to integers, so that the layer's outputs change least. Matrices are (groups, outputs, inputs).
 
 The *pair constraint* is for x86 without VNNI, which multiplies two neighbouring uint8 inputs by their int8 weights and
 adds the products in 16 bits, where they saturate. If neighbouring weights of one sign never add up beyond 128, no input
@@ -12,9 +12,8 @@ import numpy as np
 from scipy.linalg import cho_solve
 
 from octavo.graph.exact.edit import Array
+from octavo.targets.formats import PAIR_LIMIT, Format
 
-LARGEST = 127
-PAIR_LIMIT = 128  # 255 × 128 is the largest multiple that fits the 16 bits in which x86 without VNNI adds a pair
 LARGEST_BIAS = 2**24  # well inside int32, and exact in float32
 BLOCK = 128
 MOST_INPUTS = 6144  # the Hessian of a wider layer would take gigabytes and minutes
@@ -42,7 +41,7 @@ class Moments:
 
     @classmethod
     def of_inputs(cls, x: Array, mean_residuals: Array) -> Self:
-        """Without the `products`, so that the weights are rounded but not problem."""
+        """Without the `products`, so that the weights are rounded but not refitted."""
         squares = x.swapaxes(1, 2) @ x if x.shape[2] <= MOST_INPUTS else np.zeros(0)
         return cls(x.shape[1], x.sum(1).astype(float), x.shape[1] * mean_residuals, squares, np.zeros(0))
 
@@ -68,30 +67,29 @@ def round_layer(
     weights: Array,
     moments: Moments,
     input_scale: float,
+    format: Format,
     *,
     pair_constraint: bool,
     per_channel: bool,
-    largest: int = LARGEST,
+    largest: int | None = None,
 ) -> tuple[Array, Array, Array]:
-    """The integers, none beyond ±`largest`, their scales, and the float bias."""
+    """The integers, their scales, and the float bias. `largest` bounds the integers more tightly than the format."""
+    largest = largest or format.largest
     problem = rounding_problem(weights, moments) if moments.squares.size else None
     best = problem.best if problem else weights
     # Weights near zero would get a scale so fine that the bias, counted in it, overflows.
     floor = np.maximum(abs(corrected_bias(best - weights, moments))[..., None] / (input_scale * LARGEST_BIAS), 1e-12)
-    scales = np.maximum(
-        weight_scales(best, pair_constraint=pair_constraint, per_channel=per_channel) * (LARGEST / largest),
-        floor if per_channel else floor.max(),
-    )
-    scales = scales.astype(np.float32)
+    scales = weight_scales(best, format.largest, pair_constraint=pair_constraint, per_channel=per_channel)
+    scales = np.maximum(scales * (format.largest / largest), floor if per_channel else floor.max()).astype(np.float32)
     if problem:
-        integers = round_with_feedback(problem, scales, pair_constraint=pair_constraint, largest=largest)
+        integers = round_with_feedback(problem, scales, largest, pair_constraint=pair_constraint)
     else:
-        integers = round_to_nearest(best, scales, pair_constraint=pair_constraint)
+        integers = round_to_nearest(best, scales, largest, pair_constraint=pair_constraint)
     return integers, scales, corrected_bias(integers * scales - weights, moments)
 
 
 def rounding_problem(weights: Array, moments: Moments) -> RoundingProblem:
-    """The weights to round towards. Uses up `moments.squares`.
+    """The weights to round towards. Overwrites `moments.squares`.
 
     With `moments.products`, they are a ridge regression of the float network's outputs on the quantized one's inputs.
     The error of any other weights is then a quadratic form in their distance from the best, whose matrix is the
@@ -120,36 +118,28 @@ def corrected_bias(change: Array, moments: Moments) -> Array:
     return np.asarray((moments.residuals - np.einsum("goi,gi->go", change, moments.inputs)) / moments.count)
 
 
-def weight_scales(weights: Array, *, pair_constraint: bool, per_channel: bool) -> Array:
+def weight_scales(weights: Array, largest: int, *, pair_constraint: bool, per_channel: bool) -> Array:
     """The scale of each output's weights: (groups, outputs, 1)."""
-    scales = abs(weights).max(axis=2, keepdims=True) / LARGEST
+    scales = abs(weights).max(axis=2, keepdims=True) / largest
     if pair_constraint:
-        scales = np.maximum(scales, abs(_pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
+        scales = np.maximum(scales, abs(pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
     return np.asarray(scales if per_channel else np.full_like(scales, scales.max()))
 
 
-def saturates(weights: Array) -> bool:
-    """Whether some uint8 input makes a pair of these int8 weights overflow 16 bits."""
-    wide = weights.astype(np.int16)
-    return bool(max(_pair_sums(wide.clip(min=0)).max(), -_pair_sums(wide.clip(max=0)).min()) > PAIR_LIMIT)
-
-
-def _pair_sums(weights: Array) -> Array:
+def pair_sums(weights: Array) -> Array:
     return np.add.reduceat(weights, np.arange(0, weights.shape[-1], 2), axis=-1)
 
 
-def round_to_nearest(weights: Array, scales: Array, *, pair_constraint: bool) -> Array:
-    rounded = np.rint(weights / scales).clip(-LARGEST, LARGEST)
+def round_to_nearest(weights: Array, scales: Array, largest: int, *, pair_constraint: bool) -> Array:
+    rounded = np.rint(weights / scales).clip(-largest, largest)
     if pair_constraint:
         second = rounded[..., 1::2]
         first = rounded[..., ::2][..., : second.shape[-1]]
         second[:] = second.clip(-PAIR_LIMIT - first, PAIR_LIMIT - first)
-    return np.asarray(rounded, np.int8)
+    return np.asarray(rounded, np.min_scalar_type(-largest))
 
 
-def round_with_feedback(
-    problem: RoundingProblem, scales: Array, *, pair_constraint: bool, largest: int = LARGEST
-) -> Array:
+def round_with_feedback(problem: RoundingProblem, scales: Array, largest: int, *, pair_constraint: bool) -> Array:
     """Rounds one input at a time, and lets those still to come make up for it (GPTQ: Frantar et al., 2022).
 
     Inputs are correlated, so a weight that was rounded up can be offset by lowering those of similar inputs. The
@@ -173,4 +163,4 @@ def round_with_feedback(
                 other = rounded[:, place[partner]]  # its neighbour in the kernel's order, or 0 if that is still to come
                 nearest = np.minimum(np.maximum(nearest, -PAIR_LIMIT - other), PAIR_LIMIT - other)
             rounded[:, k], errors[:, k] = nearest, wanted[:, k] - nearest
-    return np.asarray(rounded[:, place].swapaxes(1, 2), np.int8)
+    return np.asarray(rounded[:, place].swapaxes(1, 2), np.min_scalar_type(-largest))

@@ -38,7 +38,7 @@ class Network:
     def load(cls, path: Path, feeds: Feeds, scheme: Scheme) -> Self:
         model = ir.load(path, format="protobuf")
         probes = with_variants(model, feeds[0])
-        if scheme.signed and walk.opset(model) > NEWEST_FOR_INT8:
+        if scheme.activations.signed and walk.opset(model) > NEWEST_FOR_INT8:
             model = run_checked(model, [replace(converting(NEWEST_FOR_INT8), optional=True)], probes)[0]
         rewrites = [exact.REWRITES[name] for name in scheme.target.rewrites]
         weigher = _Weigher(scheme.cpu)

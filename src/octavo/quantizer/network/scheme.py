@@ -1,4 +1,4 @@
-"""What a recipe and its target mean for the graph that is written."""
+"""A recipe as it is carried out for its target."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Self
 from octavo.config.spec import Quant
 from octavo.targets import Target, target_of
 from octavo.targets.cpus import Cpu
+from octavo.targets.formats import UINT8, Format
 from octavo.targets.machine_file import measured_cpu
 
 
@@ -14,32 +15,28 @@ from octavo.targets.machine_file import measured_cpu
 class Scheme:
     target: Target
     cpu: Cpu | None  # the target's, or the one that `quant.machine` measured
+    activations: Format
+    weights: Format
     per_channel: bool
     calibration: str  # the method that chooses each tensor's range
     static: bool  # activations have scales fixed by calibration
     dynamic: bool  # matrix products take their input's scale anew at each run
-    qdq: bool  # QuantizeLinear and DequantizeLinear around float operators, rather than QLinearConv and uint8 moves
-    signed: bool  # int8 activations; they are planned as uint8, and shifted by 128 as they are written
-    symmetric: bool  # zero points of 0
-    unsigned_weights: bool
-    pair_constraint: bool  # no two neighbouring weights can overflow x86's 16-bit sums; see `fitting/rounding.py`
+    pair_constraint: bool  # no two neighbouring weights can overflow x86's sums; see `fitting/rounding.py`
 
     @classmethod
     def of(cls, quant: Quant) -> Self:
         target = target_of(quant)
-        quant = target.recipe(quant)
-        signed = quant.activations == "int8"
+        quant, static = target.recipe(quant), quant.mode == "static"
+        activations = {each.name: each for each in target.activations}[quant.activations] if static else UINT8
+        weights = {each.name: each for each in target.weights}[quant.weights]
         return cls(
-            target=target,
+            target=target.with_activations(activations),
             cpu=measured_cpu(Path(quant.machine), target) if quant.machine else target.cpu,
+            activations=activations,
+            weights=weights,
             per_channel=quant.per_channel,
             calibration=quant.calibration,
-            static=quant.mode == "static",
+            static=static,
             dynamic=quant.mode == "dynamic",
-            # ONNX Runtime's x86 kernels want uint8, to which it converts int8 only where it finds QDQ pairs.
-            qdq=quant.mode == "static" and (target.qdq or signed),
-            signed=signed,
-            symmetric=target.compiled and signed,
-            unsigned_weights=quant.weights == "uint8",
-            pair_constraint=not target.exact_sums and quant.weights == "int8",
+            pair_constraint=not target.exact_sums and weights.signed,
         )

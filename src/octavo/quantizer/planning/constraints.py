@@ -52,16 +52,16 @@ class ScaleConstraints:
         self.one_scale: set[ir.Value] = set()  # sources with one scale for all their channels
         self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
         self._scheme, self._channelwise = scheme, placement.channelwise
-        compiled = scheme.target.compiled
+        self._rules = rules = scheme.target.scales
         for step in steps:
             if step in placement.integer:
                 self._add(step)
-            elif compiled:  # a vendor's compiler expects nothing but a DequantizeLinear where the integers end
+            elif rules.one_beside_float:
                 self._make_uniform(*(value for value in step.reads if value in self.sources))
         for value in list(self.sources):
-            if scheme.qdq or not scheme.per_channel or value in placement.one_zero:
+            if rules.one_zero or not scheme.per_channel or value in placement.one_zero:
                 self._share_zero(value)
-            is_port = value.is_graph_input() or (compiled and value.is_graph_output())
+            is_port = value.is_graph_input() or (rules.one_beside_float and value.is_graph_output())
             if is_port or value in placement.uniform or varies(value, channel_axis(value)):
                 self._make_uniform(value)
 
@@ -70,7 +70,7 @@ class ScaleConstraints:
         for value in step.operands:
             if value not in self.sources:
                 self._start(value)
-                if self._scheme.target.compiled and not is_product:
+                if self._rules.one_beside_float and not is_product:
                     self._make_uniform(value)
         if step.kind in COPYING:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
@@ -84,14 +84,15 @@ class ScaleConstraints:
     def _clips_at_one_level(self, step: Step) -> bool:
         """Whether its activation's bound must be the same integer in every channel.
 
-        A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and uint8 saturates there.
+        A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and unsigned integers
+        saturate there.
         """
         low, high = step.bounds
         if step.kind is Kind.LAYER_TO_FLOAT:
             return False
         if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
             return step.bounds != UNBOUNDED
-        return high < math.inf and (step.kind is Kind.CLAMP or self._scheme.signed)
+        return high < math.inf and (step.kind is Kind.CLAMP or self._scheme.activations.signed)
 
     def _constrain(self, step: Step) -> None:
         kind, operands = step.kind, step.operands
@@ -113,8 +114,7 @@ class ScaleConstraints:
             for value in operands:
                 self._follow(step.output, value)
         elif joins_channels(step):
-            # Each channel takes its scale along. In QDQ, bytes are copied only if the file shows one scale for all.
-            if self._scheme.qdq:
+            if self._rules.alike_in_concat:  # either way, each channel takes its own scale along
                 self._show_alike(step.output)
         elif not keeps_channels(step):
             self._make_uniform(step.output)

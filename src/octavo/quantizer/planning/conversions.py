@@ -14,17 +14,18 @@ from octavo.graph.exact.edit import only_user
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.network import costs
 from octavo.quantizer.network.layers import channel_axis
+from octavo.quantizer.network.quantized import QuantParams
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step, channels_last
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.scales import QuantParams, ScalePlanner
+from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.targets.cpus import Cpu
 
 
 def has_fast_axis(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:
     """A QuantizeLinear with a scale for each channel is free along planes, and 60 times slower elsewhere."""
     planes = len(dims(value)) == 4 and channel_axis(value) == 1 and value not in transposed
-    return planes and scheme.per_channel and not scheme.target.qdq
+    return planes and scheme.per_channel and scheme.target.scales.converts_by_channel
 
 
 def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, price: float) -> Placement:

@@ -17,9 +17,9 @@ from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute
 from octavo.graph.exact.trace import dims, fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST
-from octavo.quantizer.calibration.ranges import LEVELS
+from octavo.quantizer.network.quantized import QuantParams
 from octavo.quantizer.network.steps import Kind, Step
-from octavo.quantizer.planning.scales import QuantParams
+from octavo.targets.formats import UINT8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class PixelStem:
             (conv.pads_vary and fixed_shape(value) is None)
             or scales.min() <= 0
             or zeros.min() < 0
-            or zeros.max() > LEVELS
+            or zeros.max() > UINT8.top
         ):
             return None
-        return cls(conv.node, tuple(before), QuantParams(scales, zeros), preprocess.channels == "bgr")
+        return cls(conv.node, tuple(before), QuantParams(UINT8, scales, zeros), preprocess.channels == "bgr")

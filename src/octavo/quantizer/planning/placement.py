@@ -9,7 +9,7 @@ from octavo.quantizer.network.steps import Step
 
 @dataclass(frozen=True)
 class Placement:
-    """Steps that are neither `integer` nor `float32_weights` run in float, from 8-bit weights if they have any."""
+    """Steps that are neither `integer` nor `float32_weights` run in float, from rounded weights if they have any."""
 
     integer: frozenset[Step] = frozenset()
     channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel

@@ -20,11 +20,12 @@ from octavo.quantizer.planning.placer import Placer
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.targets.cpus import VNNI, Cpu
+from octavo.targets.formats import FLOAT32
 from octavo.tasks import task_named
 
 UNROUNDED_SHARE = 0.015  # of all weights: in float regions, the most sensitive for their size stay float32
 RUINOUS_WEIGHTS = 0.003  # a float layer whose rounding would cause this error stays float32, whatever its size
-SMALLEST = 0.32  # of float's size: about what a file of 8-bit weights takes, with its scales
+OVERHEAD = 0.07  # of float's size: about what a file takes beside its rounded weights
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,17 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
         if any(value.name not in statistics.tensors for value in step.calibrated):
             step.leave_in_float()
-    names = options.excluded_nodes
+    names, allowed = options.excluded_nodes, scheme.target.integer_operators
     excluded = {step for step in steps if step.node.name in names or not step.origins.isdisjoint(names)}
     candidates = frozenset(
         step
         for step in steps
         if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or not options.only_layers)
+        if allowed is None or all(node.op_type in allowed for node in step.nodes)
     )
-    takes_pixels = spec.quant.input == "uint8" and scheme.static and not scheme.qdq and not options.only_layers
+    takes_pixels = (
+        spec.quant.input == "uint8" and scheme.static and scheme.target.reads_pixels and not options.only_layers
+    )
     stem = PixelStem.find(graph, candidates, spec.preprocess) if takes_pixels else None
     if stem:
         candidates = frozenset(step for step in candidates if step.node not in stem.before)
@@ -89,7 +93,8 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         found = Plan(placement, {}, stem, bool(paddable), len(placements))
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
-    room = 0 if options.placement_index is None else (spec.gate.max_size - SMALLEST) * 4 / 3
+    rounded = scheme.weights.bits / FLOAT32.bits
+    room = 0 if options.placement_index is None else (spec.gate.max_size - rounded - OVERHEAD) / (1 - rounded)
     share = max(room, UNROUNDED_SHARE)
     sensitive = _worth_keeping(
         [step for step in steps if step not in excluded], found.placement.integer, sensitivity, share

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from octavo.graph.exact.edit import Array
-from octavo.quantizer.calibration.ranges import LEVELS
 
 EXPONENT_DENSE = 0.5
 EXPONENT_DEPTHWISE = 0.75
@@ -26,6 +25,7 @@ class ChannelRanges:
     low: Array
     high: Array
     gain: Array
+    top: int  # its format's highest integer
     one_zero: bool
     capped: bool  # it ends in a ReLU6, which saturation performs only while no channel's range passes 6
 
@@ -39,21 +39,21 @@ class ChannelRanges:
         """Of rounding it to the finest scales that have these ratios and cover every channel."""
         low, high = self.low / ratios, self.high / ratios
         span = high.max() - low.min() if self.one_zero else (high - low).max()
-        return float(self.gain @ (span * ratios / LEVELS) ** 2) / 12
+        return float(self.gain @ (span * ratios / self.top) ** 2) / 12
 
 
-def equalize(widths: Array, exponent: float) -> Array:
-    """Each channel's ratio, in 255ths so that uint8 holds it. A channel that was never active gets 1."""
+def equalize(widths: Array, exponent: float, top: int) -> Array:
+    """Each channel's ratio, in `top`ths so that an integer holds it. A channel that was never active gets 1."""
     if not widths.any():
         return np.ones(len(widths))
     shares = np.where(widths > 0, np.maximum(widths / widths.max(), NARROWEST), 1)
-    return np.asarray(np.ceil(LEVELS * shares**exponent) / LEVELS)
+    return np.asarray(np.ceil(top * shares**exponent) / top)
 
 
 def by_rule(tensors: Sequence[ChannelRanges], read_densely: bool) -> Array:
     """For where the weights' error can't be predicted: a channel's ratio follows its largest width in any tensor."""
     widest = np.max([tensor.widths for tensor in tensors], axis=0)
-    return equalize(widest, EXPONENT_DENSE if read_densely else EXPONENT_DEPTHWISE)
+    return equalize(widest, EXPONENT_DENSE if read_densely else EXPONENT_DEPTHWISE, tensors[0].top)
 
 
 def least_error(tensors: Sequence[ChannelRanges], weight_error: Callable[[Array], float]) -> Array:
@@ -65,7 +65,7 @@ def least_error(tensors: Sequence[ChannelRanges], weight_error: Callable[[Array]
     widths, influences = np.array([tensor.widths for tensor in tensors]), np.ones(len(tensors))
 
     def ratios(exponent: float, influences: Array) -> Array:
-        return equalize((influences[:, None] * widths).max(axis=0), exponent)
+        return equalize((influences[:, None] * widths).max(axis=0), exponent, tensors[0].top)
 
     def error(found: Array) -> float:
         return sum(tensor.error(found) for tensor in tensors) + weight_error(found)

@@ -7,7 +7,7 @@ A channel's scale is the tensor's largest scale times that channel's *ratio*, a 
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -16,61 +16,39 @@ from scipy.special import expit, ndtr
 
 from octavo.graph.exact.edit import Array, attribute
 from octavo.quantizer.calibration import ranges
-from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.calibration.statistics import TensorStatistics
 from octavo.quantizer.network.layers import channels
+from octavo.quantizer.network.quantized import QuantParams, sigmoid_reach
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error
 from octavo.quantizer.planning.weight_noise import WeightNoise
+from octavo.targets.formats import Format
 
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
-MIDDLE = 128
-SIGMOID_REACH = 6.3  # beyond it, a sigmoid in 255ths is 0 or 1
 
 
-@dataclass(frozen=True)
-class QuantParams:
-    """Channel c of a tensor holds `scales[c] * (q - zeros[c])`, for q from 0 to 255."""
-
-    scales: Array
-    zeros: Array
-
-    @property
-    def scale(self) -> float:
-        """The one scale that the file shows."""
-        return float(np.float32(self.scales.max()))
-
-    @property
-    def zero(self) -> int:
-        """The one zero point that the file shows."""
-        return int(np.median(self.zeros))
-
-    @property
-    def uniform(self) -> bool:
-        return bool(np.ptp(self.scales) == 0 and np.ptp(self.zeros) == 0)
-
-
-def cover(lows: Sequence[float], highs: Sequence[float], *, symmetric: bool = False) -> tuple[list[float], int]:
+def cover(lows: Sequence[float], highs: Sequence[float], format: Format) -> tuple[list[float], int]:
     """One zero point for several ranges, and for each the finest scale that then covers it.
 
-    It takes the zero point nearest 128 that lies between those which the ranges would choose alone. No range then loses
+    It takes the zero point nearest the middle, between those which the ranges would choose alone. No range then loses
     more than one bit, whereas the zero point of an all-negative range would leave a positive one a single level.
     """
-    pairs = list(zip(lows, highs, strict=True))
-    own = [math.ceil(LEVELS * -low / max(high - low, 1e-30) - 1e-6) for low, high in pairs]
-    zero = MIDDLE if symmetric else int(np.clip(MIDDLE, min(own), max(own)))
+    pairs, top = list(zip(lows, highs, strict=True)), format.top
+    own = [math.ceil(top * -low / max(high - low, 1e-30) - 1e-6) for low, high in pairs]
+    zero = format.middle if format.symmetric else int(np.clip(format.middle, min(own), max(own)))
     if max(highs) > 0:
-        zero = min(zero, LEVELS - 1)
-    scales = [max(-low / max(zero, 1), high / max(LEVELS - zero, 1)) for low, high in pairs]
-    return [scale if scale > 1e-20 else 1 / LEVELS for scale in scales], zero  # a constant tensor needs one too
+        zero = min(zero, top - 1)
+    scales = [max(-low / max(zero, 1), high / max(top - zero, 1)) for low, high in pairs]
+    return [scale if scale > 1e-20 else 1 / top for scale in scales], zero  # a constant tensor needs one too
 
 
 class ScalePlanner:
     def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], scheme: Scheme) -> None:
         self.steps, self.statistics, self.scheme = steps, statistics, scheme
+        self.format = scheme.activations
         self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
         self._ratios = cache(self._choose_ratios)  # most are the same in every placement that is tried
         self._makers = {value: step for step in steps for value in step.outputs}
@@ -117,9 +95,8 @@ class ScalePlanner:
         tensors = []
         for value, one_zero in members:
             capped = value in self._makers and self._makers[value].bounds[1] < math.inf
-            tensors.append(
-                ChannelRanges(*self.channel_ranges(value), self.statistics[str(value.name)].gain, one_zero, capped)
-            )
+            gain = self.statistics[str(value.name)].gain
+            tensors.append(ChannelRanges(*self.channel_ranges(value), gain, self.format.top, one_zero, capped))
         if not self.scheme.per_channel:
             return by_rule(tensors, read_densely=bool(layers))
         if any(step.layer and channels(step.layer.source) != len(tensors[0].low) for step in layers):
@@ -138,9 +115,9 @@ class ScalePlanner:
         if maker and maker.kind is Kind.SIGMOID:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.scheme.calibration
-        low, high = ranges.choose(method, seen.values, seen.counts, self._activation(value))
+        low, high = ranges.choose(method, seen.values, seen.counts, self.format.top, self._activation(value))
         if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
-            low = min(low, -SIGMOID_REACH)  # or the many values below the range would all leak through the gate
+            low = min(low, -sigmoid_reach(self.format))  # or the many values below it would leak through the gate
         lows, highs = seen.low.astype(float), seen.high.astype(float)
         if maker:  # the model's input has a known range, and needs no headroom
             peaks, count = np.maximum(-lows, highs), seen.counts.sum()
@@ -179,16 +156,16 @@ class ScalePlanner:
         for members in map(list, constraints.same_zero.subsets()):
             if members[0] not in constraints.one_zero:  # then it is alone, and each channel has its own zero point
                 low, high = needed[members[0]]
-                (scale,), _ = cover([0], [(high - low).max()])
-                zeros = np.rint(LEVELS * -low / np.maximum(high - low, 1e-30)).astype(int)
-                qparams[members[0]] = QuantParams(scale * ratios[members[0]], zeros)
+                (scale,), _ = cover([0], [(high - low).max()], replace(self.format, symmetric=False))
+                zeros = np.rint(self.format.top * -low / np.maximum(high - low, 1e-30)).astype(int)
+                qparams[members[0]] = QuantParams(self.format, scale * ratios[members[0]], zeros)
                 continue
             twins = [constraints.same_params.subset(value) for value in members]
             lows = [min(needed[twin][0].min() for twin in group) for group in twins]
             highs = [max(needed[twin][1].max() for twin in group) for group in twins]
-            scales, zero = cover(lows, highs, symmetric=self.scheme.symmetric)
+            scales, zero = cover(lows, highs, self.format)
             for value, scale in zip(members, scales, strict=True):
-                qparams[value] = QuantParams(scale * ratios[value], np.full(len(ratios[value]), zero))
+                qparams[value] = QuantParams(self.format, scale * ratios[value], np.full(len(ratios[value]), zero))
         for step in self.steps:
             if step in integer and step.kind in COPYING:
                 inputs = [qparams[value] for value in step.operands]
@@ -211,7 +188,8 @@ def _inherited(step: Step, value: ir.Value, inputs: list[QuantParams]) -> QuantP
     """The parameters of a copying step's output. Where it mixes channels up, its inputs are uniform and all alike."""
     if joins_channels(step):
         scales, zeros = [params.scales for params in inputs], [params.zeros for params in inputs]
-        return QuantParams(np.concatenate(scales), np.concatenate(zeros))
+        return replace(inputs[0], scales=np.concatenate(scales), zeros=np.concatenate(zeros))
     if keeps_channels(step):
         return inputs[0]
-    return QuantParams(np.full(channels(value), inputs[0].scales[0]), np.full(channels(value), inputs[0].zero))
+    first, count = inputs[0], channels(value)
+    return replace(first, scales=np.full(count, first.scales[0]), zeros=np.full(count, first.zero))

@@ -9,7 +9,6 @@ from typing import Self
 
 import onnx_ir as ir
 
-from octavo.quantizer.calibration.ranges import LEVELS
 from octavo.quantizer.network.steps import Kind, Step, can_be_channelwise
 from octavo.quantizer.planning.constraints import COPYING
 from octavo.quantizer.planning.placement import Placement
@@ -30,7 +29,8 @@ class Sensitivity:
     def of(cls, planner: ScalePlanner, candidates: Collection[Step]) -> Self:
         """Takes the scales that the tensors would have if all the `candidates` ran in integers."""
         scheme, error, integer = planner.scheme, planner.error, frozenset(candidates)
-        swishes = {step for step in candidates if scheme.per_channel and not scheme.qdq and can_be_channelwise(step)}
+        by_channel = scheme.per_channel and not scheme.target.scales.one_in_swish
+        swishes = {step for step in candidates if by_channel and can_be_channelwise(step)}
         fine, coarse = planner.plan(Placement(integer, frozenset(swishes))), planner.plan(Placement(integer))
         uniform_swish_error = {
             step: max(sum(error(v, coarse[v].scales) - error(v, fine[v].scales) for v in step.calibrated), 0)
@@ -40,8 +40,8 @@ class Sensitivity:
         for value, params in fine.items():
             output_rounding_error[value] = error(value, params.scales)
             # No integer step before it constrains the scales of a tensor that comes from float.
-            low, high = planner.channel_ranges(value)
-            unconstrained = (high - low).max() * equalize(high - low, EXPONENT_DENSE) / LEVELS
+            (low, high), top = planner.channel_ranges(value), params.format.top
+            unconstrained = (high - low).max() * equalize(high - low, EXPONENT_DENSE, top) / top
             input_rounding_error[value] = min(output_rounding_error[value], error(value, unconstrained))
         for step in candidates:
             if step.kind in COPYING:

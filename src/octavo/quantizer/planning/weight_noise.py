@@ -8,7 +8,6 @@ import numpy as np
 
 from octavo.graph.exact.edit import Array
 from octavo.quantizer.calibration.statistics import TensorStatistics
-from octavo.quantizer.fitting.rounding import LARGEST
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Step
 
@@ -25,7 +24,7 @@ class WeightNoise:
     largest: Array  # (groups, outputs, input channels): the largest weight of each window
     variances: Array  # of each input channel, times the taps that read it
     gains: Array  # (groups, outputs)
-    per_channel: bool
+    scheme: Scheme
 
     @classmethod
     def of(cls, step: Step, statistics: Mapping[str, TensorStatistics], scheme: Scheme) -> Self:
@@ -36,14 +35,14 @@ class WeightNoise:
         largest *= PAIRED if scheme.pair_constraint and not layer.depthwise else 1
         variances = _for_channels(statistics[str(layer.source.name)].variance, groups * largest.shape[2])
         gains = _for_channels(statistics[str(step.output.name)].gain, groups * rows)
-        return cls(largest, layer.taps * variances, gains.reshape(groups, rows), scheme.per_channel)
+        return cls(largest, layer.taps * variances, gains.reshape(groups, rows), scheme)
 
     def error(self, input_scales: Array | None = None) -> float:
         """In integers, the weights also hold the ratios between their input channels' scales."""
         ratios = np.ones(1) if input_scales is None else input_scales / input_scales.max()
         ratios = _for_channels(ratios, len(self.variances)).reshape(len(self.largest), 1, -1)
-        scales = (self.largest * ratios.astype(np.float32)).max(axis=2).astype(float) / LARGEST
-        if input_scales is None and not self.per_channel:  # in integers, the outputs' own scales even the rows out
+        scales = (self.largest * ratios.astype(np.float32)).max(axis=2).astype(float) / self.scheme.weights.largest
+        if input_scales is None and not self.scheme.per_channel:  # in integers, the outputs' scales even the rows out
             scales = scales.max()
         variances = (self.variances.reshape(ratios.shape) / ratios**2).sum(axis=2)
         return LEFT_BY_FEEDBACK * float((self.gains * scales**2 * variances).sum()) / 12
