@@ -9,7 +9,7 @@ from unittest.mock import patch
 from benchmarks.cases import ORT, Case, heading, parser, score, table
 from octavo.quantizer import build
 from octavo.quantizer.fitting import rounding
-from octavo.quantizer.fitting.corrections import Corrections
+from octavo.quantizer.fitting.examples import Corrections
 from octavo.quantizer.planning import placer, ratios
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -96,14 +97,20 @@ def decibels(expected, found):
     return 10 * np.log10(expected.var() / max(np.mean((expected - found) ** 2), 1e-30))
 
 
+def run_engine(path, feeds, spec, statistics=None):
+    """The engine's result, with its file parsed as `model`."""
+    engine = engine_of(spec.quant)
+    result = engine.quantize(path, feeds, statistics or engine.calibrate(path, feeds, spec), spec)
+    return SimpleNamespace(**vars(result), model=onnx.load_from_string(result.content))
+
+
 def quantize(model, images, task="generic", decode=None, preprocess=None, classes=None, **recipe):
     """Through the real planner. `images` are the model's own inputs."""
     settings = {"size": images[0].shape[2:]} | (preprocess or {})
     spec = Spec(source="net.onnx", task=task, decode=decode, preprocess=settings, classes=classes, quant=recipe)
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "net.onnx"))
-        engine, feeds = engine_of(spec.quant), as_feeds(images)
-        return spec, engine.quantize(path, feeds, engine.calibrate(path, feeds, spec), spec)
+        return spec, run_engine(path, as_feeds(images), spec)
 
 
 def swish(net, x, gate="Sigmoid"):

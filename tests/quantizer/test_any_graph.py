@@ -15,10 +15,9 @@ import pytest
 from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.trace import session
 from octavo.graph.prepare import prepare
-from octavo.quantizer.engines import engine_of
 from octavo.targets import target_of
 from tests.quantizer.graphs import BLOCKS, HEADS, generate
-from tests.quantizer.nets import as_feeds, decibels
+from tests.quantizer.nets import as_feeds, decibels, run_engine
 
 FOUND_FAULTS = (39, 44, 99, 397, 422, 543)  # in longer runs
 SEEDS = sorted({*range(*map(int, os.environ.get("OCTAVO_TEST_GRAPHS", "20").split(":"))), *FOUND_FAULTS})
@@ -43,14 +42,14 @@ def check(seed, recipe, **parts):
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
     # Every tensor of a compiled file has one scale, which can't hold parts that are a thousand times apart.
     floor = 0 if "concat_far_larger" in names and target_of(spec.quant).qdq else 20 if not recipe else 15
-    feeds, engine = as_feeds(net.images(24, size=sizes[0])), engine_of(spec.quant)
+    feeds = as_feeds(net.images(24, size=sizes[0]))
     try:
         session(source).run(None, feeds[0])
     except Exception:  # as after a pool whose shape ONNX infers wrongly
         pytest.skip("the runtime can't run the float model")
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model := prepare(ir.from_proto(source), feeds[0]), path := Path(folder, "net.onnx"))
-        result = engine.quantize(path, feeds, engine.calibrate(path, feeds, spec), spec)
+        result = run_engine(path, feeds, spec)
     assert all("has no integer form" in note for note in result.notes), (names, result.notes)
     onnx.checker.check_model(result.model)
     assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)

@@ -6,8 +6,8 @@ import pytest
 
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.prepare import prepare
-from octavo.quantizer import build
-from octavo.quantizer.fitting import stream
+from octavo.quantizer.backends.onnx import steps
+from octavo.quantizer.planning import layout
 from tests.quantizer.nets import Net, as_feeds, decibels, mobile_net, quantize, run
 from tests.quantizer.test_engine import kernels
 
@@ -63,8 +63,8 @@ def test_an_lstms_weights_are_stored_in_8_bits():
 
 @pytest.mark.parametrize(("target", "exact"), [("portable", False), ("x86-vnni", True), ("accelerator", True)])
 def test_layers_are_fitted_to_the_sums_of_the_target_and_not_of_this_cpu(monkeypatch, target, exact):
-    asked, session = set(), stream.session
-    monkeypatch.setattr(stream, "session", lambda part, exact_sums: asked.add(exact_sums) or session(part))
+    asked, session = set(), steps.session
+    monkeypatch.setattr(steps, "session", lambda part, exact_sums: asked.add(exact_sums) or session(part))
     net, model = mobile_net()
     quantize(model, net.images(4), target=target)
     assert asked == {exact}
@@ -76,7 +76,7 @@ def test_a_rewrite_that_breaks_the_model_gives_a_plainer_file_and_a_note(monkeyp
         conv.update(-conv.weight, conv.bias)
         return {}
 
-    monkeypatch.setattr(build, "pad_channels", spoil)
+    monkeypatch.setattr(layout, "pad_channels", spoil)
     net, model = mobile_net()
     images = net.images(8)
     result = quantize(model, images, target="accelerator")[1], quantize(model, images)[1]

@@ -3,9 +3,8 @@
 import onnx
 import pytest
 
-from octavo.quantizer.engines import engine_of
 from octavo.sources.probe import unreachable
-from tests.quantizer.nets import decibels, exactly
+from tests.quantizer.nets import decibels, exactly, run_engine
 from tests.references.measure import shared_model
 
 
@@ -16,6 +15,6 @@ def test_moved_biases_do_not_ruin_a_deep_resnet_with_sparse_activations():
     if causes := unreachable([source := "hf://timm/resnet50.a1_in1k"]):
         pytest.skip(f"needs the model hub: {causes[source]}")
     path, spec, feeds = shared_model("resnet50", "imagenet-train256", 96)
-    engine, calibration, scoring = engine_of(spec.quant), feeds[:64], feeds[64:]
-    result = engine.quantize(path, calibration, engine.calibrate(path, calibration, spec), spec)
+    calibration, scoring = feeds[:64], feeds[64:]
+    result = run_engine(path, calibration, spec)
     assert decibels(exactly(onnx.load(path), scoring), exactly(result.model, scoring)) > 12

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from octavo.config.spec import Quant, Spec
 from octavo.core import parallel
 from octavo.core.errors import OctavoError
+from octavo.quantizer.backends.onnx.saturation import saturating_layers
+from octavo.quantizer.backends.ort import layers as layer_writer
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.emit import kernels as layer_writer
-from octavo.quantizer.emit.saturation import saturating_layers
 from octavo.quantizer.engines import engine_of
 from octavo.quantizer.planning import placer
-from tests.quantizer.nets import Net, as_feeds, decibels, run, swish
+from tests.quantizer.nets import Net, as_feeds, decibels, run, run_engine, swish
 
 
 def quantized(model, images, **recipe):
@@ -29,7 +29,7 @@ def quantized(model, images, **recipe):
         onnx.save(model, path := Path(folder, "net.onnx"))
         engine, feeds = engine_of(spec.quant), as_feeds(images)
         engine.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
-        result = engine.quantize(path, feeds, Statistics.load(saved), spec)
+        result = run_engine(path, feeds, spec, Statistics.load(saved))
     assert all("has no integer form" in note for note in result.notes)
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}

@@ -1,5 +1,7 @@
 """A graph that fails its check gives a plainer file. A programming error gives none."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -11,6 +13,7 @@ from octavo.datasets.layouts import open_dataset
 from octavo.graph import exact
 from octavo.jobs.calibrate import calibrate
 from octavo.quantizer import build, fallback
+from octavo.quantizer.backends.onnx.backend import OnnxBackend
 from octavo.quantizer.calibration import collect
 from tests.quantizer.nets import Net, decibels, quantize, run
 
@@ -22,29 +25,33 @@ def small():
     return net.model(net.classifier(x)), net.images(8)
 
 
-def negated(result):
-    graph = result.model.graph
+def negated(graph):
     graph.node[-1].output[0] = "before"
     graph.node.append(onnx.helper.make_node("Neg", ["before"], [graph.output[0].name]))
-    return result
 
 
-def unloadable(result):
-    result.model.graph.node.append(onnx.helper.make_node("Sigmoid", [result.model.graph.output[0].name], ["x"]))
-    result.model.graph.output.append(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.INT8, [None, None]))
-    return result
+def unloadable(graph):
+    graph.node.append(onnx.helper.make_node("Sigmoid", [graph.output[0].name], ["x"]))
+    graph.output.append(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.INT8, [None, None]))
 
 
-def spoil(monkeypatch, module, name, how, times=9):
-    """The function's first results are spoilt."""
-    original, calls = getattr(module, name), iter(range(9))
-    monkeypatch.setattr(module, name, lambda *a: how(original(*a)) if next(calls) < times else original(*a))
+def spoil(monkeypatch, how, times):
+    """The first files that the back end writes are spoilt."""
+    write, calls = OnnxBackend.write, itertools.count()
+
+    def spoilt(backend, network):
+        model = onnx.load_from_string(write(backend, network))
+        if next(calls) < times:
+            how(model.graph)
+        return model.SerializeToString()
+
+    monkeypatch.setattr(OnnxBackend, "write", spoilt)
 
 
 @pytest.mark.parametrize("how", [negated, unloadable])
 @pytest.mark.parametrize(("failures", "outcome"), [(1, fallback.ONLY_LAYERS), (2, fallback.ONLY_WEIGHTS)])
 def test_each_failed_check_leads_to_the_next_plainer_form(small, monkeypatch, how, failures, outcome):
-    spoil(monkeypatch, fallback, "build", how, failures)
+    spoil(monkeypatch, how, failures)
     model, images = small
     result = quantize(model, images)[1]
     assert result.notes[0].startswith(outcome) and "failed its check" in result.notes[0]
@@ -54,8 +61,7 @@ def test_each_failed_check_leads_to_the_next_plainer_form(small, monkeypatch, ho
 
 
 def test_the_last_form_is_checked_too(small, monkeypatch):
-    spoil(monkeypatch, fallback, "build", negated)
-    spoil(monkeypatch, fallback, "_only_weights", negated)
+    spoil(monkeypatch, negated, 3)
     with pytest.raises(OctavoError, match=r"no file was written.*dB from float"):
         quantize(*small)
 

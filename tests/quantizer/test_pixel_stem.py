@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from octavo.config.spec import Preprocess
 from octavo.datasets.images.preprocess import normalize
 from octavo.graph.exact.trace import session
-from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from tests.quantizer.nets import Net, decibels, quantize
 
 SCALINGS = [

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octavo.quantizer.emit.saturation import saturates
+from octavo.quantizer.backends.onnx.saturation import saturates
 from octavo.quantizer.fitting import rounding
 from octavo.quantizer.fitting.rounding import Moments
 from octavo.targets.formats import INT8, Format

@@ -8,10 +8,9 @@ from onnxruntime import quantization
 from octavo.config.spec import Quant, Spec
 from octavo.core.errors import OctavoError
 from octavo.quantizer import stock
-from octavo.quantizer.engines import engine_of
 from octavo.quantizer.network.feeds import Feeds
 from tests.graph.builders import classifier, noise, operators, prepared, run, save
-from tests.quantizer.nets import as_feeds
+from tests.quantizer.nets import as_feeds, run_engine
 
 IMAGES = [noise(1, 3, 8, 8, seed=seed) * (1 + seed % 5) for seed in range(12)]
 
@@ -23,8 +22,7 @@ def model(tmp_path):
 
 def quantized(model, images=IMAGES, **settings):
     spec, feeds = Spec(source="m.onnx", quant=Quant(engine="onnxruntime", **settings)), as_feeds(images, "x")
-    engine = engine_of(spec.quant)
-    return engine.quantize(model, feeds, engine.calibrate(model, feeds, spec), spec).model
+    return run_engine(model, feeds, spec).model
 
 
 def weights(proto):

@@ -16,7 +16,7 @@ from octavo.jobs.calibrate import model_inputs
 from octavo.jobs.export import prepared
 from octavo.models.resolve import resolve
 from octavo.quantizer.engines import engine_of
-from tests.quantizer.nets import as_feeds, decibels
+from tests.quantizer.nets import as_feeds, decibels, run_engine
 from tests.references.nets import NETS, seeded
 
 FIGURES = Path(__file__).with_name("figures.json")
@@ -43,7 +43,7 @@ def measure(name, folder):
     figures = {}
     for scales, per_channel in (("per_channel", True), ("per_tensor", False)):
         recipe = spec.quant.model_copy(update={"per_channel": per_channel})
-        result = engine.quantize(path, calibration, statistics, spec.model_copy(update={"quant": recipe}))
+        result = run_engine(path, calibration, spec.model_copy(update={"quant": recipe}), statistics)
         pairs = zip(expected, _answers(result.model, scoring), strict=True)
         figures[scales] = {
             "db": [round(float(decibels(*pair)), 2) for pair in pairs],

@@ -5,8 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from octavo.graph.exact.edit import constant
-from octavo.quantizer.engines import engine_of
-from tests.quantizer.nets import Net, decibels, exactly, mobile_net, quantize, run
+from tests.quantizer.nets import Net, decibels, exactly, mobile_net, quantize, run, run_engine
 from tests.references.measure import real_model
 from tests.targets.arm import on_arm
 
@@ -45,8 +44,8 @@ def test_a_real_model_scores_within_1_db_of_x86_under_emulation(name, scored, tm
     """The two CPUs round differently. On only 4 images, that alone can move a classifier's score by over 1 dB."""
     path, spec, feeds = real_model(name, more_images=scored)
     spec = spec.model_copy(update={"quant": spec.quant.model_copy(update={"target": "arm64"})})
-    engine, calibration, scoring = engine_of(spec.quant), feeds[:-scored], feeds[-scored:]
-    result = engine.quantize(path, calibration, engine.calibrate(path, calibration, spec), spec)
+    calibration, scoring = feeds[:-scored], feeds[-scored:]
+    result = run_engine(path, calibration, spec)
     found, operators = on_arm(result.model, [next(iter(feed.values())) for feed in scoring], tmp_path)
     expected = exactly(onnx.load(path), scoring)
     assert decibels(expected, found) == pytest.approx(decibels(expected, exactly(result.model, scoring)), abs=1)

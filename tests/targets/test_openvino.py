@@ -11,7 +11,7 @@ import pytest
 import octavo
 from octavo import runtimes
 from octavo.measure.profile import profile
-from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.runtimes import open_vino
 from octavo.runtimes.feeds import random_feed
 from tests.datasets.builders import class_folders

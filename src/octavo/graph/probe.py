@@ -32,9 +32,13 @@ class RunError(Exception):
     """ONNX Runtime's reason for refusing a graph or an input."""
 
 
-# What a session raises where it can't load or run a graph. The runtime's own errors share no base.
+class CheckFailed(Exception):
+    """A changed graph does not stand in for the one that it came from."""
+
+
+# What says that a graph is at fault, and not Octavo's code. The runtime's own errors share no base.
 REFUSALS: tuple[type[Exception], ...] = (
-    RunError,
+    *(RunError, CheckFailed, onnx.checker.ValidationError),
     *(
         getattr(ort_errors, name)
         for name in ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")

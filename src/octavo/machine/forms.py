@@ -10,14 +10,16 @@ import onnx
 from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.channels import find_chains
 from octavo.graph.exact.trace import Feed
-from octavo.quantizer.build import write
+from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.collect import calibrate
-from octavo.quantizer.fitting.corrections import Corrections
+from octavo.quantizer.fitting.examples import Corrections
+from octavo.quantizer.fitting.fit import fit
 from octavo.quantizer.network import costs
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, can_be_channelwise
+from octavo.quantizer.planning.layout import lay_out
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.plan import Plan, PlanOptions
 from octavo.targets.cpus import Amounts, Cpu
@@ -28,6 +30,7 @@ FORMS = ("float", "integers", "channelwise")
 def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tuple[Amounts, onnx.ModelProto]]:
     """The third form, where swishes keep a scale for each channel, is left out for a block that has none."""
     scheme = replace(Scheme.of(quant), cpu=cpu)
+    backend = backend_of(scheme.target)
     statistics = calibrate(path, [feed], Spec(source=path.name, quant=quant))
     for name in FORMS:
         network = Network.load(path, Feeds.of([feed]), scheme)
@@ -46,7 +49,6 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         for key, count in (item for part in parts for item in part.items()):
             amounts[key] += count
         placement = Placement(integer, swishes, frozenset(() if integer else steps))
-        yield (
-            amounts,
-            write(network, statistics, scheme, Plan(placement, {}), Corrections(False, False), PlanOptions())[0],
-        )
+        unfitted = lay_out(network, statistics, Plan(placement, {}), PlanOptions())
+        fitted = fit(unfitted, backend.simulator(unfitted), network.feeds, Corrections(refit=False, means=False))
+        yield amounts, onnx.load_from_string(backend.write(fitted))

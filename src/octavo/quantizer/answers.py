@@ -13,9 +13,10 @@ from octavo.config.spec import Spec
 from octavo.graph.ending import Ending
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
-from octavo.quantizer.fallback import suppress_own_faults
+from octavo.graph.probe import REFUSALS
 from octavo.quantizer.network.feeds import Feeds
-from octavo.quantizer.quantized import Quantized
+from octavo.quantizer.result import Quantized
+from octavo.runtimes.ort.errors import reason
 from octavo.targets import target_of
 from octavo.tasks import task_named
 from octavo.tasks.decoder import is_own
@@ -33,28 +34,29 @@ def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: S
     trials, float_model = list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
 
     def run(model: onnx.ModelProto) -> list[dict[str, Array]]:
-        runner, names = (
-            session(model, exact_sums=target_of(spec.quant).exact_sums),
-            [o.name for o in model.graph.output],
-        )
+        runner = session(model, exact_sums=target_of(spec.quant).exact_sums)
+        names = [output.name for output in model.graph.output]
         found = [dict(zip(names, runner.run(None, dict(feed)), strict=True)) for feed in trials]
         return [{name: np.asarray(x)[:1] for name, x in outputs.items()} for outputs in found]
 
-    raw, faults = run(result.model), ["it knows no such outputs"]
+    plain = onnx.load_from_string(result.content)
+    raw, fault = run(plain), "it knows no such outputs"
     decoder = task_named(spec.task).decoder(spec, ModelInfo(spec.preprocess.size, raw[0]))
     if not (endings := decoder.endings()):
         return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     for write in endings:
-        with suppress_own_faults(faults):
-            if write(ending := Ending(result.model, raw[0], result.heads, float_model)):
+        try:
+            if write(ending := Ending(plain, raw[0], result.heads, float_model)):
                 model = ending.finish()
                 pairs = zip(run(model), raw, strict=True)
                 if all(
                     decoder.same_answer(decoder.decode(found), decoder.decode(expected)) for found, expected in pairs
                 ):
-                    return replace(result, model=model)
-                faults.append("its answers were not the decoder's")
-    return _left_raw(result, f"Octavo could not put this model's decoding in the graph: {faults[-1]}")
+                    return replace(result, content=model.SerializeToString())
+                fault = "its answers were not the decoder's"
+        except REFUSALS as error:
+            fault = reason(error)
+    return _left_raw(result, f"Octavo could not put this model's decoding in the graph: {fault}")
 
 
 def _left_raw(result: Quantized, cause: str) -> Quantized:

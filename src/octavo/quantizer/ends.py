@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
@@ -11,7 +12,7 @@ from octavo.graph.exact.trace import Feed
 from octavo.graph.pixels import find_pixels, take_pixels
 from octavo.quantizer.answers import with_answers
 from octavo.quantizer.network.scheme import Scheme
-from octavo.quantizer.quantized import Quantized
+from octavo.quantizer.result import Quantized
 
 IN_FLOAT = (
     "The pixels are normalised in float, since no integer convolution reads them directly. That takes a first layer "
@@ -24,9 +25,9 @@ def with_ends(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec
     if spec.quant.output == "answers":
         result = with_answers(result, source, feeds, spec)
     if spec.quant.input == "uint8":
-        model, scheme = ir.from_proto(result.model), Scheme.of(spec.quant)
+        model, scheme = ir.from_proto(onnx.load_from_string(result.content)), Scheme.of(spec.quant)
         expected_direct = spec.quant.engine == "octavo" and scheme.static and scheme.target.reads_pixels
         notes = (*result.notes, IN_FLOAT) if expected_direct and not find_pixels(model) else result.notes
         take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=scheme.target.compiled)
-        result = replace(result, model=ir.to_proto(model), notes=notes)
+        result = replace(result, content=ir.to_proto(model).SerializeToString(), notes=notes)
     return result

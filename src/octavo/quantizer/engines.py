@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from octavo.config.spec import Quant, Spec, located
 from octavo.core.errors import OctavoError
+from octavo.quantizer.network.feeds import Feeds
+from octavo.quantizer.result import Quantized
 from octavo.runtimes import installed
 from octavo.targets import target_of
 from octavo.targets.machine_file import measured_cpu
@@ -16,7 +18,6 @@ from octavo.targets.machine_file import measured_cpu
 if TYPE_CHECKING:
     from octavo.graph.exact.trace import Feed
     from octavo.quantizer.calibration.statistics import Statistics
-    from octavo.quantizer.quantized import Quantized
 
 
 class Engine(ABC):
@@ -34,24 +35,20 @@ class Engine(ABC):
     @abstractmethod
     def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics: ...
 
+    @abstractmethod
     def quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
         """`model`, `feeds` and `spec` must be those that the statistics came from."""
-        from octavo.quantizer.ends import with_ends
-
-        self.check(spec.quant)
-        return with_ends(self._quantize(model, feeds, statistics, spec), model, feeds, spec)
-
-    @abstractmethod
-    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized: ...
 
 
 class OctavoEngine(Engine):
     def check(self, quant: Quant) -> None:
         target = target_of(quant)
+        needs_onnx = quant.mode != "static" or quant.input == "uint8" or quant.output == "answers"
         refusals = {
             "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
             f"target={target.name} has no mode=dynamic": target.backend != "ort" and quant.mode == "dynamic",
+            f"target={target.name} has only mode=static, input=float and output=raw": needs_onnx and not target.is_onnx,
             "search=true needs mode=static": quant.search and quant.mode != "static",
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }
@@ -65,14 +62,15 @@ class OctavoEngine(Engine):
 
         return Statistics() if spec.quant.mode == "fp16" else calibrate(model, feeds, spec)
 
-    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
-        from octavo.quantizer import fallback, fp16
-        from octavo.quantizer.network.feeds import Feeds
-        from octavo.quantizer.quantized import Quantized
+    def quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
+        from octavo.quantizer import ends, fallback, fp16
 
+        self.check(spec.quant)
         if spec.quant.mode == "fp16":
-            return Quantized(fp16.halve(model, spec.quant))
-        return fallback.first_that_works(model, Feeds.of(feeds), statistics, spec)
+            result = Quantized(fp16.halve(model, spec.quant).SerializeToString())
+        else:
+            result = fallback.first_that_works(model, Feeds.of(feeds), statistics, spec)
+        return ends.with_ends(result, model, feeds, spec)
 
 
 class StockEngine(Engine):
@@ -95,16 +93,16 @@ class StockEngine(Engine):
     def calibrate(self, model: Path, feeds: Sequence[Feed], spec: Spec) -> Statistics:
         from octavo.quantizer import stock
         from octavo.quantizer.calibration.statistics import Statistics
-        from octavo.quantizer.network.feeds import Feeds
 
         self.check(spec.quant)
         return Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))
 
-    def _quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
-        from octavo.quantizer import stock
-        from octavo.quantizer.quantized import Quantized
+    def quantize(self, model: Path, feeds: Sequence[Feed], statistics: Statistics, spec: Spec) -> Quantized:
+        from octavo.quantizer import ends, stock
 
-        return Quantized(stock.quantize(model, statistics.ranges, spec.quant))
+        self.check(spec.quant)
+        result = Quantized(stock.quantize(model, statistics.ranges, spec.quant).SerializeToString())
+        return ends.with_ends(result, model, feeds, spec)
 
 
 ENGINES: dict[str, Engine] = {"octavo": OctavoEngine(), "onnxruntime": StockEngine()}

@@ -18,12 +18,13 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure import intervals
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
+from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
 from octavo.quantizer.network.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.planning.plan import PlanOptions
-from octavo.quantizer.quantized import Quantized
+from octavo.quantizer.result import Quantized
 from octavo.quantizer.trials import MAX_ERROR, TrialScorer
 from octavo.runtimes import Feed
 from octavo.runtimes.machine import fingerprint
@@ -48,17 +49,17 @@ def search(
     """`feeds` are the `images` as the float `model` takes them. The trials come in the order of the candidates."""
     holds_out = spec.quant.max_error is not None or len(feeds) >= FEWEST_TO_HOLD_OUT
     fitting, unseen = hold_out(len(feeds)) if holds_out else (list(range(len(feeds))), [])
-    scorer = TrialScorer(model, spec, base, images, fitting, unseen)
+    scorer, target = TrialScorer(model, spec, base, images, fitting, unseen), target_of(spec.quant)
     with scratch_folder() as folder:
 
         def attempt(index: int, options: PlanOptions) -> _Tried:
             result = first_that_works(model, Feeds.of(feeds).only(fitting), statistics, spec, options)
-            (path := folder / f"{index}.onnx").write_bytes(result.model.SerializeToString())
+            (path := folder / f"{index}{backend_of(target).suffix}").write_bytes(result.content)
             _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers)), len(result.layers))
             return _Tried(result, path, trial)
 
         # On an integer-only target, any other placement would fail the gate.
-        start = PlanOptions(placement_index=0 if spec.quant.search and not target_of(spec.quant).integer_only else None)
+        start = PlanOptions(placement_index=0 if spec.quant.search and not target.integer_only else None)
         by_index = {0: attempt(0, start)}
         candidates = _candidates(start, by_index[0].result, spec)
         missing, keeping = (-1, 0) if by_index[0].trial.keeps_limits else (0, len(candidates))

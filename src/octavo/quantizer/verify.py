@@ -1,25 +1,26 @@
-"""Holds a written graph against the float model, at the calibration shape and at the others that the file admits.
+"""Holds a written file against the float model, at the calibration shape and at the others that the file admits.
 
 This looks for faults of our own, which leave an output far worse than rounding does. Judging the rounding is the gate's
 job, on other images.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from itertools import chain
+from typing import TypeGuard
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from octavo.graph import probe
 from octavo.graph.exact.edit import Array
-from octavo.graph.exact.trace import Feed, session
+from octavo.graph.probe import CheckFailed
 from octavo.graph.variants import variants
-from octavo.quantizer.emit.saturation import saturating_layers
+from octavo.quantizer.backends import BACKENDS, backend_of
+from octavo.quantizer.backends.base import Backend
 from octavo.quantizer.network.feeds import Feeds
-from octavo.quantizer.network.scheme import Scheme
-from octavo.quantizer.quantized import Quantized
+from octavo.quantizer.result import Quantized
+from octavo.targets import Target
 
 SAMPLES = 8
 MOST_VALUES = 1 << 16  # of one tensor, for one sample
@@ -30,60 +31,37 @@ LEAST_SHAPE_FAULT = 0.01  # 20 dB
 WORSE_AT_ANOTHER_SHAPE = 10  # times the error at the calibration shape
 
 
-class CheckFailed(Exception):
-    """The written graph does not stand in for the float model."""
-
-
-FAILED_CHECKS: tuple[type[Exception], ...] = (CheckFailed, onnx.checker.ValidationError, *probe.REFUSALS)
-
-
 class Verifier:
-    def __init__(self, source: ir.Model, feeds: Feeds, scheme: Scheme) -> None:
-        self._source, self._feeds, self._scheme = source, feeds.at_most(SAMPLES), scheme
+    def __init__(self, source: ir.Model, feeds: Feeds, target: Target) -> None:
         # The outputs, or where those come from ArgMax, NMS and the like, the float tensors ahead of them.
-        self.tensors = probe.smooth_tensors(source)
+        self._tensors, self._target = probe.smooth_tensors(source), target
+        some = list(feeds.at_most(SAMPLES))
+        self._shapes = [some, *(list(map(variant, some)) for variant in variants(source, some[0]))]
+        self._expected = self._run(BACKENDS["ort"], ir.to_proto(source).SerializeToString())
 
     def check(self, result: Quantized) -> None:
-        model = result.model
-        onnx.checker.check_model(model)
-        if self._scheme.pair_constraint and (layers := saturating_layers(ir.from_proto(model))):
-            raise CheckFailed(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
-        run = self._runner(model)
-        (feeds, expected), *others = self._cases
-        usual = _errors(expected, list(map(run, feeds)))
+        usual, *others = map(_errors, self._expected, self._run(backend_of(self._target), result.content))
         for name, (mean, median) in usual.items():
             # A few peaks can decide the mean, and values near zero the median. A fault spoils both.
             if min(mean, median) > LEAST_FAULT and mean > UNFORESEEN * result.predicted_error:
                 raise CheckFailed(f'"{name}" is only {_decibels(mean)} from float')
-        for feeds, expected in others:
-            for name, (mean, _) in _errors(expected, list(map(run, feeds))).items():
+        for feeds, errors in zip(self._shapes[1:], others, strict=True):
+            for name, (mean, _) in errors.items():
                 if name in usual and mean > max(LEAST_SHAPE_FAULT, WORSE_AT_ANOTHER_SHAPE * usual[name][0]):
                     shapes = " and ".join("×".join(map(str, x.shape)) for x in feeds[0].values())
                     raise CheckFailed(f'"{name}" is only {_decibels(mean)} from float for an input of {shapes}')
 
-    @cached_property
-    def _cases(self) -> list[tuple[list[Feed], list[probe.Arrays]]]:
-        """For each shape, some feeds and the float model's results. The calibration shape comes first."""
-        feeds, run = list(self._feeds), self._runner(ir.to_proto(self._source))
-        shaped = [feeds, *(list(map(variant, feeds)) for variant in variants(self._source, feeds[0]))]
-        return [(group, list(map(run, group))) for group in shaped]
-
-    def _runner(self, model: onnx.ModelProto) -> Callable[[Feed], probe.Arrays]:
-        """With the runtime's optimizations on, as users will run it: its fusions have faults of their own."""
-        made = {name for node in model.graph.node for name in node.output}
-        outputs = [output.name for output in model.graph.output]
-        names = list(dict.fromkeys([*outputs, *(name for name in self.tensors if name in made)]))
-        loaded = session(model, names, exact_sums=self._scheme.target.exact_sums)
-        del model.graph.output[len(outputs) :]  # the session added the inner tensors there
-
-        def run(feed: Feed) -> probe.Arrays:
-            results = zip(names, loaded.run(names, dict(feed)), strict=True)
-            return {name: _thinned(x) for name, x in results if name in self.tensors and _is_float_tensor(x)}
-
-        return run
+    def _run(self, backend: Backend, content: bytes) -> list[list[probe.Arrays]]:
+        """For each shape, the results of its feeds. The calibration shape comes first."""
+        results = [
+            {name: _thinned(x) for name, x in found.items() if name in self._tensors and _is_float_tensor(x)}
+            for found in backend.run(content, self._target, chain(*self._shapes), self._tensors)
+        ]
+        count = len(self._shapes[0])
+        return [list(results[first : first + count]) for first in range(0, len(results), count)]
 
 
-def _is_float_tensor(x: object) -> bool:
+def _is_float_tensor(x: object) -> TypeGuard[Array]:
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 

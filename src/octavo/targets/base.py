@@ -108,6 +108,10 @@ class Target:
         return quant.model_copy(update={key: value for key, value in self.fixed.items() if key in used})
 
     @property
+    def is_onnx(self) -> bool:
+        return self.backend in ("ort", "qdq")
+
+    @property
     def runs_on_cpu(self) -> bool:
         return self.cpu_classes != ()
 

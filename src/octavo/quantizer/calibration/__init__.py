@@ -1,1 +1,1 @@
-"""First: what each tensor holds on the calibration samples, and how much its errors matter."""
+"""Second: what each tensor holds on the calibration samples, and how much its errors matter."""

@@ -1,1 +1,1 @@
-"""Third: each layer's integer weights, fitted to the inputs that it will really get."""
+"""Fourth: each layer's integer weights, fitted to the inputs that it will really get."""

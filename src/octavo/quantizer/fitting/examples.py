@@ -18,9 +18,7 @@ from octavo.core.parallel import in_parallel
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import dims, session
-from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.fitting.corrections import Corrections
-from octavo.quantizer.fitting.stream import ActivationStore, Stream
+from octavo.quantizer.fitting.stream import ActivationStore, Simulator, Stream
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.layers import WeightLayer
 
@@ -35,6 +33,24 @@ REFIT_EXAMPLES = 24576
 SHARE_OF_POSITIONS = 1 / 4  # of one sample's; neighbouring positions tell much the same
 BATCH_BYTES = 32 << 20  # of inputs that one thread gathers at once
 FEWEST_BATCHES = 4  # for a small layer, so that it too keeps several cores busy
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """The two ways in which a layer can make up for the errors of the layers before it."""
+
+    # Regress the weights on the float model's outputs. That undoes a coarse rounding of earlier weights, as with one
+    # scale for a whole layer. But it also shrinks the signal to suppress noise that pooling would have averaged out.
+    refit: bool
+    # Move each bias until the output's mean is the float model's. That suits answers which come from the whole image.
+    # Where they come from a few places, the mean is that of the background, and often of a letterbox's border.
+    # A refit always moves the means.
+    means: bool
+
+    @property
+    def compare(self) -> bool:
+        """Whether any needs the float model's outputs."""
+        return self.refit or self.means
 
 
 @dataclass(frozen=True)
@@ -68,16 +84,23 @@ class ExampleBatch:
 
 class Examples:
     def __init__(
-        self, writer: Writer, layers: Sequence[WeightLayer], feeds: Feeds, folder: Path, corrections: Corrections
+        self,
+        model: ir.Model,
+        simulator: Simulator,
+        layers: Sequence[WeightLayer],
+        feeds: Feeds,
+        folder: Path,
+        corrections: Corrections,
     ) -> None:
-        self._writer, self._layers, self._folder, self._corrections = writer, layers, folder, corrections
+        self._model, self._simulator, self._layers = model, simulator, layers
+        self._folder, self._corrections = folder, corrections
         feeds = feeds.at_most(MOST_SAMPLES)
         # The first sample gave the shapes, so it stays first. The rest may be sorted, as a file of arrays often is.
         self._feeds = feeds.only([0, *(1 + np.random.default_rng(0).permutation(len(feeds) - 1))])
         self._groups: list[tuple[ActivationStore, Stream]] = []
 
     def of(self, layer: WeightLayer, source: str, live: Collection[str]) -> Iterator[ExampleBatch]:
-        """`source` names the layer's input in the written graph, and `live` all that it and later layers will read."""
+        """`source` names the layer's input in the simulator, and `live` all that it and later layers will read."""
         samples, groups = self._samples(layer), _groups(self._samples(layer))
         while len(self._groups) < len(groups):
             self._start(groups[len(self._groups)])
@@ -114,9 +137,9 @@ class Examples:
         layers = [layer for layer in self._layers if self._samples(layer) > group.start]
         counts = [math.ceil(self._examples(layer) / self._samples(layer)) for layer in layers]
         names = [str(layer.result.name) for layer in layers]
-        graph = self._writer.source.graph
+        graph = self._model.graph
         inputs = [str(value.name) for value in graph.inputs]
-        runner = session(ir.to_proto(self._writer.source), names)
+        runner = session(ir.to_proto(self._model), names)
         (folder := self._folder / str(group.start)).mkdir()
         store = ActivationStore(folder, group)
         store.reserve([*inputs, *layers])
@@ -138,7 +161,7 @@ class Examples:
 
         for _ in in_parallel(run, store.chunks):
             pass
-        self._groups.append((store, Stream(self._writer, store, inputs)))
+        self._groups.append((store, Stream(self._simulator, store, inputs)))
 
 
 def _groups(samples: int) -> list[range]:

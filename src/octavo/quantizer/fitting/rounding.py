@@ -122,11 +122,11 @@ def weight_scales(weights: Array, largest: int, *, pair_constraint: bool, per_ch
     """The scale of each output's weights: (groups, outputs, 1)."""
     scales = abs(weights).max(axis=2, keepdims=True) / largest
     if pair_constraint:
-        scales = np.maximum(scales, abs(pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
+        scales = np.maximum(scales, abs(_pair_sums(weights)).max(axis=2, keepdims=True) / PAIR_LIMIT)
     return np.asarray(scales if per_channel else np.full_like(scales, scales.max()))
 
 
-def pair_sums(weights: Array) -> Array:
+def _pair_sums(weights: Array) -> Array:
     return np.add.reduceat(weights, np.arange(0, weights.shape[-1], 2), axis=-1)
 
 

@@ -4,18 +4,33 @@ Memory therefore holds a few samples' worth of one layer, however many samples t
 """
 
 import pickle
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-import onnx
+import onnx_ir as ir
+from onnxruntime import InferenceSession
 
 from octavo.core.parallel import in_parallel
-from octavo.graph.exact.trace import session
-from octavo.quantizer.emit.writer import Writer
+from octavo.quantizer.network.quantized import Rounded
+from octavo.quantizer.network.steps import Step
 
 CHUNK = 8  # samples in one file
+
+
+class Simulator(Protocol):
+    """Runs the steps that it has been given as the target will. It has names of its own for tensors."""
+
+    def add_step(self, step: Step, rounded: Rounded | None) -> None: ...
+
+    def input_of(self, step: Step) -> str:
+        """What a layer reads, converted to the type that it wants."""
+
+    def name_of(self, value: ir.Value, as_integers: bool) -> str | None:
+        """The tensor in that type, or else in the other. None until a step has computed it."""
+
+    def part(self, held: Mapping[str, Any], wanted: Sequence[str]) -> InferenceSession:
+        """Computes the `wanted` tensors from some of those `held`, each of which comes with an example."""
 
 
 class ActivationStore:
@@ -49,28 +64,25 @@ class ActivationStore:
 
 
 class Stream:
-    """The tensors of the written graph that the store holds now, and the way on to later ones."""
+    """The simulator's tensors that the store holds now, and the way on to later ones."""
 
-    def __init__(self, writer: Writer, store: ActivationStore, inputs: Sequence[str]) -> None:
+    def __init__(self, simulator: Simulator, store: ActivationStore, inputs: Sequence[str]) -> None:
         """The store already holds the graph's `inputs`."""
-        self._writer, self._store = writer, store
-        self._held = {name: self._describe(name) for name in inputs}
+        self._simulator, self._store = simulator, store
+        self._held = {name: self._example(name) for name in inputs}
 
     def advance(self, live: Collection[str]) -> None:
         """Afterwards the store holds these tensors, and none of the others."""
         if wanted := [name for name in live if name not in self._held]:
             self._compute(wanted)
-            self._held |= {name: self._describe(name) for name in wanted}
+            self._held |= {name: self._example(name) for name in wanted}
         for name in [name for name in self._held if name not in live]:
             self._store.drop(name)
             del self._held[name]
 
     def _compute(self, wanted: list[str]) -> None:
-        store, outputs = self._store, [onnx.ValueInfoProto(name=name) for name in wanted]
-        part = self._writer.part(list(self._held.values()), outputs)
-        names = [item.name for item in part.graph.input]
-        # Later layers are fitted to these values, so they must be those of the target and not of this machine.
-        runner = session(part, exact_sums=self._writer.scheme.target.exact_sums)
+        store, runner = self._store, self._simulator.part(self._held, wanted)
+        names = [item.name for item in runner.get_inputs()]
         store.reserve(wanted)
 
         def run(chunk: range) -> None:
@@ -82,10 +94,5 @@ class Stream:
         for _ in in_parallel(run, store.chunks):
             pass
 
-    def _describe(self, name: str) -> onnx.ValueInfoProto:
-        value = self._store.read(name, self._store.chunks[0])[0]
-        if isinstance(value, list):
-            element = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype(np.float32))
-            return onnx.helper.make_tensor_sequence_value_info(name, element, None)
-        element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-        return onnx.helper.make_tensor_value_info(name, element, [None] * value.ndim)
+    def _example(self, name: str) -> Any:
+        return self._store.read(name, self._store.chunks[0])[0]

@@ -10,6 +10,8 @@ from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import Array, array, attribute, constant, only_user, operand, variables
 from octavo.graph.exact.trace import dims, is_float
 
+FEWEST_WEIGHTS = 1024  # rounding fewer would save less than their scales take
+
 
 @dataclass(frozen=True, eq=False)
 class WeightLayer:
@@ -114,6 +116,33 @@ def weight_layer(node: ir.Node) -> WeightLayer | None:
         bias = bias * np.float32(attribute(node, "beta", 1.0))
     full = np.zeros(len(matrix), np.float32) + (0 if bias is None else bias.ravel())
     return WeightLayer(tuple(nodes), matrix[None], full, None)
+
+
+def weight_axes(node: ir.Node) -> dict[int, tuple[int, ...]]:
+    """For each input that is a constant weight, the axes that the operator sums over. These share one scale."""
+    found = {}
+    for index in range(len(node.inputs)):
+        weight = constant(node, index)
+        if weight is not None and weight.ndim > 1 and (axes := _summed(node, index, weight.ndim)):
+            found[index] = axes
+    return found
+
+
+def _summed(node: ir.Node, index: int, rank: int) -> tuple[int, ...]:
+    match node.op_type, index:
+        case "Conv" | "DeformConv", 1:
+            return tuple(range(1, rank))
+        case "ConvTranspose", 1:
+            return (0, *range(2, rank))
+        case "Gemm", 0:
+            return (0,) if attribute(node, "transA", 0) else (1,)
+        case "Gemm", 1:
+            return (1,) if attribute(node, "transB", 0) else (0,)
+        case "MatMul", 1:
+            return (rank - 2,)
+        case ("MatMul", 0) | ("LSTM" | "GRU" | "RNN", 1 | 2) | ("Einsum", _):
+            return (rank - 1,)
+    return ()
 
 
 def channel_axis(value: ir.Value) -> int:

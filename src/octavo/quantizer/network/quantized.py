@@ -1,12 +1,18 @@
 """The quantizer's result, before it is any kind of file."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
+import onnx_ir as ir
 
 from octavo.graph.exact.edit import Array
+from octavo.graph.exact.trace import dims
+from octavo.quantizer.network.layers import channel_axis
+from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.steps import Step
 from octavo.targets.formats import Format
 
 
@@ -17,6 +23,12 @@ class QuantParams:
     format: Format
     scales: Array
     zeros: Array
+
+    @classmethod
+    def unit(cls, format: Format) -> Self:
+        """For values from 0 to 1."""
+        zero = format.middle if format.symmetric else 0
+        return cls(format, np.array([1 / (format.top - zero)]), np.array([zero]))
 
     @property
     def scale(self) -> float:
@@ -36,6 +48,11 @@ class QuantParams:
         """Such integers as a file holds them."""
         return np.asarray(np.asarray(q) - self.format.offset, self.format.name)
 
+    def clipped_at(self, bounds: tuple[float, float]) -> tuple[int, int] | None:
+        """The integers at which an activation with these bounds clips. None where the range ends there anyway."""
+        low, high = np.rint(np.array(bounds) / self.scale + self.zero).clip(0, self.format.top)
+        return None if (low, high) == (0, self.format.top) else (int(low), int(high))
+
 
 @dataclass(frozen=True)
 class Rounded:
@@ -45,6 +62,54 @@ class Rounded:
     integers: Array  # signed, and shaped as the layer's `matrix`
     scales: Array
     bias: Array
+
+    def stored(self, integers: Array) -> Array:
+        """Its integers, in any layout, as a file holds them."""
+        shifted = integers if self.format.signed else integers.astype(np.int32) + self.format.middle
+        return np.asarray(shifted, self.format.name, order="C")
+
+    def integer_bias(self, input_scale: float) -> Array:
+        return np.asarray(np.rint(self.bias / (self.scales * input_scale)), np.int32)
+
+
+@dataclass(frozen=True)
+class PixelStem:
+    """A first convolution that reads pixels as its integers. With `bgr`, it takes blue first."""
+
+    node: ir.Node
+    before: tuple[ir.Node, ...]  # the nodes from the graph's input to it
+    params: QuantParams
+    bgr: bool
+
+
+@dataclass(frozen=True)
+class QuantizedNetwork:
+    """All that a back end needs to write a file.
+
+    An `integer` step reads its operands as integers, by the one `scale` and `zero` of their `params`, and writes its
+    outputs so too unless it is a layer that ends in float. Every other step runs in float. A conversion between the two
+    takes each channel's own `scales` and `zeros`.
+    """
+
+    model: ir.Model  # the float graph, for its inputs, outputs and metadata
+    scheme: Scheme
+    steps: Sequence[Step]
+    integer: frozenset[Step] = frozenset()
+    params: Mapping[ir.Value, QuantParams] = field(default_factory=dict)
+    weights: Mapping[Step, Rounded] = field(default_factory=dict)  # from fitting, of float layers too
+    float32_nodes: Collection[str] = ()  # the names of those whose weights must not be rounded
+    pixel_stem: PixelStem | None = None
+    plain: bool = False  # a fallback, which the back end should not optimize
+
+    def reads_integers(self, step: Step) -> bool:
+        """In dynamic mode an integer step reads floats, and quantizes them itself."""
+        return self.scheme.static and step in self.integer
+
+
+def converts_by_channel(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:
+    """A conversion with a scale for each channel is free along planes, and 60 times slower elsewhere."""
+    planes = len(dims(value)) == 4 and channel_axis(value) == 1 and value not in transposed
+    return planes and scheme.per_channel and scheme.target.scales.converts_by_channel
 
 
 def sigmoid_reach(format: Format) -> float:

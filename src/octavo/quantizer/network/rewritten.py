@@ -28,6 +28,7 @@ class Network:
     """Rewritten for a target, traced, and cut into steps."""
 
     model: ir.Model
+    scheme: Scheme
     feeds: Feeds
     steps: list[Step]
     probes: list[Feed]  # the first feed, and its variants at the other batch and sizes that the model admits
@@ -43,7 +44,7 @@ class Network:
         rewrites = [exact.REWRITES[name] for name in scheme.target.rewrites]
         weigher = _Weigher(scheme.cpu)
         model, notes = exact.rewrite(model, probes, rewrites, weigher.pays)
-        return cls(model, feeds, steps_for(model.graph, scheme), probes, notes, weigher.stock_offset_ns)
+        return cls(model, scheme, feeds, steps_for(model.graph, scheme), probes, notes, weigher.stock_offset_ns)
 
 
 def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:

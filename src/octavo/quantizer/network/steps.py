@@ -146,7 +146,7 @@ def channels_last(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Va
 
 
 def can_be_channelwise(step: Step) -> bool:
-    """Whether it is a swish that can keep a scale for each channel, as `emit/lowering.py` writes one."""
+    """Whether it is a swish that can keep a scale for each channel."""
     if step.kind is not Kind.SWISH or fixed_shape(step.output) is None:
         return False
     return bool(0 < attribute(step.node, "beta", 0.5) < 1 and attribute(step.node, "alpha", 0.2) > 0)

@@ -1,1 +1,1 @@
-"""Second: which layers run in integers, and every tensor's scale and zero point."""
+"""Third: which layers run in integers, and every tensor's scale and zero point."""

@@ -4,28 +4,19 @@ A scale for each channel takes one more pass over such a tensor, and a zero poin
 kept only where the error that it saves is worth its time.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import only_user
-from octavo.graph.exact.trace import dims
 from octavo.quantizer.network import costs
-from octavo.quantizer.network.layers import channel_axis
-from octavo.quantizer.network.quantized import QuantParams
-from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.quantized import QuantParams, converts_by_channel
 from octavo.quantizer.network.steps import Kind, Step, channels_last
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.targets.cpus import Cpu
-
-
-def has_fast_axis(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:
-    """A QuantizeLinear with a scale for each channel is free along planes, and 60 times slower elsewhere."""
-    planes = len(dims(value)) == 4 and channel_axis(value) == 1 and value not in transposed
-    return planes and scheme.per_channel and scheme.target.scales.converts_by_channel
 
 
 def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, price: float) -> Placement:
@@ -34,7 +25,7 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
     values = [
         value
         for value in _beside_layers(planner.steps, placement.integer)
-        if not has_fast_axis(value, planner.scheme, transposed) and not _is_normalized(value)
+        if not converts_by_channel(value, planner.scheme, transposed) and not _is_normalized(value)
     ]
     if not values:
         return placement
@@ -49,7 +40,7 @@ def simplify_conversions(planner: ScalePlanner, placement: Placement, cpu: Cpu, 
 
     def cost(value: ir.Value, params: QuantParams) -> float:
         passes = sum(1 for each in (params.scales, params.zeros) if np.ptp(each))
-        passes = max(passes, value in read_twice)  # `emit/lowering.py` has to copy such a tensor anyway
+        passes = max(passes, value in read_twice)  # the back end has to copy such a tensor anyway
         return float(passes * cpu.nanoseconds(costs.one_pass(value)) + price * planner.error(value, params.scales))
 
     chosen = {value: np.argmin([cost(value, plan[value]) for plan in plans]) for value in values}

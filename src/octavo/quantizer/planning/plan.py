@@ -10,11 +10,11 @@ from octavo.config.spec import Spec
 from octavo.graph.exact.channels import find_chains
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.network import costs
+from octavo.quantizer.network.quantized import PixelStem
 from octavo.quantizer.network.rewritten import Network
-from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.conversions import simplify_conversions
-from octavo.quantizer.planning.pixels import PixelStem
+from octavo.quantizer.planning.pixels import find_pixel_stem
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.placer import Placer
 from octavo.quantizer.planning.scales import ScalePlanner
@@ -47,7 +47,7 @@ class Plan:
 
 
 def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Plan:
-    scheme, steps, graph = Scheme.of(spec.quant), network.steps, network.model.graph
+    scheme, steps, graph = network.scheme, network.steps, network.model.graph
     for step in steps:
         # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
         if any(value.name not in statistics.tensors for value in step.calibrated):
@@ -63,7 +63,7 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
     takes_pixels = (
         spec.quant.input == "uint8" and scheme.static and scheme.target.reads_pixels and not options.only_layers
     )
-    stem = PixelStem.find(graph, candidates, spec.preprocess) if takes_pixels else None
+    stem = find_pixel_stem(graph, candidates, spec.preprocess) if takes_pixels else None
     if stem:
         candidates = frozenset(step for step in candidates if step.node not in stem.before)
     planner = ScalePlanner(steps, statistics.tensors, scheme)

@@ -1,20 +1,30 @@
 """What an engine returns."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import onnx
-
-from octavo.graph.ending import Head
 from octavo.measure.layers import Layer
+
+if TYPE_CHECKING:
+    import onnx
+
+    from octavo.graph.ending import Head
 
 
 @dataclass(frozen=True)
 class Quantized:
     """`notes` tell the user what stayed in float or was left out, and why."""
 
-    model: onnx.ModelProto
+    content: bytes  # the file, still without Octavo's metadata
     layers: tuple[Layer, ...] = ()
     notes: tuple[str, ...] = ()
     predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it
     placements: int = 0  # how many placements a search can choose among
-    heads: tuple[Head, ...] = ()  # the last layers, for a task that puts its decoding in the graph
+    heads: tuple["Head", ...] = ()  # the last layers, for a task that puts its decoding in the graph
+
+    @cached_property
+    def model(self) -> "onnx.ModelProto":
+        import onnx
+
+        return onnx.load_from_string(self.content)

@@ -1,4 +1,4 @@
-"""From the writer's nodes to a whole model with the source's inputs, outputs and metadata."""
+"""From the writer's nodes to a whole, checked model with the source's inputs, outputs and metadata."""
 
 from collections.abc import Collection
 
@@ -6,35 +6,40 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from octavo.graph import probe
 from octavo.graph.exact.transposes import join_split_transposes
-from octavo.quantizer.emit.norms import fold_into_norms
-from octavo.quantizer.emit.weights import store_weights
-from octavo.quantizer.emit.writer import Writer
+from octavo.graph.pixels import PIXELS
+from octavo.quantizer.backends.onnx.heads import find_heads
+from octavo.quantizer.backends.onnx.norms import fold_into_norms
+from octavo.quantizer.backends.onnx.saturation import saturating_layers
+from octavo.quantizer.backends.onnx.weights import store_weights
+from octavo.quantizer.backends.onnx.writer import Writer
 
 
-def finish_model(
-    writer: Writer, float_weights: Collection[str], kept_tensors: Collection[str], *, tidy: bool
-) -> onnx.ModelProto:
-    """The nodes named in `float_weights` keep their float32 weights, and `kept_tensors` keep their names."""
-    source = writer.source
+def finish_model(writer: Writer) -> onnx.ModelProto:
+    source, network = writer.source, writer.network
+    kept_names = {PIXELS, *probe.smooth_tensors(source), *(head.tensor for head in find_heads(writer))}
     for value in source.graph.outputs:
         writer.as_float(value)
     inputs = [ir.serde.serialize_value(value) for value in source.graph.inputs]
     outputs = [ir.serde.serialize_value(value) for value in source.graph.outputs]
     model = ir.from_proto(writer.model(inputs, outputs))
-    if tidy:
+    if not network.plain:
         traced = {value.name: value.meta for node in source.graph for value in node.outputs}
         for value in (value for node in model.graph for value in node.outputs):
             value.meta.update(traced.get(value.name, {}))
         join_split_transposes(model.graph)
         fold_into_norms(model.graph)
-    store_weights(model, writer.scheme, float_weights)
+    store_weights(model, writer.scheme, network.float32_nodes)
     RemoveUnusedNodesPass()(model)
-    _shorten_names(model.graph, kept_tensors)
+    _shorten_names(model.graph, kept_names)
     model.metadata_props.update(source.metadata_props)
     model.doc_string, model.producer_name = source.doc_string, "octavo"
     proto: onnx.ModelProto = ir.to_proto(model)
     del proto.graph.value_info[:]
+    onnx.checker.check_model(proto)
+    if writer.scheme.pair_constraint and (layers := saturating_layers(model)):
+        raise probe.CheckFailed(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
     return proto
 
 

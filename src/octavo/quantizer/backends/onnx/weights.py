@@ -10,51 +10,20 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from octavo.graph.exact.edit import Array, attribute, constant
+from octavo.graph.exact.edit import Array, constant
 from octavo.graph.walk import add_constant
-from octavo.quantizer.fitting.rounding import round_to_nearest
+from octavo.quantizer.network.layers import FEWEST_WEIGHTS, weight_axes
 from octavo.quantizer.network.scheme import Scheme
-
-FEWEST = 1024  # smaller weights would save less than their scales and nodes take
-
-Axes = tuple[int, ...]
-
-
-def weight_axes(node: ir.Node) -> dict[int, Axes]:
-    """For each input that is a constant weight, the axes that the operator sums over. These share one scale."""
-    found = {}
-    for index in range(len(node.inputs)):
-        weight = constant(node, index)
-        if weight is not None and weight.ndim > 1 and (axes := _summed(node, index, weight.ndim)):
-            found[index] = axes
-    return found
-
-
-def _summed(node: ir.Node, index: int, rank: int) -> Axes:
-    match node.op_type, index:
-        case "Conv" | "DeformConv", 1:
-            return tuple(range(1, rank))
-        case "ConvTranspose", 1:
-            return (0, *range(2, rank))
-        case "Gemm", 0:
-            return (0,) if attribute(node, "transA", 0) else (1,)
-        case "Gemm", 1:
-            return (1,) if attribute(node, "transB", 0) else (0,)
-        case "MatMul", 1:
-            return (rank - 2,)
-        case ("MatMul", 0) | ("LSTM" | "GRU" | "RNN", 1 | 2) | ("Einsum", _):
-            return (rank - 1,)
-    return ()
 
 
 def store_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -> None:
     """Rounds every float32 weight that is left, in the bodies of If and Loop too, but for the nodes named."""
-    stored: dict[tuple[ir.Value, Axes], ir.Value] = {}
+    stored: dict[tuple[ir.Value, tuple[int, ...]], ir.Value] = {}
     for node in list(model.graph.all_nodes()):
         for index, axes in ({} if node.name in untouched else weight_axes(node)).items():
             value, weight = node.inputs[index], constant(node, index)
             assert value is not None and weight is not None
-            if weight.dtype == np.float32 and weight.size >= FEWEST and np.isfinite(weight).all():
+            if weight.dtype == np.float32 and weight.size >= FEWEST_WEIGHTS and np.isfinite(weight).all():
                 if (value, axes) not in stored:
                     stored[value, axes] = _stored(value, weight, axes, scheme, len(stored))
                 node.replace_input_with(index, stored[value, axes])
@@ -64,14 +33,14 @@ def store_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -
             del body.initializers[str(value.name)]
 
 
-def _stored(value: ir.Value, weight: Array, axes: Axes, scheme: Scheme, number: int) -> ir.Value:
+def _stored(value: ir.Value, weight: Array, axes: tuple[int, ...], scheme: Scheme, number: int) -> ir.Value:
     graph, name = value.graph, f"octavo/weight{number}"
     assert isinstance(graph, ir.Graph)
     if scheme.target.dequantizes_weights and weight.ndim - len(axes) > 1:
         axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
     largest = abs(weight).max(axes, keepdims=True) if scheme.per_channel else abs(weight).max()
     scales = np.asarray(np.maximum(largest / scheme.weights.largest, 1e-20), np.float32)
-    integers = round_to_nearest(weight, scales, scheme.weights.largest, pair_constraint=False)
+    integers = np.rint(weight / scales).astype(np.int8)
     nodes: list[ir.Node] = []
 
     def then(op: str, content: Array, **attributes: int) -> None:

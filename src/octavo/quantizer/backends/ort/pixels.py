@@ -13,30 +13,27 @@ from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import fixed_shape
 from octavo.graph.exact.transposes import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from octavo.graph.pixels import PIXELS
-from octavo.quantizer.emit.kernels import qlinear_conv
-from octavo.quantizer.emit.lowering import clamp
-from octavo.quantizer.emit.writer import Writer
-from octavo.quantizer.network.quantized import Rounded
+from octavo.quantizer.backends.onnx.writer import Writer
+from octavo.quantizer.backends.ort.layers import level, qlinear_conv
+from octavo.quantizer.network.quantized import PixelStem, Rounded
 from octavo.quantizer.network.steps import Step
-from octavo.quantizer.planning.pixels import PixelStem
 
 
-def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelStem) -> None:
+def pixel_conv(writer: Writer, step: Step, rounded: Rounded, stem: PixelStem) -> str:
     """The graph still starts in float, so that it can be fitted and checked. `take_pixels` later cuts it at PIXELS."""
     layer = step.layer
     assert layer and layer.window
     order = np.array([2, 1, 0] if stem.bgr else [0, 1, 2])
     in_own_order = writer.add("Transpose", writer.as_integers(layer.source), perm=TO_CHANNELS_LAST)
     pixels = writer.add("Gather", in_own_order, order, axis=3, output=PIXELS)
-    kernel, fill = layer.kernel(rounded.integers)[:, order], writer.level(np.rint(stem.params.zeros))[order]
+    kernel, fill = layer.kernel(rounded.integers)[:, order], level(np.rint(stem.params.zeros))[order]
     (down, across), (top, left, bottom, right), name = layer.window.strides, layer.window.pads, str(step.node.name)
 
     source, result = fixed_shape(layer.source), fixed_shape(layer.result)
     if source is None or result is None:  # rows of any length can't be parted into blocks
         padded = _to_planes(writer, _pad(writer, pixels, (top, left, bottom, right), fill))
         whole = Rounded(rounded.format, kernel, rounded.scales, rounded.bias)
-        writer.integers[step.output] = qlinear_conv(writer, step, padded, whole, name, strides=(down, across))
-        return clamp(writer, step)
+        return qlinear_conv(writer, step, padded, whole, name, strides=(down, across))
 
     at_once = 4 // math.gcd(4, across)  # outputs from one block
     block = at_once * across  # its pixels
@@ -54,8 +51,7 @@ def write_pixel_stem(writer: Writer, step: Step, rounded: Rounded, stem: PixelSt
     found = writer.add("Reshape", writer.add("Transpose", found, perm=TO_CHANNELS_LAST), np.array([0, 0, width, -1]))
     if width > result[3]:
         found = writer.add("Slice", found, *np.array([[0], [result[3]], [2]]))
-    writer.integers[step.output] = _to_planes(writer, found)
-    return clamp(writer, step)
+    return _to_planes(writer, found)
 
 
 def _to_planes(writer: Writer, name: str) -> str:

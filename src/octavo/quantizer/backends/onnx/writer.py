@@ -1,7 +1,7 @@
 """Collects the quantized graph's nodes, and converts tensors between float and integers where its steps need that."""
 
 import hashlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from octavo.graph import walk
-from octavo.graph.exact.edit import Array, array
+from octavo.graph.exact.edit import Array, array, operand
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.network.layers import channel_axis
-from octavo.quantizer.network.quantized import QuantParams
-from octavo.quantizer.network.scheme import Scheme
-from octavo.quantizer.planning.conversions import has_fast_axis
+from octavo.quantizer.network.quantized import QuantizedNetwork, QuantParams, converts_by_channel
+from octavo.quantizer.network.steps import Kind, Step, channels_last
 
 Operand = str | Array
 
@@ -22,21 +21,17 @@ Operand = str | Array
 class Writer:
     """A tensor's float form keeps its name in the source graph; `integers` names its integer form.
 
-    `floats` are the tensors whose float form has been written. The runtime will transpose those in `channels_last`.
+    `floats` are the tensors whose float form has been written.
     """
 
-    def __init__(
-        self,
-        source: ir.Model,
-        qparams: Mapping[ir.Value, QuantParams],
-        scheme: Scheme,
-        channels_last: Container[ir.Value],
-    ) -> None:
-        self.source, self.qparams, self.scheme = source, qparams, scheme
-        self._channels_last = channels_last
+    def __init__(self, network: QuantizedNetwork) -> None:
+        self.network, self.source, self.params, self.scheme = network, network.model, network.params, network.scheme
+        self._channels_last = channels_last(network.steps, network.integer)
+        if network.pixel_stem:
+            self._channels_last.add(operand(network.pixel_stem.node))
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
-        self.floats: set[ir.Value] = set(source.graph.inputs)
+        self.floats: set[ir.Value] = set(self.source.graph.inputs)
         self.integers: dict[ir.Value, str] = {}
 
     def add(
@@ -58,6 +53,12 @@ class Writer:
             self._keep_initializer(value)
         self.nodes.append(proto)
 
+    def apply(self, node: ir.Node, inputs: Mapping[ir.Value, str]) -> list[str]:
+        """As `copy`, with new names for its outputs."""
+        names = [f"octavo/{len(self.nodes)}.{index}" for index, value in enumerate(node.outputs) if value.name]
+        self.copy(node, inputs, names)
+        return names
+
     def made_by(self, value: ir.Value) -> str | None:
         """The operator that writes the tensor's float form."""
         return next((node.op_type for node in reversed(self.nodes) if value.name in node.output), None)
@@ -74,27 +75,33 @@ class Writer:
         self.constants[tensor.name] = tensor
         return str(tensor.name)
 
-    def level(self, q: Any) -> Array:
-        """Integers from 0 to 255, in the type that the file stores activations in."""
-        return np.asarray(np.asarray(q) - 128, np.int8) if self.scheme.activations.signed else np.asarray(q, np.uint8)
-
     def parameters(self, params: QuantParams) -> tuple[Array, Array]:
-        return np.array(params.scale, np.float32), self.level(params.zero)
+        return np.array(params.scale, np.float32), params.stored(params.zero)
 
     def dequantized(self, value: ir.Value) -> str:
         """The integers under the scale that the file shows, for a kernel that will take them as they are."""
-        return self.add("DequantizeLinear", self.as_integers(value), *self.parameters(self.qparams[value]))
+        return self.add("DequantizeLinear", self.as_integers(value), *self.parameters(self.params[value]))
 
     def quantize(self, name: str, value: ir.Value) -> None:
         """The counterpart of `dequantized`."""
-        self.integers[value] = self.add("QuantizeLinear", name, *self.parameters(self.qparams[value]))
+        self.integers[value] = self.add("QuantizeLinear", name, *self.parameters(self.params[value]))
+
+    def end_gate(self, step: Step, result: str) -> None:
+        """Rounds the `result` of a sigmoid or hard sigmoid. A swish then multiplies its input by that."""
+        source = step.operands[0]
+        if step.kind is Kind.SIGMOID:
+            return self.quantize(result, step.output)
+        unit = self.parameters(QuantParams.unit(self.params[source].format))
+        gate = self.add("QuantizeLinear", result, *unit)
+        factors = {source: self.dequantized(source), step.node.outputs[0]: self.add("DequantizeLinear", gate, *unit)}
+        return self.quantize(self.apply(step.nodes[1], factors)[0], step.output)
 
     def as_integers(self, value: ir.Value) -> str:
         """The name of the tensor's integer form, which is written now if it is still missing."""
         if value not in self.integers:
-            params, name = self.qparams[value], str(value.name)
-            if self._has_fast_axis(value):
-                scales, zeros = params.scales.astype(np.float32), self.level(params.zeros)
+            params, name = self.params[value], str(value.name)
+            if self._by_channel(value):
+                scales, zeros = params.scales.astype(np.float32), params.stored(params.zeros)
                 self.integers[value] = self.add("QuantizeLinear", name, scales, zeros, axis=1)
             else:
                 if np.ptp(params.scales):
@@ -113,10 +120,10 @@ class Writer:
         self._keep_initializer(value)  # an output may be a constant, as a detector's priors are
         if value in self.floats or value not in self.integers:
             return name
-        params, source = self.qparams[value], self.integers[value]
+        params, source = self.params[value], self.integers[value]
         self.floats.add(value)
-        if self._has_fast_axis(value):
-            scales, zeros = params.scales.astype(np.float32), self.level(params.zeros)
+        if self._by_channel(value):
+            scales, zeros = params.scales.astype(np.float32), params.stored(params.zeros)
             return self.add("DequantizeLinear", source, scales, zeros, axis=1, output=name)
         if params.uniform and guarded and self.scheme.target.compiled:  # a compiler reads only whole pairs
             return self.add("Sum", self.dequantized(value), output=name)
@@ -125,21 +132,12 @@ class Writer:
         if not np.ptp(params.zeros) and not guarded:
             return self.add("Mul", self.dequantized(value), _along(value, params.scales / params.scale), output=name)
         centred = self.add(
-            "Sub", self.add("Cast", source, to=onnx.TensorProto.FLOAT), _along(value, self.level(params.zeros))
+            "Sub", self.add("Cast", source, to=onnx.TensorProto.FLOAT), _along(value, params.stored(params.zeros))
         )
         return self.add("Mul", centred, _along(value, params.scales), output=name)
 
-    def _has_fast_axis(self, value: ir.Value) -> bool:
-        return has_fast_axis(value, self.scheme, self._channels_last) and not self.qparams[value].uniform
-
-    def part(self, held: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        """As `model`, but its inputs are only those of the `held` tensors that it reads and doesn't compute."""
-        model = self.model(held, outputs)
-        read = {name for node in model.graph.node for name in _reads(node)}
-        made = {name for node in model.graph.node for name in node.output}
-        del model.graph.input[:]
-        model.graph.input.extend(item for item in held if item.name in read and item.name not in made)
-        return model
+    def _by_channel(self, value: ir.Value) -> bool:
+        return converts_by_channel(value, self.scheme, self._channels_last) and not self.params[value].uniform
 
     def model(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """The nodes that lead from these inputs to these outputs."""
@@ -147,18 +145,21 @@ class Writer:
         for node in reversed(self.nodes):
             if any(name and name in needed and name not in given for name in node.output):
                 nodes.append(node)
-                needed |= dict.fromkeys(_reads(node))
+                needed |= dict.fromkeys(names_read(node))
         constants = [tensor for name, tensor in self.constants.items() if name in needed]
         graph = onnx.helper.make_graph(nodes[::-1], self.source.graph.name or "model", inputs, outputs, constants)
         opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in self.source.opset_imports.items()]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=self.source.ir_version)
 
 
-def _reads(node: onnx.NodeProto) -> list[str]:
+def names_read(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and all that the bodies of an If or a Loop name."""
     names = list(node.input)
     for body in (item.g for item in node.attribute):
-        names += [*(output.name for output in body.output), *(name for inner in body.node for name in _reads(inner))]
+        names += [
+            *(output.name for output in body.output),
+            *(name for inner in body.node for name in names_read(inner)),
+        ]
     return names
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.edit import Array, attribute, constant, made_by, operand
-from octavo.quantizer.fitting.rounding import pair_sums
 from octavo.targets.formats import PAIR_LIMIT
 
 
@@ -15,8 +14,8 @@ def saturating_layers(model: ir.Model) -> list[str]:
 
 def saturates(weights: Array) -> bool:
     """Whether some uint8 input makes a pair of these int8 weights overflow 16 bits."""
-    wide = weights.astype(np.int16)
-    return bool(max(pair_sums(wide.clip(min=0)).max(), -pair_sums(wide.clip(max=0)).min()) > PAIR_LIMIT)
+    wide, starts = weights.astype(np.int16), np.arange(0, weights.shape[-1], 2)
+    return any(np.add.reduceat(side.clip(min=0), starts, axis=-1).max() > PAIR_LIMIT for side in (wide, -wide))
 
 
 def _rows(node: ir.Node) -> Array | None:

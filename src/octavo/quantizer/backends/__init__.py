@@ -1,0 +1,20 @@
+"""Last: a back end writes a `QuantizedNetwork` as one kind of file. Only it knows that file's operators."""
+
+from pathlib import Path
+
+from octavo.quantizer.backends import qdq
+from octavo.quantizer.backends.base import Backend
+from octavo.quantizer.backends.onnx.backend import OnnxBackend
+from octavo.quantizer.backends.ort import steps as ort
+from octavo.targets import Target
+
+BACKENDS: dict[str, Backend] = {"ort": OnnxBackend(ort.write_integer), "qdq": OnnxBackend(qdq.write_integer)}
+
+
+def backend_of(target: Target) -> Backend:
+    return BACKENDS[target.backend]
+
+
+def backend_for(path: Path) -> Backend:
+    """A back end for files with that suffix. A file with any other is taken for ONNX."""
+    return next((each for each in BACKENDS.values() if each.suffix == path.suffix.lower()), BACKENDS["ort"])

@@ -1,0 +1,49 @@
+"""What a back end has to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from octavo import runtimes
+from octavo.core.scratch import scratch_folder
+from octavo.graph.ending import Head
+from octavo.graph.exact.trace import Feed
+from octavo.graph.metadata import Metadata
+from octavo.quantizer.backends import qdq
+from octavo.quantizer.backends.onnx.steps import StepWriter
+from octavo.quantizer.network.quantized import QuantizedNetwork
+from octavo.targets import Target
+
+
+class Backend(ABC):
+    suffix: ClassVar[str]
+
+    @abstractmethod
+    def write(self, network: QuantizedNetwork) -> bytes:
+        """The file. It raises `CheckFailed` where a plainer form of the network may succeed."""
+
+    @abstractmethod
+    def stamp(self, content: bytes, metadata: Metadata) -> bytes:
+        """The file with Octavo's metadata in it."""
+
+    @abstractmethod
+    def read(self, content: bytes, name: str) -> Metadata | None:
+        """None where Octavo did not write the file. `name` is for messages."""
+
+    def simulator(self, network: QuantizedNetwork) -> StepWriter:
+        """What gives fitting the inputs of each layer: by default, the network in QDQ form on ONNX Runtime."""
+        return StepWriter(network, qdq.write_integer)
+
+    def heads(self, network: QuantizedNetwork) -> tuple[Head, ...]:
+        """The file's last layers, from which `quant.output: answers` can decode."""
+        return ()
+
+    def run(
+        self, content: bytes, target: Target, feeds: Iterable[Feed], inner: Sequence[str]
+    ) -> Iterator[Mapping[str, object]]:
+        """The file's outputs for each feed, by name, with those of the `inner` tensors that its runtime can show."""
+        with scratch_folder() as folder:
+            (path := folder / f"model{self.suffix}").write_bytes(content)
+            with runtimes.load(path, target.runtime, threads=1, target=target) as runner:
+                names = [port.name for port in runner.outputs]
+                yield from (dict(zip(names, runner.run(feed), strict=True)) for feed in feeds)

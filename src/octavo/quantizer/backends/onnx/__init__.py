@@ -1,0 +1,1 @@
+"""What the two back ends that write ONNX have in common."""

@@ -1,1 +1,0 @@
-"""Last: the ONNX nodes that the target's runtime turns into integer kernels."""
