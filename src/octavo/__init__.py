@@ -8,28 +8,26 @@ a catalog name or `models:/NAME@alias`, and `overrides` are the command's `-S ke
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
     from octavo.commands.bench import bench
     from octavo.commands.evaluate import Evaluated
+    from octavo.commands.opening import Data, Model
+    from octavo.commands.quantize import quantize
     from octavo.jobs.export import Exported
-    from octavo.measure.result import Estimate, Result, Verdict
+    from octavo.measure.result import Result, Verdict
     from octavo.measure.timing import Timing, Untimed
+    from octavo.metrics.own_metric import Function
+    from octavo.metrics.statistics import Estimate
     from octavo.tasks.prediction import Prediction
     from octavo.tracking.registry.pull import Pulled
-
-    Model = str | Path | ModelProto | Callable[..., Any]  # the last is a torch.nn.Module
-    Data = str | Path | Iterable[Any]
-    Metric = Callable[[Any, Any], Any]
 
 # ONNX Runtime reports its use to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -65,6 +63,7 @@ _HOMES = {
     "Untimed": "measure.timing",
     "Verdict": "measure.result",
     "bench": "commands.bench",
+    "quantize": "commands.quantize",
 }
 
 
@@ -81,38 +80,6 @@ def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ())
 
 
 @callers_state_kept()
-def quantize(
-    model: Model,
-    data: Data | None,
-    out: str | Path,
-    *,
-    eval_data: Data | None = None,
-    report: str | Path | None = None,
-    register: str | None = None,
-    overrides: Sequence[str] = (),
-    metric: Metric | None = None,
-    host: str | None = None,
-) -> Result:
-    """Calibrates on `data` (None means the spec's own), writes the quantized file, and scores, times and judges it.
-
-    `model` may also be a `torch.nn.Module` or an `onnx.ModelProto`. `data` may also be an array, a list of paths, or an
-    iterable of batches, such as a `DataLoader`: each an array or tensor, a dict of them by input name, or a pair of
-    that and labels.
-
-    `metric(outputs, target)` gives one sample's score, where more is better. The target is the sample's labels, or
-    without any, the float model's outputs. The gate then holds the drop in its mean to `gate.max_metric_drop`.
-
-    `host` is another machine to time on, as `ssh` knows it.
-
-    A file that fails the gate is written all the same: look at the result's `verdict`.
-    """
-    from octavo.commands.quantize import quantize_once
-
-    page = Path(report) if report else None
-    return quantize_once(model, data, Path(out), eval_data, overrides, page, register, metric, host)
-
-
-@callers_state_kept()
 def evaluate(
     model: Model,
     data: Data | None,
@@ -122,7 +89,7 @@ def evaluate(
     limit: int | None = None,
     predictions: str | Path | None = None,
     overrides: Sequence[str] = (),
-    metric: Metric | None = None,
+    metric: Function | None = None,
 ) -> Evaluated:
     """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample.
 

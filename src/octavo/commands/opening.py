@@ -1,7 +1,7 @@
 """Opens what a command was given: a model and its data, each as a path or as a Python object."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,9 @@ from octavo.models.example import arrays_in, module_example
 from octavo.models.resolve import Resolved, resolve
 from octavo.models.schema import parse_spec
 from octavo.pytorch.shape import image_shape
+
+Model = str | Path | onnx.ModelProto | Callable[..., Any]  # the last is a torch.nn.Module
+Data = str | Path | Iterable[Any]
 
 
 def is_path(given: object) -> bool:

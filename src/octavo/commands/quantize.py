@@ -5,13 +5,13 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from octavo.commands.destination import MODEL, REPORT, check_destination
-from octavo.commands.opening import opener
+from octavo.commands.opening import Data, Model, opener
 from octavo.commands.retry import QuantizeAgain
 from octavo.config.overrides import apply
 from octavo.config.spec import located
+from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
@@ -21,7 +21,7 @@ from octavo.jobs.data import CALIBRATION_SHARE, split
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.judge import judge
-from octavo.jobs.quantize import quantize
+from octavo.jobs.quantize import quantize as quantize_file
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.evaluation import prepare, tally
 from octavo.measure.predictor import Predictor
@@ -37,18 +37,34 @@ log = logging.getLogger(__name__)
 MOST_SCORED = 256  # of `data`. All of `eval_data` is scored.
 
 
-def quantize_once(
-    model: Any,
-    data: Any,
-    out: Path,
-    eval_data: Any = None,
-    overrides: Sequence[str] = (),
-    report: Path | None = None,
+@callers_state_kept()
+def quantize(
+    model: Model,
+    data: Data | None,
+    out: str | Path,
+    *,
+    eval_data: Data | None = None,
+    report: str | Path | None = None,
     register: str | None = None,
+    overrides: Sequence[str] = (),
     metric: own_metric.Function | None = None,
     host: str | None = None,
 ) -> Result:
-    """Whatever can be refused is refused before calibration starts. `out` appears only once it has been judged."""
+    """Calibrates on `data` (None means the spec's own), writes the quantized file, and scores, times and judges it.
+
+    `model` may also be a `torch.nn.Module` or an `onnx.ModelProto`. `data` may also be an array, a list of paths, or an
+    iterable of batches, such as a `DataLoader`: each an array or tensor, a dict of them by input name, or a pair of
+    that and labels.
+
+    `metric(outputs, target)` gives one sample's score, where more is better. The target is the sample's labels, or
+    without any, the float model's outputs. The gate then holds the drop in its mean to `gate.max_metric_drop`.
+
+    `host` is another machine to time on, as `ssh` knows it.
+
+    A file that fails the gate is written all the same: look at the result's `verdict`.
+    """
+    out, report = Path(out), Path(report) if report else None
+    # All that can be refused is refused before calibration starts.
     if register is not None:
         from octavo.jobs.publish import check_name, check_store
 
@@ -73,18 +89,13 @@ def quantize_once(
             else:
                 sets = split(given.other_data(eval_data, resolved), whole, spec.quant.samples)
             scoring = prepare(sets.evaluation, predictor)
-            if metric:
-                tally(
-                    replace(scoring, dataset=scoring.dataset.first(1)),
-                    predictor,
-                    predictor,
-                    description=None,
-                    metric=metric,
-                )
+            if metric:  # one sample shows whether it works at all
+                first = replace(scoring, dataset=scoring.dataset.first(1))
+                tally(first, predictor, predictor, description=None, metric=metric)
 
         statistics, quantized = scratch / "statistics.npz", scratch / f"{out.stem}.onnx"
         calibrate(reference, located(spec, base), sets.calibration, statistics)
-        found = quantize(reference, located(spec, base), sets.calibration, statistics, quantized, base)
+        found = quantize_file(reference, located(spec, base), sets.calibration, statistics, quantized, base)
         scored = evaluate(reference, quantized, spec, scoring.dataset, base, metric=metric)
         try:
             timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example, host=host)
@@ -101,7 +112,7 @@ def quantize_once(
         )
         _deliver(quantized, out)
         remeasurer = SideBySide(result, reference, out, lambda: sets.evaluation, base, metric)
-        _hand_over(result, out, report, register, scratch, remeasurer)
+        _report_and_register(result, out, report, register, scratch, remeasurer)
     return result
 
 
@@ -117,7 +128,7 @@ def _samples_needed(overrides: Sequence[str]) -> int | None:
     return None if samples == "all" else round(2 * max(samples, MOST_SCORED) / CALIBRATION_SHARE)
 
 
-def _hand_over(
+def _report_and_register(
     result: Result, model: Path, report: Path | None, register: str | None, scratch: Path, remeasurer: SideBySide
 ) -> None:
     """Imports Matplotlib and MLflow only for those who ask: they take seconds."""
