@@ -1,7 +1,8 @@
 """The report knows a metric only by what it says of itself."""
 
 from octavo import tasks
-from octavo.measure.result import Estimate, Example, Scores
+from octavo.measure.result import Example, Scores
+from octavo.metrics.statistics import Estimate
 from octavo.report import page, plots, words
 from tests.tracking.builders import model_file, result_for
 

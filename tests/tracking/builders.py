@@ -20,8 +20,9 @@ from octavo.core.files import sha256
 from octavo.jobs.publish import publish
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.champion import Scored, Timed
-from octavo.measure.result import Estimate, Evaluation, Images, ModelFile, Result, Scores, Verdict
+from octavo.measure.result import Evaluation, Images, ModelFile, Result, Scores, Verdict
 from octavo.measure.timing import Timing
+from octavo.metrics.statistics import Estimate
 from octavo.runtimes.machine import Machine
 from octavo.tracking.registry.pull import pull
 

@@ -9,7 +9,7 @@ from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
 from octavo.measure.status import ON_STAND_INS, TITLES, TONES, CheckStatus, Status, stored_status
-from octavo.metrics.statistics import Estimate as Estimate
+from octavo.metrics.statistics import Estimate
 from octavo.targets import target_of
 from octavo.tasks import metric_named
 

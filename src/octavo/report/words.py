@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from octavo import runtimes
 from octavo.measure.layers import Layer
-from octavo.measure.result import Check, Estimate, Figure, Result, Trial
+from octavo.measure.result import Check, Figure, Result, Trial
 from octavo.measure.status import TITLES
+from octavo.metrics.statistics import Estimate
 from octavo.tasks import metric_named, task_named
 
 WORST_FIRST = ("fail", "undecided", "pass")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from octavo.measure.result import Estimate, Result
+from octavo.measure.result import Result
+from octavo.metrics.statistics import Estimate
 from octavo.tracking.registry.rule import beats
 from octavo.tracking.runs.measurement import Measurement
 

@@ -7,7 +7,8 @@ from mlflow.models import ModelSignature
 from mlflow.types import Schema
 
 from octavo.config.spec import Spec
-from octavo.measure.result import Estimate, Images, Result
+from octavo.measure.result import Images, Result
+from octavo.metrics.statistics import Estimate
 from octavo.runtimes import runtime_named
 from octavo.targets import target_of
 from octavo.tasks import metric_named, task_named

@@ -10,7 +10,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from octavo.core.errors import OctavoError
 from octavo.measure.champion import Incomparable, Remeasurer, Scored, Timed
-from octavo.measure.result import Estimate, Result
+from octavo.measure.result import Result
+from octavo.metrics.statistics import Estimate
 from octavo.tracking.registry import lookup
 from octavo.tracking.registry.rule import beats, comparable, differ
 from octavo.tracking.runs import fields, records, remeasurement

@@ -7,8 +7,9 @@ from mlflow.entities import Run
 from pydantic import BaseModel, ConfigDict
 
 from octavo.config.spec import Quant
-from octavo.measure.result import Estimate, Result
+from octavo.measure.result import Result
 from octavo.measure.timing import Timing
+from octavo.metrics.statistics import Estimate
 from octavo.targets import target_of
 
 MEASUREMENT_TAG = "octavo.standing"
