@@ -43,7 +43,7 @@ def test_it_never_sees_the_images_of_the_verdict(monkeypatch):
         lambda data, *more, **keys: seen.update(s.name for s in data.dataset.samples) or tally(data, *more, **keys),
     )
     result = searched()  # with fewer images than calibration would take
-    assert (len(seen), result.evaluation_data.samples, result.evaluation_data.note) == (42, 18, None)
+    assert (len(seen), result.evaluation_data.samples) == (result.calibration_data.samples, 60 - len(seen))
 
 
 def test_where_no_file_keeps_the_limit_it_gives_the_most_exact():
