@@ -94,6 +94,21 @@ def test_the_gate_follows_a_labelled_metric_where_lower_is_better(monkeypatch, b
     assert keys or f"a rise of {after - before:.2f} points" in verdict.summary
 
 
+@pytest.mark.parametrize(("decibels", "status"), [(40, "pass"), (8, "fail")])
+def test_where_float_gives_one_answer_the_outputs_decide(decibels, status):
+    scores = unlabelled(flips=around(0, 0), sqnr_db=around(decibels, 1))
+    assert judge(scores).status == "pass"
+    verdict = judge(scores.model_copy(update={"one_answer": True}))
+    assert (verdict.status, verdict.checks[0].metric) == (status, "sqnr_db")
+    assert "baseline looks wrong" in verdict.summary
+
+
+def test_maps_of_one_class_pass_nothing():
+    scores = unlabelled(**{task_named("semantic").scoring.against_float[0].name: around(100, 0)})
+    verdict = judge(scores.model_copy(update={"one_answer": True}), task="semantic")
+    assert (verdict.status, verdict.eligible) == ("undecided", False) and "baseline looks wrong" in verdict.summary
+
+
 @pytest.mark.parametrize(("metric", "keys"), [("metric", {}), ("top1", {"min_float": 0})])
 @pytest.mark.parametrize(("flips", "status"), [(2, "undecided"), (60, "fail")])
 def test_a_metric_of_0_for_both_models_passes_nothing_and_closeness_is_judged(metric, keys, flips, status):

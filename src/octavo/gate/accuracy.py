@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 
 from octavo.config.spec import Spec
-from octavo.gate.baseline import baseline_checks, cannot_drop
+from octavo.gate.baseline import ONE_ANSWER, baseline_checks, cannot_drop, doubtful_baseline
 from octavo.gate.evidence import Evidence
 from octavo.gate.limits import Bound, check, exactly
 from octavo.gate.stand_ins import ruin_check
@@ -34,7 +34,7 @@ def accuracy_checks(spec: Spec, evidence: Evidence) -> list[Check]:
 def judged_metrics(spec: Spec, evaluation: Evaluation, stand_in: bool = False) -> list[Metric]:
     """The task's most telling metrics among those that were measured. Versions are ranked by the first."""
     labelled = _labelled_metrics(spec, evaluation)
-    against_float = judged_against_float(spec, evaluation.quantized.metrics, stand_in)
+    against_float = judged_against_float(spec, evaluation.quantized.metrics, stand_in, evaluation.one_answer)
     if stand_in or not labelled or cannot_drop(evaluation, labelled[0]):
         return against_float
     both = task_named(spec.task).scoring.always_against_float and labelled != [OWN]
@@ -96,6 +96,10 @@ def _on_real_images(spec: Spec, evaluation: Evaluation) -> list[Check]:
     checks = [(drop_check if each in labelled else _closeness)(spec, evaluation, each) for each in judged]
     if any(found.status == "fail" for found in baseline):  # a drop from a wrong baseline says nothing
         return [*baseline, *(found for found in checks if found.metric not in evaluation.drops)]
+    if evaluation.one_answer and not labelled:
+        if SQNR not in judged:
+            return [doubtful_baseline(ONE_ANSWER), *checks]
+        checks[0] = checks[0].model_copy(update={"sentence": f"{checks[0].sentence} {ONE_ANSWER}"})
     return [*baseline, *checks]
 
 

@@ -8,6 +8,10 @@ from octavo.metrics.own_metric import OWN
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
 BASELINE = "baseline"
+ONE_ANSWER = (
+    "The baseline looks wrong: the float model gives nearly every image the same answer, so agreeing with it shows "
+    "little. Check the preprocessing, and that the images suit the model."
+)
 
 
 def baseline_checks(spec: Spec, evaluation: Evaluation, metric: Metric) -> list[Check]:

@@ -28,6 +28,8 @@ FLIPS = Metric(
 
 LEAST_PROBABILITY = 1e-6  # so that one wrong label can't decide the temperature
 MOST_LEADS = 1024  # the samples that a forecast takes
+ONE_ANSWER = 0.85  # of the samples: a file that always gave that answer would keep the default limit on flips
+FEWEST_TO_TELL = 10  # fewer samples may share an answer by chance
 RIVALS = 5  # the classes that could take the answer
 
 
@@ -58,6 +60,7 @@ class TopK(Accumulator[ClassScores]):
     def __init__(self) -> None:
         self._labels, self._answers, self._ranks, self._flips = array("i"), array("i"), array("i"), array("b")
         self._closeness = Closeness(alike=True)
+        self._reference_answers = Counter[int]()
         self._leads = array("f")  # for each sample: the float answer's lead over its rivals, and how that changed
         # For each temperature: the labels' total log loss, and what each changed answer gave up in probability.
         self._log_loss, self._given_up = np.zeros(len(TEMPERATURES)), array("d")
@@ -81,6 +84,7 @@ class TopK(Accumulator[ClassScores]):
         self._closeness.against_reference({"scores": answer.values}, {"scores": reference.values})
         flipped = answer.best != reference.best
         self._flips.append(flipped)
+        self._reference_answers[reference.best] += 1
         if len(self._flips) <= MOST_LEADS:
             best = np.resize(np.argsort(-reference.values, kind="stable")[:RIVALS][1:], RIVALS - 1)
             before, after = reference.log_probabilities(), answer.log_probabilities()
@@ -121,6 +125,10 @@ class TopK(Accumulator[ClassScores]):
 
     def class_counts(self) -> Counter[int]:
         return Counter(self._labels)
+
+    def reference_gives_one_answer(self) -> bool:
+        counts = self._reference_answers
+        return counts.total() >= FEWEST_TO_TELL and max(counts.values()) >= ONE_ANSWER * counts.total()
 
     def class_offset(self) -> int | None:
         gaps = np.array(self._answers) - np.array(self._labels)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
-from octavo.gate.accuracy import drop_bound, judged_against_float
+from octavo.gate.accuracy import drop_bound, judged_against_float, loss
 from octavo.gate.limits import exactly
 from octavo.measure.evaluation import Prepared, Tallies, prepare, tally
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Figure, Trial
+from octavo.metrics.metric import Metric
 from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.targets import target_of
 from octavo.tasks import task_named
@@ -48,7 +49,7 @@ class TrialScorer:
         if found.not_finite:
             figures.append(_figure("not_finite", "images with NaN or infinity", exactly(found.not_finite.samples), 0))
         scores = found.statistics()
-        metric = judged_against_float(spec, scores, self.images.stand_in)[0].name
+        metric = self._against_float(found)[0].name
         return Trial(
             integer_layers=integer_layers,
             metric=metric,
@@ -61,6 +62,10 @@ class TrialScorer:
 
     def _only(self, indices: Sequence[int]) -> Dataset:
         return self.images.holding(self.images.samples[index] for index in indices)
+
+    def _against_float(self, found: Tallies) -> list[Metric]:
+        one_answer = found.model.reference_gives_one_answer()
+        return judged_against_float(self.spec, found.statistics(), self.images.stand_in, one_answer)
 
     def _error(self, found: Tallies, model: Predictor, limit: float) -> Figure:
         """It takes no margin, since it comes from unseen images alone."""
@@ -80,11 +85,13 @@ class TrialScorer:
         for metric in () if self.images.stand_in else task_named(spec.task).scoring.with_labels:
             bound, name = drop_bound(spec, metric), metric.name
             if name in expected:
-                yield _figure(f"gate.{bound.key}", f"expected drop in {metric.words}", expected[name], bound.value)
+                yield _figure(
+                    f"gate.{bound.key}", f"expected drop in {metric.words}", loss(metric, expected[name]), bound.value
+                )
             elif name in references:
-                drop = references[name].drop_to(scores[name])
+                drop = loss(metric, references[name].drop_to(scores[name]))
                 yield _figure(f"gate.{bound.key}", f"drop in {metric.words}", drop, bound.value)
-        for metric in judged_against_float(spec, scores, self.images.stand_in):
+        for metric in self._against_float(found):
             assert metric.limit, "a metric that the gate judges against float states its limit"
             key, limit, upper = f"gate.{metric.limit.key}", metric.limit.bound(spec), not metric.higher_is_better
             yield _figure(key, metric.words, scores[metric.name].estimate(), limit, upper)
