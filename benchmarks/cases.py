@@ -14,7 +14,7 @@ from octavo.jobs.calibrate import calibrate
 from octavo.jobs.data import Splits, split
 from octavo.jobs.export import prepared
 from octavo.jobs.quantize import quantize
-from octavo.measure.evaluation import prepare
+from octavo.measure.labels import prepare
 from octavo.measure.predictor import Predictor, stream
 from octavo.models.resolve import resolve
 from octavo.runtimes.feeds import random_feed

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.cases import table
 from octavo.datasets.layouts import open_dataset
 from octavo.gate.accuracy import drop_check
-from octavo.measure.evaluation import prepare
+from octavo.measure.labels import prepare
 from octavo.measure.predictor import Predictor, stream
 from octavo.measure.result import Evaluation, Scores
 from octavo.metrics.statistics import UNKNOWN

@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import octavo
 from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.builtin import cifar
@@ -16,6 +17,7 @@ from octavo.datasets.labels.names import read_names
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import scoring_part
 from tests.datasets.builders import COLOURS, class_folders, flat, labels_of, save, tinted
+from tests.tasks.builders import colour_classifier
 
 
 @pytest.fixture(autouse=True)
@@ -155,7 +157,7 @@ def test_a_list_beside_the_images_folder_labels_it(tmp_path):
 def test_an_ambiguous_list_names_its_line(tmp_path, text, cause):
     (flat(tmp_path, 3) / "l.csv").write_text(text)
     with pytest.raises(OctavoError, match=cause):
-        opened(tmp_path / "l.csv")
+        octavo.evaluate(colour_classifier(tmp_path / "net.onnx"), tmp_path / "l.csv")
 
 
 def test_a_table_that_is_no_label_list_leaves_a_folders_images_usable(tmp_path):

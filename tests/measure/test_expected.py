@@ -102,7 +102,7 @@ def test_the_expected_drop_in_map_is_near_the_true_one(noise):
 @pytest.mark.parametrize("noise", [0.05, 1.0])
 def test_the_expected_drop_in_miou_is_near_the_true_one(noise, monkeypatch):
     random, ours, theirs = np.random.default_rng(0), Overlaps(), Overlaps()
-    monkeypatch.setattr("octavo.datasets.labels.masks.read", lambda mask, _: mask.numbers)
+    monkeypatch.setattr("octavo.datasets.labels.masks.read", lambda mask: mask.numbers)
     for _ in range(30):
         before, after, labels = (x.T.reshape(-1, 40, 40) for x in classifier(random, 1600, noise, overconfidence=2))
         expected, found = (ClassMap(x.argmax(0), 10, (40, 40), x) for x in (before, after))

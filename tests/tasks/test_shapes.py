@@ -122,7 +122,9 @@ def test_keypoints_are_scored_by_their_distance(tmp_path, shift, by_box, by_area
 
 @pytest.mark.parametrize(("shift", "score"), [(0, 100), (1, 0)])
 def test_a_class_map_is_scored_on_its_labelled_pixels(tmp_path, shift, score):
-    found = octavo.evaluate(mapper(tmp_path), masks(tmp_path / "data", shift), overrides=["task=semantic"])
+    found = octavo.evaluate(
+        mapper(tmp_path), masks(tmp_path / "data", shift), overrides=["task=semantic", "labels.check=false"]
+    )
     assert found.metrics["miou"] == score
 
 

@@ -18,7 +18,9 @@ from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
-from octavo.measure.evaluation import Prepared, prepare, tally, truth
+from octavo.measure.evaluation import tally, truth
+from octavo.measure.label_check import PROBES
+from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Answered, Predictor
 from octavo.metrics import own_metric
 from octavo.models.resolve import Resolved, resolve
@@ -69,7 +71,8 @@ def evaluate(
         arrays = scoring_part(given.data(resolved)) if resolved.example else None
         other = stack.enter_context(open_predictor(second, data=arrays)) if second else None
         predictor = stack.enter_context(open_predictor(resolved, runtime, arrays))
-        whole = prepare(arrays or scoring_part(given.data(resolved)), predictor, need_labels=not second)
+        probes = min(max(limit or PROBES, PROBES // 4), PROBES)
+        whole = prepare(arrays or scoring_part(given.data(resolved)), predictor, not second, probes)
         if not whole.labelled and not second and not metric:
             takes_labels = bool(predictor.task.scoring.with_labels)
             lack = f"{whole.dataset.source} has no labels for" if takes_labels else "there are no labels for"
@@ -86,8 +89,6 @@ def evaluate(
     if (substitutes := predictor.task.scoring.substitutes) and second and not chosen.labelled:
         log.info("There are no labels, so %s are against the reference's answers.", " and ".join(substitutes))
         metrics = {name: metrics[source] for name, source in substitutes.items()} | metrics
-    if offset := tallies.model.class_offset():
-        log.warning("The answers fit the labels far better with %+d added to each label. Do they count from 0?", offset)
     return Evaluated(
         samples=tallies.samples,
         metrics={name: estimate.value for name, estimate in metrics.items()},

@@ -8,6 +8,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -18,6 +19,8 @@ from octavo.config import spelling
 
 # The name of a task or a target. Its owner lies above this package, so `models/schema.py` checks it.
 Name = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+Numbering = Literal["ids", "consecutive", "text", "names", "coco"]
+BoxForm = Literal["xywh", "xyxy", "cxcywh"]
 
 
 class Frozen(BaseModel):
@@ -51,6 +54,24 @@ class Preprocess(Settings):
     mean: Annotated[float | tuple[float, ...], spelling.CHANNELS] = 0
     std: Annotated[PositiveFloat | tuple[PositiveFloat, ...], spelling.CHANNELS] = 1
     rounding: Literal["nearest", "torchvision", "transformers"] = "nearest"
+
+
+class Labels(Settings):
+    """How a data set's labels are read for this model. What is left out, the data's layout and names settle."""
+
+    numbering: Numbering | None = None
+    offset: int | None = None
+    map: dict[str, str] = {}
+    ignore: Annotated[tuple[NonNegativeInt, ...], spelling.NAMES] = ()
+    boxes: BoxForm | None = None
+    sizes: Literal["listed", "real"] | None = None
+    check: bool = True
+
+    def over(self, other: "Labels") -> "Labels":
+        """These keys, and the other's where these say nothing. Their maps and ignored values add up."""
+        both = {"map": other.map | self.map, "ignore": tuple(sorted({*other.ignore, *self.ignore}))}
+        stated = self.model_dump(exclude_defaults=True)
+        return other.model_copy(update=stated | {key: value for key, value in both.items() if key in stated})
 
 
 class Quant(Settings):
@@ -121,6 +142,7 @@ class Spec(Settings):
     quant: Quant = Quant()
     gate: Gate = Gate()
     metric: str | None = None
+    labels: Labels = Labels()
 
 
 def located(spec: Spec, base: Path) -> Spec:

@@ -1,14 +1,15 @@
 """One sample, as a model takes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from numpy.typing import NDArray
 from PIL import Image
 
-from octavo.datasets.dataset import Record
+from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.images.preprocess import Framing
+from octavo.datasets.labels.masks import MaskFile
 from octavo.runtimes.base import Feed
 
 
@@ -17,7 +18,7 @@ class Sample:
     """One whole feed, by input name, with the `record` that holds its labels.
 
     Where it is an image, `picture` is that image upright and at its own size, and `framing` says where it lies in the
-    input. `labels` is what an array file holds under that name, and `mask` is the file of the record's mask.
+    input. `labels` is what an array file holds under that name. `mask` and `target` are the record's files.
     """
 
     record: Record
@@ -25,7 +26,17 @@ class Sample:
     picture: Image.Image | None = None
     framing: Framing | None = None
     labels: NDArray[Any] | None = None
-    mask: Path | None = None
+    mask: MaskFile | None = None
+    target: Path | None = None
+
+    def with_files(self, dataset: Dataset) -> Self:
+        """With the pictures that label it, which lie in `dataset`."""
+        mask, target = self.record.mask, self.record.target
+        return replace(
+            self,
+            mask=MaskFile(dataset.path(mask), dataset.mask_numbers) if mask else None,
+            target=dataset.path(target) if target else None,
+        )
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from octavo.core import files
 from octavo.core.progress import track
 from octavo.datasets import arrays, images
-from octavo.datasets.dataset import Content, Dataset, Record
+from octavo.datasets.dataset import Content, Dataset, Mask, Record
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +75,14 @@ def pick(
         if distinct:
             unwanted.add(content)
         digest = content.hex() if sample.is_array else files.sha256(dataset.path(sample))
-        mask = sample.mask and replace(sample.mask, sha256=files.sha256(dataset.path(sample.mask)))
-        kept.append(replace(sample, sha256=digest, mask=mask))
+        mask, target = (_hashed(dataset, file) for file in (sample.mask, sample.target))
+        kept.append(replace(sample, sha256=digest, mask=mask, target=target))
     skipped.report()
     return Picked(dataset.holding(kept), tuple(contents), frozenset(shared))
+
+
+def _hashed(dataset: Dataset, file: Mask | None) -> Mask | None:
+    return file and replace(file, sha256=files.sha256(dataset.path(file)))
 
 
 def _fingerprint(content: Content) -> bytes:

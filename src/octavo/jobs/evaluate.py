@@ -5,7 +5,9 @@ from pathlib import Path
 
 from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
-from octavo.measure.evaluation import compare, prepare, tally
+from octavo.measure.evaluation import compare, tally
+from octavo.measure.label_check import PROBES
+from octavo.measure.labels import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Evaluation
 from octavo.metrics import own_metric
@@ -40,7 +42,7 @@ def evaluate(
             Predictor(reference, spec, base, runtime, data=sample) as before,
             Predictor(quantized, spec, base, runtime, spec.quant, sample) as after,
         ):
-            data = prepare(sample, before)
+            data = prepare(sample, before, probes=PROBES if judged else 0)
             evaluation = compare(data, after, before, runtime, metric)
             if not judged:
                 with Predictor(quantized, spec, base, judged_runtime, spec.quant, sample) as usual:

@@ -8,7 +8,7 @@ from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
-from octavo.measure.evaluation import shown_classes
+from octavo.measure.labels import shown_classes
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial

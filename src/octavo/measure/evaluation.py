@@ -4,17 +4,18 @@ import heapq
 import logging
 from array import array
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
-from octavo.datasets.dataset import Dataset, Record
-from octavo.datasets.labels.classes import UnrelatedLabels, align, readable
-from octavo.datasets.layouts import feeds
+from octavo.datasets.dataset import Record
 from octavo.measure.examples import example
+from octavo.measure.labels import Prepared as Prepared
+from octavo.measure.labels import prepare as prepare
+from octavo.measure.labels import shown_classes as shown_classes
 from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, NotFinite, Scores
 from octavo.metrics import own_metric
@@ -26,18 +27,6 @@ from octavo.tasks.display import class_name
 log = logging.getLogger(__name__)
 
 EXAMPLES = 8
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """Images whose labels, if `labelled`, are the model's class numbers. `classes` are names to show."""
-
-    dataset: Dataset
-    labelled: bool
-    classes: tuple[str, ...]
-
-    def unlabelled(self) -> "Prepared":
-        return Prepared(self.dataset, False, self.classes)
 
 
 @dataclass(frozen=True)
@@ -65,39 +54,6 @@ class Tallies:
         return (self.reference if of_reference else self.model).statistics() | own
 
 
-def shown_classes(model: Predictor) -> tuple[str, ...]:
-    """Its own class names, or else the customary ones for its number of classes."""
-    return readable(model.classes or model.task.display.customary_classes(model.class_count or 0))
-
-
-def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False) -> Prepared:
-    """Fits a data set's labels to a model. Unless they are needed, folders that are no classes are just folders."""
-    if dataset.holds_arrays and not model.task.reads_any_output:
-        dataset = feeds.part_batches(dataset, model.feeder.ports)
-    dataset = dataset.holding(map(model.task.scoring.own_labels, dataset.samples))
-    unlabelled = Prepared(dataset, False, shown_classes(model))
-    labelled = [sample for sample in dataset.samples if model.task.scoring.has_label(sample)]
-    labels = {sample.label for sample in labelled}
-    if model.task.scoring.with_labels and dataset.listing.fault and len(labels) < 2:
-        raise OctavoError(dataset.listing.fault)
-    if not labels:
-        return unlabelled
-    if not model.task.scoring.labels_are_classes:
-        if labels != {None} and len(labels) < 2:  # where all images have one label, any neighbour has it too
-            return unlabelled
-        if left_out := len(dataset) - len(labelled):
-            log.warning("%d images of %s have no label, and are left out.", left_out, dataset.source)
-        return Prepared(dataset.holding(labelled), True, unlabelled.classes or readable(dataset.classes))
-    try:
-        aligned = align(dataset, model.classes, model.class_count)
-    except UnrelatedLabels as error:
-        if need_labels:
-            raise
-        log.warning("Scoring without labels. %s", error)
-        return replace(unlabelled, dataset=dataset.holding(replace(sample, label=None) for sample in dataset.samples))
-    return Prepared(aligned, True, readable(aligned.classes))
-
-
 def tally(
     data: Prepared,
     model: Predictor,
@@ -108,6 +64,8 @@ def tally(
     metric: own_metric.Function | None = None,
 ) -> Tallies:
     """One pass over the samples. `each` sees every answer of the model."""
+    if metric and data.dataset.listing.fault and not any(sample.labelled for sample in data.dataset.samples):
+        raise OctavoError(data.dataset.listing.fault)
     predictors = [model, reference] if reference else [model]
     tallies = model.task.scoring.accumulator(), model.task.scoring.accumulator()
     changed: list[tuple[float, int, Record]] = []
@@ -166,7 +124,6 @@ def compare(
             example(data.dataset, record, change, (reference, quantized), data.classes, data.labelled)
             for change, record in tallies.changed
         ),
-        class_offset=tallies.reference.class_offset(),
         not_finite=tallies.not_finite,
     )
 

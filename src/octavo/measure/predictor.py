@@ -65,7 +65,7 @@ class Predictor:
         recipe: Quant | None = None,
         data: Dataset | None = None,
     ) -> None:
-        self.name = path.name
+        self.name, self.spec = path.name, spec
         self.task = task_named(spec.task)
         # Where a runtime takes calls from many threads, whole samples side by side use the cores best.
         shared = runtimes.runtime_named(runtime).thread_safe
@@ -89,7 +89,7 @@ class Predictor:
 
     def sample(self, data: Dataset, record: Record, content: Content | None = None) -> Sample:
         sample = self.feeder.sample(record, data.read(record) if content is None else content)
-        return replace(sample, mask=data.path(record.mask)) if record.mask else sample
+        return sample.with_files(data)
 
     def __enter__(self) -> Self:
         return self

@@ -151,7 +151,7 @@ class Overlaps(Accumulator[ClassMap]):
 
     def against_label(self, answer: ClassMap, sample: Sample) -> None:
         assert sample.mask
-        truth = masks.read(sample.mask, answer.classes)
+        truth = masks.read(sample.mask)
         self._labelled.add(answer.in_image(sample.image_framing, truth.shape), truth)
         if sampled := answer.sampled():
             shares, (rows, columns) = sampled

@@ -10,6 +10,7 @@ import numpy as np
 from octavo.core.arrays import Array, Outputs, shapes
 from octavo.core.errors import OctavoError
 from octavo.core.imports import load_function
+from octavo.datasets import images
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
@@ -53,7 +54,13 @@ def _labels(sample: Sample) -> Array | None:
     if sample.labels is not None:
         return sample.labels if sample.labels.shape[:1] == (1,) else sample.labels[None]
     if sample.mask:
-        return masks.read(sample.mask, None)[None]
+        return masks.read(sample.mask)[None]
+    if sample.target:
+        return np.asarray(images.read(sample.target))[None]
+    if sample.record.text is not None:
+        return np.array([sample.record.text])
+    if sample.record.tags is not None:
+        return np.array([sample.record.tags], int)
     if sample.record.boxes is not None:
         return np.array([box[:5] for box in sample.record.boxes], float).reshape(1, -1, 5)
     return None if sample.record.label is None else np.array([sample.record.label])

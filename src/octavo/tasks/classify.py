@@ -83,14 +83,12 @@ class OwnScores(OwnDecoder[ClassScores]):
 
 class ClassScoring(Scoring[ClassScores]):
     with_labels = (TOP1,)
+    labels = ("label",)
     against_float = (FLIPS,)
     reported = (TOP5, SQNR)
 
     def accumulator(self) -> TopK:
         return TopK()
-
-    def has_label(self, record: Record) -> bool:
-        return record.label is not None
 
 
 class ClassObjective(Objective):

@@ -59,6 +59,7 @@ class OwnVector(OwnDecoder[Array]):
 
 class VectorScoring(Scoring[Array]):
     with_labels = (NEIGHBOUR,)
+    labels = ("label",)
     against_float = (COSINE,)
     reported = (SQNR,)
     labels_are_classes = False  # they only say which images belong together
@@ -66,9 +67,6 @@ class VectorScoring(Scoring[Array]):
 
     def accumulator(self) -> Vectors:
         return Vectors()
-
-    def has_label(self, record: Record) -> bool:
-        return record.label is not None
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return 1 - scores[COSINE.name].value

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Generic
 
-from octavo.datasets.dataset import Record
+from octavo.datasets.dataset import LabelKind, Record
 from octavo.metrics.accumulator import Accumulator, Answer
 from octavo.metrics.metric import Metric
 from octavo.metrics.statistics import Estimate
@@ -20,6 +20,8 @@ class Scoring(ABC, Generic[Answer]):
     always_against_float: bool = False  # whether the gate judges those even where there are labels
     # Without labels, `octavo evaluate` also gives these metrics, each with the value of one against the reference.
     substitutes: ClassVar[Mapping[str, str]] = {}
+    # The fields of `Record` that it scores. A sample without the first has no label.
+    labels: tuple[LabelKind, ...] = ()
     # Whether a label is one of the model's classes, to be matched by its name or number.
     labels_are_classes: bool = True
     # Whether `quant.max_error` is the least that `budget_error` may be, as for dB, and not the most.
@@ -33,12 +35,13 @@ class Scoring(ABC, Generic[Answer]):
         return (*self.with_labels, *self.against_float, *self.reported)
 
     def own_labels(self, record: Record) -> Record:
-        """The record without the outlines, keypoints or mask that this task doesn't score."""
-        has_more = record.outlines is not None or record.keypoints is not None or record.mask
-        return replace(record, outlines=None, keypoints=None, mask=None) if has_more else record
+        """The record with only the labels that this task scores. An image's class, or its objects', are its tags."""
+        if "tags" in self.labels and record.tags is None and (record.has("label") or record.has("boxes")):
+            record = replace(record, tags=tuple(sorted(set(record.class_numbers))))
+        return record.only(*self.labels)
 
     def has_label(self, record: Record) -> bool:
-        return False
+        return bool(self.labels) and record.has(self.labels[0])
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         """The distance from the reference, in the unit of `quant.max_error`."""

@@ -1,7 +1,6 @@
 """A class for each pixel, from logits, one probability or a map of class numbers, scored by mean IoU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,6 @@ from PIL import Image
 from octavo.config.spec import Spec
 from octavo.core.arrays import Array, Outputs, are_whole, shapes, sigmoid, within_unit
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
@@ -110,19 +108,13 @@ class OwnMap(OwnDecoder[ClassMap]):
 
 class MapScoring(Scoring[ClassMap]):
     with_labels = (MIOU,)
+    labels = ("mask",)
     against_float = (AGREEMENT_MIOU,)
     reported = (MATCHES,)
     substitutes = {MIOU.name: AGREEMENT_MIOU.name}
-    labels_are_classes = False  # a mask holds the model's own numbers
 
     def accumulator(self) -> Overlaps:
         return Overlaps()
-
-    def own_labels(self, record: Record) -> Record:
-        return replace(record, label=None, boxes=None, outlines=None, keypoints=None)
-
-    def has_label(self, record: Record) -> bool:
-        return record.mask is not None
 
 
 class MapObjective(Objective):

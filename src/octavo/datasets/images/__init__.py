@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from octavo.core import limits
 from octavo.core.errors import OctavoError
@@ -39,6 +39,16 @@ def read(path: Path) -> Image.Image:
         raise CorruptImage(f"{path}: {cause}.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise CorruptImage(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def stored_size(path: Path) -> tuple[tuple[int, int], int] | None:
+    """The width and height of an image as it is stored, and EXIF's orientation. None where it is corrupt."""
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            exif = image.getexif() if "exif" in image.info else {}  # asking a PNG that has none would decode it
+            return image.size, int(exif.get(ExifTags.Base.Orientation, 1))
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError, Image.DecompressionBombError):
+        return None
 
 
 def as_rgb(image: Image.Image) -> Image.Image:

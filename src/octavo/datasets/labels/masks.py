@@ -1,63 +1,87 @@
-"""Labels that give a class to each pixel: a PNG of class numbers for each image, in masks/ beside images/."""
+"""Labels that give a class to each pixel: a PNG of class numbers for each image."""
 
-import re
-from dataclasses import replace
+import csv
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from octavo.config.reading import read_text
+from octavo.config.spec import Labels
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Listing, Mask
-from octavo.datasets.files import relative
+from octavo.datasets.dataset import ClassList, Listing
+from octavo.datasets.labels.names import names_near
 
 VOID = 255  # a pixel that has no label
-# Each folder of images, and the folder of masks that may lie beside it.
-FOLDERS = {"images": "masks", "JPEGImages": "SegmentationClass"}
-_IN_MASKS = re.compile(r"(^|/)(masks|SegmentationClass|SegmentationObject)/")
-_IN_IMAGES = re.compile(rf"(.*/|)({'|'.join(FOLDERS)})/(.*)\.[^./]+", re.DOTALL)
+BLACK_AND_WHITE = ClassList(present=(0, VOID))
+SAMPLED = 100  # the masks that show which values a data set uses
+ADE20K = "objectInfo150.txt"  # its list of classes. They count from 1, and 0 is no label.
+ROBOFLOW = "_classes.csv"
 
 
-def without_masks(names: list[str]) -> list[str]:
-    """A folder that is called masks may also be a class. It holds labels only beside a folder of images."""
-    if not any(map(_IN_IMAGES.fullmatch, names)):
-        return names
-    return [name for name in names if not _IN_MASKS.search(name)]
+@dataclass(frozen=True)
+class MaskFile:
+    """`numbers` gives the model's class for each value that has one. Without it, a value is its own class."""
+
+    path: Path
+    numbers: Mapping[int, int] | None = None
 
 
-def attach(listing: Listing, root: Path) -> Listing:
-    """Gives each sample the mask that has its name, if there is one."""
+def read(mask: MaskFile) -> NDArray[np.int32]:
+    """The class of each pixel, or -1 where it has none."""
+    values = _pixels(mask.path)
+    if mask.numbers is None:
+        return values
+    table = [mask.numbers.get(value, -1) for value in range(values.max() + 1)]
+    return np.asarray(np.array(table, np.int32)[values])
 
-    def mask_of(name: str) -> Mask | None:
-        found = _IN_IMAGES.fullmatch(f"{root.as_posix()}/{name}")
-        path = found and Path(f"{found[1]}{FOLDERS[found[2]]}/{found[3]}.png")
-        return Mask(relative(path, root)) if path and path.is_file() else None
 
-    if not any(mask_of(sample.name) for sample in listing.samples[:: len(listing.samples) // 500 + 1]):
+def values_in(path: Path) -> set[int]:
+    return set(np.flatnonzero(np.bincount(_pixels(path).ravel())).tolist())
+
+
+def settle(listing: Listing, root: Path) -> Listing:
+    """Finds which values the masks hold, and what 0 and 255 mean. White is a class only if no mask has a third."""
+    paths = [root / sample.mask.name for sample in listing.samples if sample.mask]
+    if not paths:
         return listing
-    samples = tuple(replace(sample, mask=mask_of(sample.name)) for sample in listing.samples)
-    return listing.model_copy(update={"samples": samples})
+    sampled, values = paths[:: len(paths) // SAMPLED + 1], set[int]()
+    for index, path in enumerate(dict.fromkeys([*sampled, *paths])):
+        if index >= len(sampled) and not values <= {0, VOID}:
+            break
+        with suppress(OctavoError):  # only a task that scores masks stops for a bad one
+            values |= values_in(path)
+    near, bare = list(paths[0].parents)[:3], ClassList(present=tuple(sorted(values - {VOID})))
+    if VOID in values and values <= {0, VOID}:
+        return listing.changed(mask_classes=BLACK_AND_WHITE)
+    if any((folder / ADE20K).is_file() for folder in near):
+        return listing.changed(mask_classes=bare, settled=Labels(offset=-1))
+    names = _roboflow_names(near[0] / ROBOFLOW) or names_near(near)
+    # The boxes' classes lack the background, and a list that stops short of the masks' values is of something else.
+    of_boxes = any(sample.boxes for sample in listing.samples) and names == listing.classes
+    fits = max(bare.present, default=0) < len(names) and not of_boxes
+    return listing.changed(mask_classes=ClassList(names=names) if fits else bare)
 
 
-def read(path: Path, classes: int | None) -> NDArray[np.int32]:
-    """The class of each pixel, or -1 where it has none. For two classes, black and white are 0 and 1."""
+def _roboflow_names(path: Path) -> tuple[str, ...]:
+    """Its rows are a pixel's value and a class."""
+    rows = csv.reader(read_text(path).splitlines() if path.is_file() else [], skipinitialspace=True)
+    names = {int(row[0]): row[1].strip() for row in rows if len(row) == 2 and row[0].isdecimal()}
+    return tuple(names.get(value, str(value)) for value in range(min(max(names, default=-1), VOID) + 1))
+
+
+def _pixels(path: Path) -> NDArray[np.int32]:
     try:
         with Image.open(path, formats=["PNG"]) as image:
             values = np.asarray(image).astype(np.int32)  # of a palette image, these are its indices
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise OctavoError(f"{path}: expected a PNG of class numbers: {error}. Mend or remove it.") from None
     if values.ndim == 3:
         if values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any():
             raise OctavoError(f"{path}: expected class numbers, received colours. Save it as a grey or palette PNG.")
         values = values[..., 0]
-    if classes == 2 and np.isin(values, (0, VOID)).all():
-        return np.asarray(values // VOID)
-    if classes is None or classes <= VOID:
-        values[values == VOID] = -1
-    if classes and values.max() >= classes:
-        raise OctavoError(
-            f"{path}: expected class numbers from 0 to {classes - 1}, or {VOID} for a pixel without a label; received "
-            f"{values.max()}. Check that the masks count the model's classes from 0."
-        )
     return values

@@ -8,8 +8,8 @@ from octavo.core.errors import OctavoError
 from octavo.datasets import arrays
 from octavo.datasets.dataset import Dataset, Listing
 from octavo.datasets.files import IMAGE_SUFFIXES, files_under, images_under, is_image, printable
-from octavo.datasets.labels import masks
-from octavo.datasets.layouts import coco, feeds, folders, lists, voc, yolo
+from octavo.datasets.labels import boxes, masks, pictures
+from octavo.datasets.layouts import coco, feeds, folders, lists, split_lists, voc, yolo
 from octavo.datasets.locate import locate, root_of
 from octavo.sources.urls import file_name, redact
 
@@ -47,7 +47,12 @@ def open_dataset(source: str, base: Path, sha256: str | None = None) -> Dataset:
 
 
 def as_dataset(source: str, root: Path, listing: Listing) -> Dataset:
-    listing = masks.attach(listing, root)
+    """Settles how the labels are read, once and for all the samples together."""
+    listing = split_lists.apply(pictures.attach(listing, root), root)
+    listing = boxes.settle(masks.settle(listing, root), source)
+    if not listing.classes:
+        present = {number for sample in listing.samples for number in sample.only("label", "boxes").class_numbers}
+        listing = listing.changed(present=tuple(sorted(present)))
     named = (s if s.name.isascii() else replace(s, name=printable(s.name)) for s in listing.samples)
     return Dataset(printable(source), root, listing).holding(named)
 
@@ -62,12 +67,12 @@ def holds_arrays(source: str, base: Path) -> bool:
 
 
 def _list_folder(folder: Path) -> Listing:
-    names = masks.without_masks(list(images_under(folder)))
+    names = pictures.without_labels(list(images_under(folder)))
     if not names:
         return feeds.find(folder) or Listing(samples=())
     try:
         found = next(filter(None, (find(folder, names) for find in IN_FOLDER)), None)
     except OctavoError as error:
         # Only a task that needs these labels stops for it: class folders stand by themselves.
-        return folders.read(folder, names).model_copy(update={"fault": str(error)})
+        return folders.read(folder, names).changed(fault=str(error))
     return found or folders.read(folder, names)

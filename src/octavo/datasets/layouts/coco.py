@@ -13,11 +13,13 @@ from pydantic import BaseModel, FiniteFloat
 from octavo.config.reading import parse_json, validate
 from octavo.core.errors import OctavoError
 from octavo.datasets import images
-from octavo.datasets.dataset import AREA_OF_A_BOX, Box, Keypoints, Listing, Outline, Record
+from octavo.datasets.dataset import AREA_OF_A_BOX, Box, ClassList, Keypoints, Listing, Outline, Record
 from octavo.datasets.files import entries, find_listed, relative, split_named
-from octavo.datasets.labels import names
+from octavo.datasets.labels import boxes, names
 
 log = logging.getLogger(__name__)
+
+SLACK = 1.5  # where no box of a file has a larger number, they are shares of the image, not pixels
 
 
 class _Image(BaseModel):
@@ -103,7 +105,8 @@ def _fits(path: Path) -> bool:
 
 def _read(path: Path, root: Path) -> Listing:
     content = validate(_File, parse_json(path), f"{path} (as COCO annotations)")
-    position, classes = _classes(content)
+    classes = _classes(content)
+    position = {number: index for index, number in enumerate(classes.ids)}
     annotations: dict[Any, list[_Annotation]] = defaultdict(list)
     for annotation in content.annotations:
         annotations[str(annotation.image_id)].append(annotation)
@@ -116,22 +119,32 @@ def _read(path: Path, root: Path) -> Listing:
             annotation.keypoints = annotation.keypoints or points.get(annotation.id)
     has_outlines = any(annotation.segmentation for annotation in content.annotations)
     has_keypoints = any(annotation.keypoints for annotation in content.annotations)
-    samples = []
+    in_shares = all(abs(value) <= SLACK for annotation in content.annotations for value in annotation.bbox)
+    samples, sizes = [], []
     for image, place in zip(content.images, find_listed([i.file_name for i in content.images], path), strict=True):
         if place:
             width, height = (image.width, image.height) if image.width and image.height else images.read(place).size
             own = annotations[str(image.id)]
-            boxes = tuple(
-                Box(position[a.category_id], x / width, y / height, w / width, h / height, a.iscrowd)
+            across, down = (1, 1) if in_shares else (width, height)
+            objects = tuple(
+                Box(position[a.category_id], x / across, y / down, w / across, h / down, a.iscrowd)
                 for a in own
                 for x, y, w, h in [a.bbox]
             )
             outlines = tuple(_outline(a.segmentation, width, height) for a in own) if has_outlines else None
             keypoints = tuple(_keypoints(a, width, height) for a in own) if has_keypoints else None
-            samples.append(Record(relative(place, root), boxes=boxes, outlines=outlines, keypoints=keypoints))
+            samples.append(Record(relative(place, root), boxes=objects, outlines=outlines, keypoints=keypoints))
+            sizes.append(None if in_shares else (width, height))
     if 0 < len(samples) < len(content.images):
         log.warning("%s lists %d images, of which %d are here.", path.name, len(content.images), len(samples))
-    return Listing(samples=tuple(samples), classes=classes, numbered=True)
+    return Listing(
+        samples=boxes.with_listed_sizes(samples, sizes, root),
+        classes=classes.names,
+        numbered=True,
+        ids=classes.ids,
+        present=classes.present,
+        box_form="xywh",
+    )
 
 
 def _outline(segmentation: Any, width: float, height: float) -> Outline | None:
@@ -151,18 +164,19 @@ def _keypoints(annotation: _Annotation, width: float, height: float) -> Keypoint
     return Keypoints(points, area / (width * height))
 
 
-def _classes(content: _File) -> tuple[dict[int, int], tuple[str, ...]]:
-    """Each category id's class number, and the names. COCO's own ids run to 90 for 80 classes, even in a subset."""
+def _classes(content: _File) -> ClassList:
+    """The categories in the order of their ids. COCO's own ids run to 90 for 80 classes, even in a subset."""
     listed = {annotation.category_id: "" for annotation in content.annotations}
     # Roboflow lists the project itself first, as the parent of the real categories. It has no objects, and is no class.
     parents = {str(category.supercategory) for category in content.categories if category.id != 0}
     categories = [each for each in content.categories if each.id or 0 in listed or str(each.name) not in parents]
     listed |= {category.id: str(category.name).strip() for category in categories}
-    standard = names.coco()
+    own, standard = set(listed), names.coco()
     if (
         set(listed) <= set(standard)
         and sum(name.lower() in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2
     ):
         listed = standard | {number: name for number, name in listed.items() if name}
     ids = sorted(listed)
-    return {number: index for index, number in enumerate(ids)}, tuple(listed[n] or str(n) for n in ids)
+    present = tuple(index for index, number in enumerate(ids) if number in own)
+    return ClassList(names=tuple(listed[n] or str(n) for n in ids), ids=tuple(ids), present=present)

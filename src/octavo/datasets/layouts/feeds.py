@@ -23,7 +23,8 @@ def read(path: Path) -> Listing:
     records = [Record(f"{path.name}#{row}") for row in range(count)]
     labels = found.get(arrays.LABELS)
     if labels is not None and labels.dtype.kind in "US" and labels.shape == (count,):
-        return folders.with_labels(records, labels.astype(str).tolist(), ())
+        texts = labels.astype(str).tolist()
+        return folders.with_labels([replace(r, text=t) for r, t in zip(records, texts, strict=True)], texts, ())
     numbers = arrays.class_numbers(labels) if labels is not None and labels.ndim else None
     return _numbered(records, numbers or [-1] * count, path.parent)
 

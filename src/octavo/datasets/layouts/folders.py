@@ -1,9 +1,10 @@
 """A folder a class, perhaps under train/ and val/; names that start with a synset; or no labels at all."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from octavo.datasets.dataset import Listing, Record, Split
+from octavo.datasets.dataset import ClassList, Listing, Record, Split
 from octavo.datasets.files import printable, split_named
 from octavo.datasets.labels.names import SYNSET, names_near
 
@@ -36,21 +37,26 @@ def find_splits(paths: Sequence[list[str]]) -> tuple[list[Split | None], int]:
 
 def with_labels(samples: Sequence[Record], labels: Sequence[str | None], listed: tuple[str, ...]) -> Listing:
     """Turns labels as they were written into numbers. `listed` are the class names that the data set keeps."""
-    written = sorted({label for label in labels if label is not None})
-    position = {key: index for index, name in enumerate(listed) for key in (name, name.split(" ")[0])}
-    position.update({name: index for index, name in enumerate(listed)})
-    if written and all(label in position for label in written):
-        classes, numbered = listed, True
-    elif written and all(label.isdecimal() for label in written):
-        position = {label: int(label) for label in written}
-        classes, numbered = listed if max(position.values()) < len(listed) else (), True
-    else:
-        position, classes, numbered = {label: index for index, label in enumerate(written)}, tuple(written), False
+    position, classes = number({label for label in labels if label is not None}, listed)
     labelled = (
-        Record(sample.name, None if label is None else position[label], split=sample.split)
+        sample if label is None else replace(sample, label=position[label])
         for sample, label in zip(samples, labels, strict=True)
     )
-    return Listing(samples=tuple(labelled), classes=classes, numbered=numbered)
+    return Listing(samples=tuple(labelled), classes=classes.names, numbered=classes.numbered)
+
+
+def number(written: Collection[str], listed: tuple[str, ...]) -> tuple[dict[str, int], ClassList]:
+    """The number of each class: its place in `listed`, or the number that it spells, or else its place when sorted."""
+    position = {name.split(" ")[0]: index for index, name in enumerate(listed)}
+    position.update({name: index for index, name in enumerate(listed)})
+    if written and all(label in position for label in written):
+        return position, ClassList(names=listed)
+    if written and all(label.isdecimal() for label in written):
+        position = {label: int(label) for label in written}
+        present = tuple(sorted(set(position.values())))
+        return position, ClassList(names=listed) if present[-1] < len(listed) else ClassList(present=present)
+    names = tuple(sorted(written))
+    return {label: index for index, label in enumerate(names)}, ClassList(names=names, numbered=False)
 
 
 def _shared_depth(paths: Sequence[list[str]]) -> int:

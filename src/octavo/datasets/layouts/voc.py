@@ -1,48 +1,50 @@
 """Pascal VOC's layout: an XML file an image, in Annotations/ or beside it."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
-from octavo.config.reading import read_text
 from octavo.core.errors import OctavoError
 from octavo.datasets import images
-from octavo.datasets.dataset import Box, Listing, Record, Split
-from octavo.datasets.files import entries, split_named
+from octavo.datasets.dataset import Box, Listing, Record
+from octavo.datasets.labels import boxes
 from octavo.datasets.layouts.folders import find_splits
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
 
-Objects = list[tuple[str, Box]]  # each with its class's name, and no number yet
+
+class _Annotation(NamedTuple):
+    size: tuple[float, float]
+    objects: list[tuple[str, Box]]  # each with its class's name, and no number yet
 
 
 def find(folder: Path, names: list[str]) -> Listing | None:
     """An image without an XML file has no labels, since VOC's own folders hold more images than are annotated."""
-    if not any(_annotation(folder / name) for name in names[:: len(names) // 200 + 1]):
+    if not any(_file_of(folder / name) for name in names[:: len(names) // 200 + 1]):
         return None
-    found = [_objects(file, folder / name) if (file := _annotation(folder / name)) else None for name in names]
-    if all(objects is None for objects in found):
+    found = [_read(file, folder / name) if (file := _file_of(folder / name)) else None for name in names]
+    if not any(found):
         return None
-    classes = sorted({name for objects in found for name, _ in objects or ()})
-    listed, (by_folder, _) = _listed_splits((folder / names[0]).parent), find_splits([n.split("/") for n in names])
+    classes = sorted({name for each in filter(None, found) for name, _ in each.objects})
+    splits, _ = find_splits([name.split("/") for name in names])
     samples = [
-        Record(
-            name,
-            boxes=None if objects is None else tuple(box._replace(label=classes.index(of)) for of, box in objects),
-            split=listed.get(PurePosixPath(name).stem, split),
-        )
-        for name, objects, split in zip(names, found, by_folder, strict=True)
+        Record(name, None, tuple(box._replace(label=classes.index(of)) for of, box in each.objects), split)
+        if each
+        else Record(name, split=split)
+        for name, each, split in zip(names, found, splits, strict=True)
     ]
-    return Listing(samples=tuple(samples), classes=tuple(classes))
+    sizes = [each.size if each else None for each in found]
+    return Listing(samples=boxes.with_listed_sizes(samples, sizes, folder), classes=tuple(classes), box_form="xyxy")
 
 
-def _annotation(image: Path) -> Path | None:
+def _file_of(image: Path) -> Path | None:
     homes = ["Annotations", "annotations", "annotations/xmls", "labels"]
     folders = [image.parent, *(image.parent.parent / home for home in homes)]
     folders += [image.parent.parent.parent / home / image.parent.name for home in homes[:2]]
     return next((file for folder in folders if (file := folder / f"{image.stem}.xml").is_file()), None)
 
 
-def _objects(file: Path, image: Path) -> Objects | None:
+def _read(file: Path, image: Path) -> _Annotation | None:
     """None where the XML is of another kind. A difficult object neither helps nor harms a score, as a crowd doesn't."""
     try:
         root = ElementTree.parse(file).getroot()
@@ -62,13 +64,4 @@ def _objects(file: Path, image: Path) -> Objects | None:
             f"{file}: expected Pascal VOC's XML, with a name and a bndbox of {', '.join(SIDES)} for each object; "
             f"{error}. Mend or remove the file."
         ) from None
-    return objects
-
-
-def _listed_splits(image_folder: Path) -> dict[str, Split]:
-    """From ImageSets/Main, by each image's name without its suffix."""
-    found: dict[str, Split] = {}
-    for file in entries(image_folder.parent / "ImageSets" / "Main"):
-        if split := split_named(file.stem):
-            found |= {line.split()[0]: split for line in read_text(file).splitlines() if line.strip()}
-    return found
+    return _Annotation((width, height), objects)

@@ -34,7 +34,7 @@ def find(folder: Path, names: list[str]) -> Listing | None:
     samples = [_record(name, own, columns, split) for name, own, split in zip(names, lines, splits, strict=True)]
     if any(sample.outlines for sample in samples):  # an image without objects is labelled too
         samples = [replace(sample, outlines=sample.outlines or (None,) * len(sample.boxes or ())) for sample in samples]
-    return Listing(samples=tuple(samples), classes=names_near(near[:3]), numbered=True)
+    return Listing(samples=tuple(samples), classes=names_near(near[:3]), numbered=True, box_form="cxcywh")
 
 
 def find_listed_splits(folder: Path, names: list[str]) -> Listing | None:
@@ -61,7 +61,8 @@ def read(path: Path) -> Listing:
             samples += [replace(sample, split=split) for sample in (found.samples if found else map(Record, names))]
     if not samples:
         raise OctavoError(f'{path}: expected "train" or "val" to name a folder of images, as in YOLO\'s data.yaml.')
-    return Listing(samples=tuple(samples), classes=read_names(path) if "names" in settings else (), numbered=True)
+    classes = read_names(path) if "names" in settings else ()
+    return Listing(samples=tuple(samples), classes=classes, numbered=True, box_form="cxcywh")
 
 
 def _images_at(file: Path, root: str, place: str) -> list[str]:

@@ -63,9 +63,6 @@ class ObjectDecoder(Decoder[Found]):
 
 
 class ObjectScoring(Scoring[Found]):
-    def has_label(self, record: Record) -> bool:
-        return record.boxes is not None
-
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return 100 - min(scores[name].value for name in self.substitutes.values())
 
@@ -184,6 +181,7 @@ class OwnBoxes(OwnDecoder[Boxes]):
 
 class BoxScoring(ObjectScoring[Boxes]):
     with_labels = (MAP,)
+    labels = ("boxes",)
     against_float = (AGREEMENT,)
     reported = (MAP50, AGREEMENT_MAP)
     substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}

@@ -137,6 +137,7 @@ class OwnPoses(OwnDecoder[Boxes]):
 
 class PoseScoring(ObjectScoring[Boxes]):
     with_labels = (POSE_MAP, BOX_MAP)
+    labels = ("boxes", "keypoints")
     against_float = (POSE_AGREEMENT, BOX_AGREEMENT)
     reported = (BOX_MAP50, BOX_AGREEMENT_MAP, POSE_AGREEMENT_MAP)
     substitutes = {
@@ -153,7 +154,7 @@ class PoseScoring(ObjectScoring[Boxes]):
         if record.keypoints is None:
             return super().own_labels(record)
         boxes = tuple(box for box, points in zip(record.boxes or (), record.keypoints, strict=True) if points)
-        return replace(record, boxes=boxes, keypoints=tuple(filter(None, record.keypoints)), outlines=None, mask=None)
+        return super().own_labels(replace(record, boxes=boxes, keypoints=tuple(filter(None, record.keypoints))))
 
 
 class PoseObjective(ObjectObjective):

@@ -1,7 +1,7 @@
 """Boxes with masks, as Ultralytics' -seg models and YOLACT give them: each mask is a mix of a few prototypes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image
 
 from octavo.core.arrays import Array, Outputs, sigmoid
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Outline, Record
+from octavo.datasets.dataset import Outline
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
@@ -138,6 +138,7 @@ class OwnMasks(OwnDecoder[Masks]):
 
 class MaskScoring(ObjectScoring[Masks]):
     with_labels = (MASK_MAP, BOX_MAP)
+    labels = ("boxes", "outlines")
     against_float = (MASK_AGREEMENT, BOX_AGREEMENT)
     reported = (BOX_MAP50, BOX_AGREEMENT_MAP, MASK_AGREEMENT_MAP)
     substitutes = {
@@ -148,9 +149,6 @@ class MaskScoring(ObjectScoring[Masks]):
 
     def accumulator(self) -> MaskMatches:
         return MaskMatches()
-
-    def own_labels(self, record: Record) -> Record:
-        return replace(record, keypoints=None, mask=None)
 
 
 class MaskObjective(ObjectObjective):
