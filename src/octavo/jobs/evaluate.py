@@ -44,6 +44,7 @@ def evaluate(
         ):
             data = prepare(sample, before, probes=PROBES if judged else 0)
             evaluation = compare(data, after, before, runtime, metric)
+            evaluation = evaluation.model_copy(update={"precision": before.precision})
             if not judged:
                 with Predictor(quantized, spec, base, judged_runtime, spec.quant, sample) as usual:
                     between = tally(data.unlabelled(), after, usual, description=None).model.statistics()

@@ -97,6 +97,11 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         self._runner.close()
 
+    @property
+    def precision(self) -> str | None:
+        """What the runtime chose for float layers, once the model has run."""
+        return self._runner.float_type
+
     def outputs(self, feeds: Sequence[Feed]) -> list[Outputs]:
         """Each sample is run alone, unless the model's batch is fixed: in dynamic mode a batch changes the answers."""
         results: list[Outputs] = []

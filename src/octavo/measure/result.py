@@ -94,6 +94,7 @@ class Evaluation(Stored):
     error: str | None = None
     not_finite: NotFinite | None = None
     expected_drops: dict[str, Estimate] = {}
+    precision: str | None = None  # that the runtime chose for the float model, where it has a choice
     one_answer: bool = False  # whether the float model gives nearly every image the same answer
 
 
