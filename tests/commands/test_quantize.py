@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from typer.testing import CliRunner
@@ -81,3 +82,15 @@ def test_few_calibration_images_are_noted_in_the_result_and_the_line_takes_more(
     assert any("only 8 images" in note for note in result.notes)
     again = follow(result.verdict.actions[0])
     assert again.calibration_data.samples > 16 and not again.spec.quant.search
+
+
+@pytest.mark.parametrize(("task", "status"), [("classify", "fail"), ("semantic", "undecided")])
+def test_a_float_model_that_gives_one_answer_is_no_proof_of_a_file(task, status):
+    net = Net()
+    first_class_wins = np.eye(8)[0][:, None, None] * 100
+    scores = net.op("Add", net.conv(net.conv(net.input, 32, then="Relu"), 8, 1), first_class_wins)
+    if task == "classify":
+        scores = net.op("Flatten", net.op("GlobalAveragePool", scores))
+    onnx.save(net.model(scores), "net.onnx")
+    verdict = quantize(f"task={task}", "gate.min_sqnr=140").verdict
+    assert verdict.status == status and "baseline looks wrong" in verdict.summary

@@ -125,6 +125,7 @@ def compare(
             for change, record in tallies.changed
         ),
         not_finite=tallies.not_finite,
+        one_answer=tallies.model.reference_gives_one_answer(),
     )
 
 

@@ -180,6 +180,9 @@ class Overlaps(Accumulator[ClassMap]):
         found = self._expected.drop(int(reference._log_loss.argmin()), reference._labelled.mean_iou())
         return {MIOU.name: found} if found else {}
 
+    def reference_gives_one_answer(self) -> bool:
+        return bool(np.count_nonzero(self._compared.mean_iou(FEWEST_PIXELS).joint.sum(axis=0)) == 1)
+
     def per_class(self) -> dict[int, float]:
         scores = self._labelled.mean_iou()
         shared, joint = scores.shared.sum(axis=0), scores.joint.sum(axis=0)
