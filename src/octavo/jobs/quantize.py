@@ -12,6 +12,7 @@ from octavo.measure.labels import shown_classes
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
+from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.engines import engine_of
 from octavo.quantizer.search import search
@@ -49,8 +50,7 @@ def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Pa
         recipe = recipe.model_copy(update={"machine": f"sha256:{files.sha256(Path(recipe.machine))}"})
     if recipe.output == "answers" and not spec.classes:
         spec = spec.model_copy(update={"classes": _customary_classes(model, spec, images, base)})
-    metadata.stamp(quantized.model, metadata.Metadata.of(spec, recipe, hashes))
-    files.write(out, quantized.model.SerializeToString(deterministic=True))
+    files.write(out, backend_of(target).stamp(quantized.content, metadata.Metadata.of(spec, recipe, hashes)))
     return Quantization(layers=quantized.layers, notes=notes, trials=trials)
 
 

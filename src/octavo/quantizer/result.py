@@ -1,14 +1,11 @@
 """What an engine returns."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from octavo.measure.layers import Layer
 
 if TYPE_CHECKING:
-    import onnx
-
     from octavo.graph.ending import Head
 
 
@@ -22,9 +19,3 @@ class Quantized:
     predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it
     placements: int = 0  # how many placements a search can choose among
     heads: tuple["Head", ...] = ()  # the last layers, for a task that puts its decoding in the graph
-
-    @cached_property
-    def model(self) -> "onnx.ModelProto":
-        import onnx
-
-        return onnx.load_from_string(self.content)
