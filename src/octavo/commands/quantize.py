@@ -73,6 +73,7 @@ def quantize(
     with opener(data, overrides) as given, scratch_folder() as scratch:
         resolved = given.model(given.as_source(model), overrides, _samples_needed(overrides))
         spec, base = resolved.spec, resolved.base
+        in_python, metric = metric is not None, metric or own_metric.load(spec.metric, base)
         inputs = [model, *resolved.files, data, eval_data]
         check_destination(out, MODEL, inputs)
         if report:
@@ -105,7 +106,7 @@ def quantize(
             _deliver(quantized, out)
             raise OctavoError(f"{error} The file is written, but not judged. Time it with: octavo bench") from error
         notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
-        retry = QuantizeAgain(model, data, out, eval_data, overrides, report, register, host, metric is not None)
+        retry = QuantizeAgain(model, data, out, eval_data, overrides, report, register, host, in_python)
         name, measured = register or resolved.name, ([scored], [timed])
         result = judge(
             name, spec, reference, quantized, sets.calibration, sets.evaluation, *measured, found, retry, notes
@@ -137,7 +138,7 @@ def _report_and_register(
     from octavo.jobs.report import write_page, write_plots
 
     page = report or scratch / "report.html"
-    write_page([result], page)
+    write_page([result], page, models={result.name: model})
     if report:
         log.info("Wrote the report to %s.", report)
     if register:
