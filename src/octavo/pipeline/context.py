@@ -42,8 +42,9 @@ class StageContext:
         return Quant(**self.config.settings.get("quant", {}))
 
     def spec(self) -> Spec:
-        """The float model's complete spec, with that recipe."""
-        update = {"quant": self.quant(), "gate": Gate(**self.config.settings.get("gate", {}))}
+        """The float model's complete spec, with that recipe, and the gate and metric where the stage uses them."""
+        settings = self.config.settings
+        update = {"quant": self.quant(), "gate": Gate(**settings.get("gate", {})), "metric": settings.get("metric")}
         return located(self.fetched().spec.model_copy(update=update), self.workspace.root)
 
     def images(self, purpose: str) -> "Dataset":

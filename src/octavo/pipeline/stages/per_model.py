@@ -97,8 +97,7 @@ def evaluate(context: StageContext) -> None:
 
     spec, images = context.spec(), context.images("evaluation")
     reference, quantized = context.file("export"), context.file("quantize")
-    named = context.config.settings.get("metric")
-    metric = own_metric.load(named, context.base(named))
+    metric = own_metric.load(spec.metric, context.base(spec.metric))
     evaluation = evaluate(
         reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit, metric
     )
