@@ -11,7 +11,7 @@ from octavo.cli.store_options import TrackingUri
 
 def pull(
     reference: Annotated[str, typer.Argument(metavar="NAME[@alias|/version]", help="A bare name means the champion.")],
-    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE", help="The ONNX file to write.")],
+    out: Annotated[Path, typer.Option("-o", metavar="FILE", help="The ONNX file to write.")],
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Fetch a registered model as one ONNX file."""
