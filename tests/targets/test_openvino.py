@@ -59,10 +59,8 @@ def test_the_gate_judges_it_on_openvino_at_its_own_precision(tmp_path):
     with runtimes.load(model) as runner:
         precision, _ = by_default(model, random_feed(runner.inputs))
     assert (result.evaluation.runtime, result.benchmark.reference.precision) == ("openvino", precision)
-    assert (
-        result.score.value == 100
-        and f"on CPU in {result.benchmark.quantized.precision}" in (tmp_path / "report.html").read_text()
-    )
+    assert (result.evaluation.precision, result.score.value) == (precision, 100)
+    assert f"on CPU in {result.benchmark.quantized.precision}" in (tmp_path / "report.html").read_text()
 
 
 def test_more_shapes_than_are_compiled_for_still_run(tmp_path):
