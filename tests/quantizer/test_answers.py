@@ -26,18 +26,19 @@ def outputs(model, images):
 
 
 def both(net, model, task, decode=None, **more):
-    """The task, the raw file, and the file with answers."""
+    """A function that decodes the outputs of either file, the raw file, and the file with answers."""
     images = net.images(8)
     (_, raw), (spec, finished) = (
         quantize(model, images, task, decode, output=each, **more) for each in ("raw", "answers")
     )
     assert not [note for note in finished.notes if "quant.output" in note]
     assert {node.domain for node in finished.model.graph.node} == {""}
-    return (
-        task_named(task).decoder(spec, ModelInfo(spec.preprocess.size, outputs(raw.model, images[0]))),
-        raw.model,
-        finished.model,
-    )
+
+    def read(values):
+        found = ModelInfo(spec.preprocess.size, values, classes=len(spec.classes or ()), answers=True)
+        return task_named(task).decoder(spec, found).decode(values)
+
+    return read, raw.model, finished.model
 
 
 @pytest.mark.parametrize(
@@ -46,12 +47,12 @@ def both(net, model, task, decode=None, **more):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_detector_gives_each_image_of_a_batch_its_best_hundred_boxes(family, recipe):
     net, model = FAMILIES[family](batch="N")
-    task, raw, finished = both(net, model, "detect", family, **recipe)
+    decode, raw, finished = both(net, model, "detect", family, **recipe)
     batch = np.concatenate(net.images(3, seed=5))
     ((name, found),) = outputs(finished, batch).items()
     assert (name, found.shape, found.dtype) == ("detections", (3, 100, 6), np.float32)
     for index, rows in enumerate(found):
-        expected = task.decode({key: x[index : index + 1] for key, x in outputs(raw, batch).items()}).rows
+        expected = decode({key: x[index : index + 1] for key, x in outputs(raw, batch).items()}).rows
         assert len(expected) > 3
         # Equal scores may come in either order.
         np.testing.assert_allclose(rows[: len(expected), 4], expected[:, 4], atol=1e-4)
@@ -79,8 +80,8 @@ def test_an_image_without_objects_gives_zeros(family):
 
 def test_keypoints_follow_their_boxes():
     net, model = detectors.yolov8(extras=6)
-    task, raw, finished = both(net, model, "pose", "yolov8", classes=list("abcde"))
-    expected, found = (task.decode(outputs(each, net.images(1, seed=5)[0])).table for each in (raw, finished))
+    decode, raw, finished = both(net, model, "pose", "yolov8", classes=list("abcde"))
+    expected, found = (decode(outputs(each, net.images(1, seed=5)[0])).table for each in (raw, finished))
     np.testing.assert_allclose(found, expected, atol=0.01)
 
 
@@ -92,24 +93,24 @@ def test_a_classifier_adds_its_five_best_classes():
     np.testing.assert_allclose(scores[:, 0], (np.exp(logits) / np.exp(logits).sum(1, keepdims=True)).max(1), rtol=1e-4)
 
 
-@pytest.mark.parametrize("decode", ["openseeface", "points"])
-def test_heat_maps_become_points(decode):
+@pytest.mark.parametrize("family", ["openseeface", "points", "heatmaps"])
+def test_heat_maps_become_points(family):
     net = Net(size=32)
     model = net.model(net.conv(net.conv(net.input, 16, stride=2, then="Relu"), 12, 1, then="Sigmoid"))
-    task, raw, finished = both(net, model, "landmarks", decode)
+    decode, raw, finished = both(net, model, "landmarks", family)
     image = net.images(1, seed=5)[0]
     (points,) = outputs(finished, image).values()
-    np.testing.assert_allclose(points[0], task.decode(outputs(raw, image)), atol=0.01)
+    np.testing.assert_allclose(points[0], decode(outputs(raw, image)), atol=0.01)
 
 
 @pytest.mark.parametrize(("classes", "stride"), [(5, 1), (5, 2), (1, 1)])
 def test_logits_become_a_map_of_class_numbers(classes, stride):
     net = Net(size=32)
     model = net.model(net.conv(net.conv(net.input, 16, stride=stride, then="Relu"), classes, 1))
-    task, raw, finished = both(net, model, "semantic")
+    decode, raw, finished = both(net, model, "semantic")
     image = net.images(1, seed=5)[0]
     (found,) = outputs(finished, image).values()
-    assert found.shape == (1, 32, 32) and (found[0] == task.decode(outputs(raw, image)).numbers).mean() > 0.99
+    assert found.shape == (1, 32, 32) and (found[0] == decode(outputs(raw, image)).numbers).mean() > 0.99
 
 
 def test_a_model_with_nothing_to_decode_keeps_its_outputs_and_says_so():

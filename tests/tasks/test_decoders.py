@@ -1,11 +1,12 @@
 """Each form of output is built by hand to hold one known box."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.tasks import landmarks, task_named
-from octavo.tasks.detection import yolo
+from octavo.tasks import task_named
 from octavo.tasks.detection.boxes import suppress
 from octavo.tasks.recogniser import ModelInfo
 from tests.tasks.builders import spec_of
@@ -18,14 +19,23 @@ BOX = [24, 16, 56, 32]  # centre 40, 24: the middle of that cell
 ANCHORS = [[4, 4, 6, 6, 8, 8], [10, 10, 32, 16, 20, 20], [40, 40, 50, 50, 60, 60]]
 
 
+def decoder(task, outputs, base=Path(), **keys):
+    """The decoder that is settled on these outputs, and they by name."""
+    named = outputs if isinstance(outputs, dict) else {f"out{at}": x for at, x in enumerate(outputs)}
+    values = {name: np.asarray(x) for name, x in named.items()}
+    model = ModelInfo(SIZE, values, classes=len(keys.get("classes", ())))
+    return task_named(task).decoder(spec_of(task, SIZE, **keys), model, base), values
+
+
+def decoded(task, outputs, **keys):
+    found, values = decoder(task, outputs, **keys)
+    return found.decode(values)
+
+
 def assert_finds(name, outputs, anchors=None, classes=5):
-    found = yolo.decode(name, [np.asarray(output) for output in outputs], yolo.Known(SIZE, anchors))
-    assert found.rows == pytest.approx(np.array([[*BOX, 0.81, 2]]), abs=0.01)
-    assert found.classes == classes
-
-
-def decoder(spec, base):
-    return task_named(spec.task).decoder(spec, ModelInfo(SIZE, {}), base)
+    found, values = decoder("detect", outputs, decode=name, anchors=anchors)
+    assert found.decode(values).rows == pytest.approx(np.array([[*BOX, 0.81, 2]]), abs=0.01)
+    assert found.decode(values).classes == classes and found.fault(values) is None
 
 
 def logit(p):
@@ -75,7 +85,7 @@ def test_raw_heads_with_anchors_in_any_order(form):
 
 def test_raw_heads_without_anchors_ask_for_them():
     with pytest.raises(OctavoError, match=r"anchors: expected a row .* 3 raw heads"):
-        yolo.decode("yolov5", [head.transpose(0, 1, 3, 4, 2) for head in anchored_heads()], yolo.Known(SIZE))
+        decoder("detect", [head.transpose(0, 1, 3, 4, 2) for head in anchored_heads()], decode="yolov5")
 
 
 def test_yolov8_in_the_graph_and_from_raw_heads():
@@ -116,21 +126,23 @@ def test_nms_inside_the_graph(outputs):
 
 def test_finished_rows_are_still_read_where_a_quantizer_has_blurred_their_classes():
     rows = np.array([[[*BOX, 0.81, 2.4], [0, 0, 0, 0, 0, 0]]], "f4")
-    assert yolo.decode("yolov8", [rows], yolo.Known(SIZE, classes=5)).rows == pytest.approx(np.array([[*BOX, 0.81, 2]]))
+    assert decoded("detect", [rows], decode="yolov8", classes=list("abcde")).rows == pytest.approx(
+        np.array([[*BOX, 0.81, 2]])
+    )
 
 
 def test_nms_inside_the_graph_may_give_no_rows():
-    assert yolo.decode("yolov7", [np.zeros((0, 7), "f4")], yolo.Known(SIZE)).rows.shape == (0, 6)
+    assert decoded("detect", [np.zeros((0, 7), "f4")], decode="yolov7").rows.shape == (0, 6)
 
 
 def test_a_sure_model_of_one_class_is_not_taken_for_nms():
-    found = yolo.decode("yolov5", [table(3 * CELLS, 0, [40, 24, 32, 16, 0.81, 1])], yolo.Known(SIZE))
+    found = decoded("detect", [table(3 * CELLS, 0, [40, 24, 32, 16, 0.81, 1])], decode="yolov5")
     assert found.rows == pytest.approx(np.array([[*BOX, 0.81, 0]]))
 
 
-def test_another_familys_outputs_are_refused(tmp_path):
-    with pytest.raises(OctavoError, match=r"yolov5 can't read outputs of \[1, 9, 126\]"):
-        decoder(spec_of("detect", SIZE, decode="yolov5"), tmp_path).decode({"out": np.zeros((1, 9, CELLS), "f4")})
+def test_another_familys_outputs_are_refused():
+    with pytest.raises(OctavoError, match=r"yolov5 can't read outputs of .out0. \[1, 9, 126\]"):
+        decoder("detect", [np.zeros((1, 9, CELLS), "f4")], decode="yolov5")
 
 
 def test_suppression_keeps_the_best_box_of_each_class_and_place():
@@ -141,23 +153,23 @@ def test_suppression_keeps_the_best_box_of_each_class_and_place():
 def test_openseeface_adds_its_offsets_to_the_hottest_cell():
     maps = np.zeros((1, 3, 28, 28))
     maps[0, :, 9, 18] = 1, 0.5, sigmoid(0.16)
-    assert landmarks.openseeface(maps, (224, 224)) == pytest.approx(np.array([[223 * (18 / 27 + 0.01), 223 / 3]]))
+    assert decoded("landmarks", [maps], decode="openseeface") == pytest.approx(np.array([[95 * (18 / 27 + 0.01), 21]]))
 
 
 def test_points_come_as_pixels_shares_or_heatmaps():
     heat = np.zeros((1, 1, 8, 12))
     heat[0, 0, 1, 4] = 1
     for output in ([[36, 12]], [[0.375, 0.1875]], [[[36, 12, 5]]], heat):
-        assert landmarks.points(np.array(output), SIZE).tolist() == [[36, 12]]
+        assert decoded("landmarks", [output], decode="points").tolist() == [[36, 12]]
 
 
-def test_an_unknown_decoder_gets_the_near_name(tmp_path):
+def test_an_unknown_decoder_gets_the_near_name():
     with pytest.raises(OctavoError, match='did you mean "yolov8"'):
-        decoder(spec_of("detect", decode="yolo8"), tmp_path)
+        decoder("detect", [], decode="yolo8")
 
 
 @pytest.mark.parametrize(("body", "cause"), [("1 / 0", "raised ZeroDivisionError"), ("[[1, 2, 3]]", r"shape \[1, 3\]")])
 def test_a_fault_in_the_users_decoder_is_one_message(tmp_path, body, cause):
     (tmp_path / "mine.py").write_text(f"def decode(outputs):\n    return {body}\n")
     with pytest.raises(OctavoError, match=f"decode: .*{cause}"):
-        decoder(spec_of("detect", decode="mine.py:decode"), tmp_path).decode({"out": np.zeros(1)})
+        decoded("detect", [np.zeros(1)], base=tmp_path, decode="mine.py:decode")

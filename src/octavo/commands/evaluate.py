@@ -102,14 +102,24 @@ def evaluate(
 def _resolve_pair(
     model: str, reference: str, overrides: Sequence[str], open_model: Callable[[str, Sequence[str]], Resolved]
 ) -> tuple[Resolved, Resolved]:
-    """A bare ONNX file, which says nothing of itself, is taken to be read and fed as the other model is."""
-    shared = [text for text in overrides if re.split("[.=]", text.strip().lstrip("+"))[0] in SHARED_KEYS]
-    if _is_bare(model) and not _is_bare(reference):
+    """A bare ONNX file, which says nothing of itself, is taken to be read and fed as the other model is.
+
+    Of two bare files, a quantized one follows the reference, since its own values may be ruined.
+    """
+    bare, bare_reference = _if_bare(model), _if_bare(reference)
+    keys = (*SHARED_KEYS, "anchors", "reading") if bare_reference else SHARED_KEYS
+    shared = [text for text in overrides if re.split("[.=]", text.strip().lstrip("+"))[0] in keys]
+    if bare and (bare.quantized or not bare_reference):
         second = open_model(reference, shared)
-        first = open_model(model, [*_described_by(second), *overrides])
+        first = open_model(model, [*_described_by(second, bare), *overrides])
     else:
         first = open_model(model, overrides)
-        second = open_model(reference, _described_by(first) if _is_bare(reference) else shared)
+        second = open_model(
+            reference,
+            _described_by(first, bare_reference) + [text for text in shared if text.startswith("reading")]
+            if bare_reference
+            else shared,
+        )
     if first.spec.task != second.spec.task:
         raise OctavoError(
             f"--reference: expected a model with the task {first.spec.task}, received one with {second.spec.task}."
@@ -117,12 +127,16 @@ def _resolve_pair(
     return first, second
 
 
-def _is_bare(model: str | Path) -> bool:
-    return str(model).lower().endswith(".onnx") and resolve(model, images=False).metadata is None
+def _if_bare(model: str) -> Resolved | None:
+    found = resolve(model, images=False) if model.lower().endswith(".onnx") else None
+    return found if found and found.metadata is None else None
 
 
-def _described_by(model: Resolved) -> list[str]:
+def _described_by(model: Resolved, other: Resolved) -> list[str]:
+    """Overrides for `other`. A float model and a quantized one with the same outputs also share their reading."""
     settings = model.spec.model_dump(include={*SHARED_KEYS, "anchors"}, exclude_none=True)
+    if model.quantized != other.quantized and model.outputs == other.outputs:
+        settings["reading"] = model.spec.reading.model_dump(exclude_defaults=True)
     place, _, function = (model.spec.decode or "").rpartition(":")
     if place and (file := model.base / f"{place.removesuffix('.py')}.py").is_file():
         settings["decode"] = f"{file.absolute()}:{function}"

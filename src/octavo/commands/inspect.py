@@ -102,6 +102,8 @@ class Inspection(Frozen):
         yield "sha256", self.sha256
         if stamped := self.metadata:
             yield "task", f"{stamped.task}" + (f", decoded as {stamped.decode}" if stamped.decode else "")
+            if reading := stamped.reading.model_dump(mode="json", exclude_defaults=True):
+                yield "reading", _pairs(reading)
             yield "preprocess", _pairs(stamped.preprocess.model_dump(mode="json"))
             if stamped.classes:
                 yield "classes", f"{len(stamped.classes)}: {_short(', '.join(stamped.classes))}"

@@ -35,7 +35,7 @@ def is_path(given: object) -> bool:
 
 def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT, data: Dataset | None = None) -> Predictor:
     recipe = model.metadata.recipe if model.metadata else None
-    return Predictor(model.path, model.spec, model.base, runtime, recipe, data)
+    return Predictor(model.path, model.spec, model.base, runtime, recipe, data, model.quantized)
 
 
 @contextmanager

@@ -64,6 +64,7 @@ def for_images(predictor: Predictor, paths: Sequence[str | Path], draw: Path | N
         (found,) = predictor.answer([sample])
         if found.broken:
             raise OctavoError(f'the output "{found.broken}" holds NaN or infinity for {file}. Check `preprocess`.')
+        predictor.check(found)
         predictions.append(predictor.task.display.explain(found.answer, sample, classes))
         if draw:
             longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None

@@ -74,6 +74,22 @@ class Labels(Settings):
         return other.model_copy(update=stated | {key: value for key, value in both.items() if key in stated})
 
 
+Column = Literal["box", "score", "class", "count", "x", "y", "other"]
+ScoreKind = Literal["logits", "probabilities", "classes"]
+OutputBoxes = Literal["centres", "corners", "corners_yx", "cells"]
+
+
+class Reading(Settings):
+    """How the decoder reads one model's outputs. What is left out is settled once, from the graph and a trial run."""
+
+    form: Literal["table", "heads", "rows"] | None = None
+    outputs: Annotated[tuple[str, ...], spelling.NAMES] = ()
+    columns: Annotated[tuple[Column, ...], spelling.WORDS] = ()
+    scores: ScoreKind | None = None
+    boxes: OutputBoxes | None = None
+    units: Literal["pixels", "shares"] | None = None
+
+
 class Quant(Settings):
     """The recipe."""
 
@@ -132,6 +148,7 @@ class Spec(Settings):
     train: Train | None = None
     task: Name | None = None
     decode: str | None = None
+    reading: Reading = Reading()
     preprocess: Preprocess = Preprocess()
     outputs: Annotated[tuple[str, ...], spelling.NAMES] = ()
     shapes: dict[str, Annotated[tuple[PositiveInt, ...], spelling.SHAPE]] = {}

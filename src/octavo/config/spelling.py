@@ -53,6 +53,12 @@ def _channels(value: Any) -> Any:
     return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
+def _words(value: Any) -> Any:
+    """A list of choices, in any letter case."""
+    value = _names(value)
+    return [str(word).strip().lower() for word in value] if isinstance(value, list | tuple) else value
+
+
 def _names(value: Any) -> Any:
     if isinstance(value, str | int):
         return [name.strip() for name in str(value).split(",") if name.strip()]
@@ -93,4 +99,5 @@ SHAPE = BeforeValidator(_numbers)
 CHANNELS = BeforeValidator(_channels)
 NAMES = BeforeValidator(_names)
 CLASSES = BeforeValidator(_classes)
+WORDS = BeforeValidator(_words)
 ANCHORS = BeforeValidator(_anchors)

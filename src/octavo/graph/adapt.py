@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from octavo.config.spec import Frozen, Spec
 from octavo.core.errors import OctavoError
-from octavo.graph import anchors, batch, cut, external, image_input, load, opset, probe, shapes, tidy, walk
+from octavo.graph import anchors, batch, boundary, cut, external, image_input, load, opset, probe, shapes, tidy, walk
 from octavo.graph.passes import run_checked
 from octavo.graph.variants import with_variants
 from octavo.runtimes.ort.errors import reason
@@ -24,6 +24,8 @@ class Facts(Frozen):
     sides: tuple[int | None, int | None] = (None, None)
     batch: int = 1
     operators: tuple[str, ...] = ()
+    last_operators: dict[str, str] = {}  # by output
+    normalises: boundary.Normalises | None = None
     outputs: tuple[str, ...] = ()  # their names; the values are in the file TRIAL
     anchors: tuple[tuple[float, ...], ...] | None = None
     fault: str | None = None
@@ -37,6 +39,7 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) ->
     del proto
     model = load.load(path)
     outdated = not opset.loads(opset.OLDEST, model.ir_version)
+    freed = shapes.free_negative_sizes(model)
     try:
         tidy.tidy(model)
         found = _anchors(model, spec, size)
@@ -47,10 +50,11 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) ->
     if not quantized:
         model = shapes.refreshed(model) or model
         model = batch.thaw(model, size) or model
-    if inlined or outdated or reshaped or model is not original:
+    if inlined or outdated or freed or reshaped or model is not original:
         (folder / MODEL).write_bytes(ir.serde.serialize_model(model).SerializeToString())
     operators = tuple(sorted({node.op_type for node in model.graph}))
-    return _facts(model, size, folder).model_copy(update={"anchors": found, "operators": operators})
+    seen = {"anchors": found, "operators": operators, "last_operators": boundary.last_operators(model)}
+    return _facts(model, size, folder).model_copy(update=seen)
 
 
 def trial_outputs(facts: Facts, folder: Path) -> probe.Arrays:
@@ -95,7 +99,9 @@ def _facts(model: ir.Model, size: tuple[int, int] | None, folder: Path) -> Facts
     except OctavoError as error:
         return Facts(fault=str(error))
     pixels, sides = image.dtype == ir.DataType.UINT8, (image.height, image.width)
-    facts = Facts(takes_image=True, channels=image.channels, pixels=pixels, sides=sides)
+    facts = Facts(
+        takes_image=True, channels=image.channels, pixels=pixels, sides=sides, normalises=boundary.normalises(model)
+    )
     if size is None and None in facts.sides:
         fault = 'the model\'s input has a free height or width. Choose them, as in -S "preprocess.size=[224,224]".'
         return facts.model_copy(update={"fault": fault})

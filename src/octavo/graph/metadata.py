@@ -8,7 +8,7 @@ from typing import Self
 import onnx
 
 from octavo.config.reading import validate
-from octavo.config.spec import Frozen, Preprocess, Quant, Spec
+from octavo.config.spec import Frozen, Preprocess, Quant, Reading, Spec
 from octavo.core.errors import OctavoError
 
 KEY = "octavo"
@@ -26,6 +26,7 @@ class Metadata(Frozen):
     anchors: tuple[tuple[float, ...], ...] | None = None
     recipe: Quant | None = None
     hashes: dict[str, str] = {}
+    reading: Reading = Reading()
 
     @classmethod
     def of(cls, spec: Spec, recipe: Quant | None = None, hashes: Mapping[str, str] | None = None) -> Self:
@@ -35,6 +36,7 @@ class Metadata(Frozen):
         return cls(
             task=spec.task,
             decode=spec.decode and spec.decode.replace("\\", "/").rpartition("/")[2],
+            reading=spec.reading,
             preprocess=spec.preprocess,
             classes=spec.classes,
             anchors=spec.anchors,

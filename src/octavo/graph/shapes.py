@@ -24,6 +24,20 @@ def fix(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> None:
     infer(model)
 
 
+def free_negative_sizes(model: ir.Model) -> bool:
+    """Some exporters write a free size as -1, which shape inference would compute with. Returns whether any did."""
+    fed, changed = inputs(model), False
+    for graph in model.graphs():
+        for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+            dims: list[int | ir.SymbolicDim] = list(value.shape or ())
+            # A name stands for one size wherever it is used, so "-1" and "?" must not stay as names either.
+            if free := [axis for axis, dim in enumerate(dims) if str(dim) == "?" or str(dim).startswith("-")]:
+                for axis in free:
+                    dims[axis] = ir.SymbolicDim(f"input{fed.index(value)}_axis{axis}" if value in fed else None)
+                value.shape, changed = ir.Shape(dims), True
+    return changed
+
+
 def infer(model: ir.Model) -> None:
     """Fills in what ONNX can infer. It stops, without an error, at an operator that it doesn't know."""
     common.ShapeInferencePass(check_type=False, strict_mode=False)(model)

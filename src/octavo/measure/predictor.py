@@ -23,9 +23,12 @@ from octavo.datasets.sample import Sample
 from octavo.runtimes import Feed
 from octavo.targets import target_of
 from octavo.tasks import task_named
+from octavo.tasks.decoder import Misread
 from octavo.tasks.recogniser import ModelInfo
 
 log = logging.getLogger(__name__)
+
+CHECKED = 8  # the first samples, on which a float model's outputs are held to what its decoder expects
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,10 @@ class Predictor:
         runtime: str = runtimes.DEFAULT,
         recipe: Quant | None = None,
         data: Dataset | None = None,
+        quantized: bool = False,
     ) -> None:
         self.name, self.spec = path.name, spec
+        self._unchecked = 0 if recipe or quantized else CHECKED
         self.task = task_named(spec.task)
         # Where a runtime takes calls from many threads, whole samples side by side use the cores best.
         shared = runtimes.runtime_named(runtime).thread_safe
@@ -76,9 +81,11 @@ class Predictor:
             raw = recipe is not None and recipe.input == "uint8" and self._runner.inputs[0].dtype == np.uint8
             self.feeder = feeder_for(self._runner.inputs, spec.preprocess, raw, bool(data and data.holds_arrays))
             (blank,) = self.outputs([self.feeder.blank() or self._first_feed(data)])
-            self.decoder = self.task.decoder(spec, ModelInfo(spec.preprocess.size, finite(blank)), base)
+            answers, count = recipe is not None and recipe.output == "answers", len(spec.classes or ()) or None
+            model = ModelInfo(spec.preprocess.size, finite(blank), classes=count, answers=answers)
+            self.decoder = self.task.decoder(spec, model, base)
             self.class_count = self.decoder.class_count(self.decoder.decode(finite(blank)))
-            self.classes = _classes(spec, self.class_count)
+            self.classes = _classes(self.decoder.class_names(tuple(spec.classes or ())), self.class_count)
         except BaseException:
             self._runner.close()
             raise
@@ -130,6 +137,17 @@ class Predictor:
             answers.append(Answered(sample, answer, outputs, not_finite, broken))
         return answers
 
+    def check(self, found: Answered) -> None:
+        """Raises where one of the first answers shows that the model is misread.
+
+        A quantized file is exempt: if it gives nonsense, it must be scored as ruined.
+        """
+        if self._unchecked and not found.broken:
+            self._unchecked -= 1
+            if fault := self.decoder.fault(found.outputs):
+                read = ", ".join(self.decoder.reading.outputs)
+                raise Misread(f"{self.name}: for {found.sample.name}, {read} can't be read as expected. {fault}")
+
     def _apart(self, arrays: Outputs, count: int) -> list[Outputs]:
         """Each sample's part of a batch's outputs. One without the batch axis, such as a constant, goes to all."""
         batched = {name for name, value in arrays.items() if value.shape[:1] == (self.feeder.batch,)}
@@ -158,7 +176,10 @@ def stream(dataset: Dataset, predictors: Sequence[Predictor]) -> Iterator[list[A
     for answers, errors in in_parallel(lambda records: _work(dataset, records, predictors), jobs):
         for error in errors:
             skipped.add(error)
-        yield from answers
+        for row in answers:
+            for predictor, found in zip(predictors, row, strict=True):
+                predictor.check(found)
+            yield row
     skipped.report()
 
 
@@ -194,10 +215,8 @@ def _as_array(output: Any) -> Array:
     return np.concatenate([array.ravel() for array in arrays]) if arrays else np.zeros(0, np.float32)
 
 
-def _classes(spec: Spec, count: int | None) -> tuple[str, ...]:
+def _classes(names: tuple[str, ...], count: int | None) -> tuple[str, ...]:
     """The spec's class names, one for each of the model's classes."""
-    assert not isinstance(spec.classes, str), "a resolved spec lists its classes"
-    names = spec.classes or ()
     if (len(names), count) == (IMAGENET, IMAGENET + 1):
         log.info("The model has 1,001 classes and 1,000 names: assuming that the first is the background.")
         return ("background", *names)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from octavo.core.arrays import Array, softmax, within_unit
+from octavo.core.arrays import Array, softmax
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels import masks
 from octavo.datasets.sample import Sample
@@ -37,7 +37,8 @@ class ClassMap:
     numbers: Array
     classes: int | None
     size: tuple[int, int]
-    logits: Array | None = None  # or probabilities: a plane for each class, perhaps coarser than `numbers`
+    logits: Array | None = None  # a plane for each class, perhaps coarser than `numbers`
+    activated: bool = False  # whether `logits` holds probabilities instead
 
     def sampled(self) -> tuple[Array, tuple[Array, ...]] | None:
         """At a grid of pixels: the probabilities as (temperatures, classes, pixels), and the rows and columns."""
@@ -46,7 +47,7 @@ class ClassMap:
         sides = self.logits.shape[1:]
         steps = [max(side // SAMPLED_SIDE, 1) for side in sides]
         logits = self.logits[:, :: steps[0], :: steps[1]].reshape(len(self.logits), -1).astype(np.float32)
-        logits = np.log(logits.clip(1e-30)) if within_unit(logits) else logits
+        logits = np.log(logits.clip(1e-30)) if self.activated else logits
         places = tuple((np.arange(0, side, step) + 0.5) / side for side, step in zip(sides, steps, strict=True))
         return softmax(logits / TRIED[:, None, None].astype(np.float32), axis=1), places
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from octavo.config.spec import Preprocess, Spec
 from octavo.core.arrays import Outputs
 from octavo.core.errors import OctavoError
@@ -20,7 +22,8 @@ from octavo.tasks.recogniser import ModelInfo
 log = logging.getLogger(__name__)
 
 _RESIZING = {"resize", "crop_fraction", "interpolation", "rounding"}
-_SCALING = ("channels", "divide", "mean", "std")
+_NORMALISING = ("divide", "mean", "std")
+_SCALING = ("channels", *_NORMALISING)
 
 
 def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, properties: Mapping[str, str]) -> Spec:
@@ -36,36 +39,50 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
     same_task = known and spec.task in (None, known.task) and _may_read(known.task, spec.decode)
     inherited = {key: getattr(known, key) for key in ("task", "decode", "classes", "anchors")} if same_task else {}
     inherited["classes"] = inherited.get("classes") or (known and known.classes) or _names(properties)
-    update = {key: value for key, value in inherited.items() if getattr(spec, key) is None}
+    update: dict[str, Any] = {key: value for key, value in inherited.items() if getattr(spec, key) is None}
+    if metadata and same_task and spec.decode in (None, metadata.decode) and not spec.reading.outputs:
+        update["reading"] = metadata.reading.model_copy(update=spec.reading.model_dump(exclude_defaults=True))
     return spec.model_copy(update=update | {"preprocess": Preprocess(**stated | typed)})
 
 
-def complete(
+def describe(
     spec: Spec, typed: Spec, facts: Facts, trial: Outputs, properties: Mapping[str, str], base: Path
-) -> tuple[Spec, tuple[str, ...]]:
-    """The whole spec of a model that gave the outputs `trial`, and a line for each thing that had to be assumed."""
+) -> tuple[Spec, ModelInfo]:
+    """The spec with its class names read, and what the model shows of itself. It gave the outputs `trial`."""
     size = _size(spec, typed, facts) if facts.takes_image else None
     classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
     anchors = typed.anchors or facts.anchors or spec.anchors
-    clues = ModelInfo(size, trial, anchors, properties, facts.operators, len(classes or ()) or None, facts.batch)
-    task, decode = spec.task or _choose_task(spec.decode, clues), spec.decode
-    notes = [] if spec.task or spec.decode else [f"task={task}"]
-    owner = task_named(task)
-    if owner.needs_image and size is None:
-        raise OctavoError(f'task: {task} finds places in an image, and this model takes none. Set "task: generic".')
-    if not is_own(decode) and (objection := owner.recogniser.objection(clues)):
-        raise OctavoError(f"task: {task} would misread this model. {objection}")
-    if decode is None and (decode := owner.recogniser.default_decoder(clues)):
+    count = len(classes or ()) or None
+    model = ModelInfo(size, trial, anchors, properties, facts.operators, count, facts.batch, facts.last_operators)
+    # A stored reading is void where the model has since been cut, or its outputs renamed.
+    reading = spec.reading if set(spec.reading.outputs) <= set(trial) else typed.reading
+    return spec.model_copy(update={"classes": classes, "reading": reading}), model
+
+
+def complete(spec: Spec, model: ModelInfo, facts: Facts, quantized: bool) -> tuple[Spec, list[str]]:
+    """With its task, decoder and preprocessing, and a line for each thing that had to be assumed.
+
+    A quantized file's values may be ruined, so they are no reason to refuse it.
+    """
+    name, decode = spec.task or _choose_task(spec.decode, model), spec.decode
+    notes = [] if spec.task or spec.decode else [f"task={name}"]
+    task = task_named(name)
+    if task.needs_image and model.size is None:
+        raise OctavoError(f'task: {name} finds places in an image, and this model takes none. Set "task: generic".')
+    trusts_values = model.stated_task or not (quantized or spec.reading.form or spec.reading.scores)
+    if trusts_values and not is_own(decode) and (objection := task.recogniser.objection(model)):
+        raise OctavoError(f"task: {name} would misread this model. {objection}")
+    if decode is None and (decode := task.recogniser.default_decoder(model)):
         notes.append(f"decode={decode}")
+    if decode is None and None not in task.decoders and (doubt := task.recogniser.doubt(model)):
+        raise OctavoError(f"decode: Octavo can't tell this model's decoder. {doubt}")
     preprocess = Preprocess()
-    if size:
-        preprocess, guessed = _preprocess(
-            spec.preprocess, owner.recogniser.default_preprocessing(decode, clues), size, facts
-        )
+    if model.size:
+        usual = task.recogniser.default_preprocessing(decode, model)
+        preprocess, guessed = _preprocess(spec.preprocess, usual, model.size, facts)
         notes += guessed
-    anchors = anchors if owner.uses_anchors else spec.anchors
-    update = {"task": task, "decode": decode, "preprocess": preprocess, "classes": classes, "anchors": anchors}
-    return spec.model_copy(update=update), tuple(notes)
+    anchors = model.anchors if task.uses_anchors else spec.anchors
+    return spec.model_copy(update={"task": name, "decode": decode, "preprocess": preprocess, "anchors": anchors}), notes
 
 
 def _owners(decoder: str | None) -> list[str]:
@@ -77,16 +94,16 @@ def _may_read(task: str | None, decoder: str | None) -> bool:
     return task in _owners(decoder) or not _owners(decoder)
 
 
-def _choose_task(decoder: str | None, clues: ModelInfo) -> str:
+def _choose_task(decoder: str | None, model: ModelInfo) -> str:
     """What the file says, or else the last task that knows the model, or else the one for a model of no known task."""
     *others, last = TASKS
     if not (candidates := _owners(decoder) if decoder else list(TASKS)):
         raise OctavoError(f'task: "decode: {decoder}" needs one. Add "task:" with {", ".join(others)} or {last}.')
-    if known := [name for name in candidates if TASKS[name].recogniser.recognises(clues)]:
-        return clues.stated_task if clues.stated_task in known else known[-1]
+    if known := [name for name in candidates if TASKS[name].recogniser.recognises(model)]:
+        return model.stated_task if model.stated_task in known else known[-1]
     if decoder:
         return candidates[0]
-    for doubt in filter(None, (task.recogniser.doubt(clues) for task in TASKS.values())):
+    for doubt in filter(None, (task.recogniser.doubt(model) for task in TASKS.values())):
         log.warning("Octavo can't tell this model's task. %s", doubt)
     return next(name for name, task in TASKS.items() if task is task_named(None))
 
@@ -112,6 +129,10 @@ def _preprocess(
         *(("align", "crop_fraction") if "resize" in given else ()),
     }
     usual = {key: value for key, value in usual.items() if key not in dropped}
+    if facts.normalises and not facts.pixels:
+        usual = {key: value for key, value in usual.items() if key not in _NORMALISING}
+        if facts.normalises == "pixels" and not given.keys() & _NORMALISING:
+            usual["divide"] = 1
     resize = "center_crop" if "crop_fraction" in given else usual["resize"]
     channels_taken = "gray" if facts.channels == 1 else usual.get("channels", "rgb")
     fitting = usual | {"resize": resize, "channels": channels_taken}
@@ -127,6 +148,7 @@ def _preprocess(
             raise OctavoError(
                 f"preprocess.{key}: expected one number, or one a channel ({channels}), received {list(value)}."
             )
+    _warn_of_double_scaling(settings, facts)
     # Whoever gives any of the scaling has thought about the rest of it.
     unsaid = (
         []
@@ -135,6 +157,17 @@ def _preprocess(
     )
     unsaid += [] if given.keys() & _SCALING or facts.pixels else _SCALING
     return settings, [f"preprocess.{key}={getattr(settings, key)}" for key in unsaid if key not in given]
+
+
+def _warn_of_double_scaling(settings: Preprocess, facts: Facts) -> None:
+    divide = 1 if facts.normalises == "pixels" else 255
+    is_scaled = np.any(settings.mean) or not np.allclose(settings.divide * np.array(settings.std), divide, rtol=0.01)
+    if facts.normalises and is_scaled and not facts.pixels:
+        log.warning(
+            "The graph already normalises its input, and `preprocess` does so again. Unless you mean that, set "
+            "preprocess.divide=%d, with a mean of 0 and a std of 1.",
+            divide,
+        )
 
 
 def _names(properties: Mapping[str, str]) -> tuple[str, ...] | None:

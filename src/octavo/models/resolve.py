@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,17 @@ from octavo.datasets.dataset import Dataset
 from octavo.graph import load, metadata
 from octavo.graph.adapt import MODEL, Facts, adapt, trial_outputs
 from octavo.graph.metadata import Metadata
-from octavo.models.complete import complete, inherit
+from octavo.models.complete import complete, describe, inherit
 from octavo.models.example import arrays_in, first_run
 from octavo.models.origin import obtain
+from octavo.models.reading import with_reading
 from octavo.models.schema import parse_spec
 from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
 from octavo.sources.kinds import kind
 from octavo.sources.named import named_paths
 from octavo.sources.urls import file_name, redact
-from octavo.tasks.decoder import is_own
+from octavo.tasks.decoder import Misread, is_own
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,7 @@ class Resolved:
     assumed: tuple[str, ...] = ()
     fault: str | None = None  # why an image model does not run; it can still be inspected
     example: Feed | None = None  # its first sample, where its data is arrays
+    outputs: dict[str, tuple[int, ...]] = field(default_factory=dict)  # their shapes in the trial run
     files: tuple[Path, ...] = ()  # all that it was read from, which no output may replace
     data: str | None = field(default=None, repr=False)  # the spec's own as it was typed, with any credentials
 
@@ -109,24 +112,28 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         filled = inherit(spec, stamped, origin.defaults, properties)
     hashes = [files.sha256(part) for part in parts]
     path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size)
-    example, assumed = None, tuple[str, ...]()
+    fault, example, assumed = facts.fault if facts.broken and not arrays else None, None, list[str]()
     if arrays:
         example, trial = first_run(path, arrays)
-        filled, assumed = complete(filled, spec, _for_arrays(facts, example), trial, properties, base)
-        assumed = tuple(note for note in assumed if not note.startswith("preprocess."))
-    elif not facts.fault:
-        filled, assumed = complete(filled, spec, facts, trial, properties, base)
+        facts = _for_arrays(facts, example)
+    if arrays or not facts.fault:
+        filled, model = describe(filled, spec, facts, trial, properties, base)
+        model = replace(model, answers=bool(stamped and stamped.recipe and stamped.recipe.output == "answers"))
+        filled, assumed = complete(filled, model, facts, quantized)
+        with nullcontext() if images else suppress(Misread):
+            filled, notes = with_reading(filled, model)
+            assumed += notes
+        assumed = [note for note in assumed if not (arrays and note.startswith("preprocess."))]
     elif images:
         raise OctavoError(f"{name}: {facts.fault}")
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
-    fault = facts.fault if facts.broken and not arrays else None
     resolved = Resolved(
-        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, assumed, fault, example
+        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, tuple(assumed), fault, example
     )
     if images:
         announce(resolved)
     named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
-    return replace(resolved, files=(*parts, *named), data=spec.data)
+    return replace(resolved, outputs={key: x.shape for key, x in trial.items()}, files=(*parts, *named), data=spec.data)
 
 
 def announce(resolved: Resolved) -> None:
@@ -147,7 +154,7 @@ def _adapted(path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | 
 def _for_arrays(facts: Facts, example: Feed) -> Facts:
     """A model that could take images has the example's size, and any model has the example's batch."""
     first = next(iter(example.values()))
-    facts = facts.model_copy(update={"batch": len(first) if first.ndim else 1})
+    facts = facts.model_copy(update={"batch": len(first) if first.ndim else 1, "normalises": None})
     if not facts.takes_image:
         return facts
     height, width, channels = np.roll(first.shape[1:], 0 if is_channels_last(first.shape) else -1).tolist()

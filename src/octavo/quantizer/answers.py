@@ -41,16 +41,19 @@ def with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: S
 
     plain = onnx.load_from_string(result.content)
     raw, fault = run(plain), "it knows no such outputs"
-    decoder = task_named(spec.task).decoder(spec, ModelInfo(spec.preprocess.size, raw[0]))
+    task, info = task_named(spec.task), ModelInfo(spec.preprocess.size, raw[0], classes=len(spec.classes or ()) or None)
+    decoder = task.decoder(spec, info)
     if not (endings := decoder.endings()):
         return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     for write in endings:
         try:
             if write(ending := Ending(plain, raw[0], result.heads, float_model)):
                 model = ending.finish()
-                pairs = zip(run(model), raw, strict=True)
+                answers = run(model)
+                reader = task.decoder(spec, replace(info, values=answers[0], answers=True))
+                pairs = zip(answers, raw, strict=True)
                 if all(
-                    decoder.same_answer(decoder.decode(found), decoder.decode(expected)) for found, expected in pairs
+                    decoder.same_answer(reader.decode(found), decoder.decode(expected)) for found, expected in pairs
                 ):
                     return replace(result, content=model.SerializeToString())
                 fault = "its answers were not the decoder's"

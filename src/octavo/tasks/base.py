@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
-from octavo.config.spec import Spec
-from octavo.core.errors import OctavoError, did_you_mean
+from octavo.config.spec import Reading, Spec
+from octavo.core.errors import did_you_mean
 from octavo.metrics.accumulator import Answer
-from octavo.tasks.decoder import Decoder, OwnDecoder, is_own
+from octavo.tasks.decoder import Decoder, Misread, OwnDecoder, is_own
 from octavo.tasks.display import Display
 from octavo.tasks.objective import Objective
 from octavo.tasks.recogniser import ModelInfo, Recogniser
@@ -21,6 +21,8 @@ class Task(Generic[Answer]):
     # By the value of `decode`. The one under None serves where the spec has none.
     decoders: Mapping[str | None, Callable[[Spec, ModelInfo], Decoder[Answer]]]
     own_decoder: type[OwnDecoder[Answer]] | None = None
+    # How to read a file that was made with `quant.output: answers`, where its outputs replace the model's own.
+    in_graph: Reading | None = None
     scoring: Scoring[Answer]
     display: Display[Answer]
     objective: Objective = field(default_factory=Objective)
@@ -37,8 +39,10 @@ class Task(Generic[Answer]):
         if spec.decode not in self.decoders:
             names = [name for name in self.decoders if name]
             choices = [*names, *(["your own module:function"] if self.own_decoder else [])] or ["none"]
-            raise OctavoError(
+            raise Misread(
                 f"decode: the task {spec.task} takes {', '.join(choices)}; "
                 f'received "{spec.decode or ""}"{did_you_mean(spec.decode or "?", names)}'
             )
+        if model.answers and self.in_graph and self.in_graph.outputs[0] in model.values:
+            spec = spec.model_copy(update={"reading": self.in_graph})
         return self.decoders[spec.decode](spec, model)

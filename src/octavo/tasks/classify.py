@@ -1,21 +1,19 @@
 """One class an image."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from octavo.config.spec import Spec
-from octavo.core.arrays import Array, Outputs, shapes
-from octavo.core.errors import OctavoError
+from octavo.config.spec import Reading
+from octavo.core.arrays import Array, Outputs
 from octavo.datasets.dataset import Record
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
 from octavo.metrics.classification import FLIPS, RIVALS, TOP1, TOP5, ClassScores, TopK
 from octavo.metrics.closeness import SQNR
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.decoder import Decoder, Misread, OwnDecoder, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.objective import Objective, anywhere
 from octavo.tasks.prediction import Label, Prediction
@@ -39,45 +37,58 @@ class ClassRecogniser(Recogniser):
 
 
 class ClassDecoder(Decoder[ClassScores]):
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        """The first output that is a row of scores, preferring one as long as the list of classes."""
+        rows = [name for name in stated.outputs or model.values if is_row(model.first_sample(name).shape)]
+        if not rows:
+            raise self.misfit(model, "one score for each of two classes or more")
+        name = min(rows, key=lambda name: model.first_sample(name).size != model.classes)
+        scores = _as_floats(model.first_sample(name))
+        self._count = len(scores)
+        activated = model.holds_probabilities(name, _add_up_to_one(scores))
+        return Reading(outputs=(name,), scores=stated.scores or ("probabilities" if activated else "logits"))
+
     def decode(self, outputs: Outputs) -> ClassScores:
-        scores = None
-        if name := _scores_among({name: values.shape for name, values in outputs.items()}, self.spec):
-            scores = outputs[name].ravel()
-        if scores is None or scores.size < 2:
-            raise OctavoError(
-                f"task: a classifier gives one score for each of two classes or more, but this model gives "
-                f'{shapes(list(outputs.values()))}. Set "task: generic", or "decode: module:function".'
-            )
-        return _as_scores(scores)
+        return ClassScores(_as_floats(self.output(outputs)), self.reading.scores == "probabilities")
+
+    def fault(self, outputs: Outputs) -> str | None:
+        scores = self.decode(outputs)
+        return beyond_unit(scores.values) if scores.are_probabilities else None
 
     def class_count(self, answer: ClassScores) -> int:
         return len(answer.values)
-
-    def same_answer(self, found: ClassScores, expected: ClassScores) -> bool:
-        return bool(np.allclose(found.values, expected.values, atol=0.01))
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         return [self._best_classes]
 
     def _best_classes(self, ending: "Ending") -> bool:
         """The scores of all classes stay the first output, since they cost nothing and scoring needs them."""
-        if not (name := _scores_among({key: values.shape for key, values in ending.outputs.items()}, self.spec)):
-            return False
-        scores = ending.outputs[name].ravel()
-        count, rows = min(SHOWN, len(scores)), ending.op("Reshape", name, [-1, len(scores)])
-        rows = rows if _as_scores(scores).are_probabilities else ending.op("Softmax", rows)
+        (name,) = self.reading.outputs
+        count, rows = min(SHOWN, self._count), ending.op("Reshape", name, [-1, self._count])
+        rows = rows if self.reading.scores == "probabilities" else ending.op("Softmax", rows)
         shares, classes = ending.ops("TopK", 2, rows, [count])
         ending.keep(name)
         ending.give("best_classes", classes, np.int64, [count])
         ending.give("best_scores", shares, np.float32, [count])
         return True
 
+    def same_answer(self, found: ClassScores, expected: ClassScores) -> bool:
+        return bool(np.allclose(found.values, expected.values, atol=0.01))
+
 
 class OwnScores(OwnDecoder[ClassScores]):
-    def decode(self, outputs: Outputs) -> ClassScores:
-        return _as_scores(self.array(outputs, None, "one score a class"))
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        if (scores := self._scores(model.values)).size < 2:
+            raise Misread(f"decode: expected {self.spec.decode} to return two scores or more, received {scores.size}.")
+        return Reading(scores=stated.scores or ("probabilities" if _add_up_to_one(scores) else "logits"))
 
-    def class_count(self, answer: ClassScores) -> int | None:
+    def _scores(self, outputs: Outputs) -> Array:
+        return self.array(outputs, None, "one score a class")
+
+    def decode(self, outputs: Outputs) -> ClassScores:
+        return ClassScores(self._scores(outputs), self.reading.scores == "probabilities")
+
+    def class_count(self, answer: ClassScores) -> int:
         return len(answer.values)
 
 
@@ -93,10 +104,6 @@ class ClassScoring(Scoring[ClassScores]):
 
 class ClassObjective(Objective):
     transparent_operators = ("Softmax", "LogSoftmax", "Reshape", "Flatten", "Squeeze", "Identity")
-
-    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
-        forms = {name: values.shape[1:] if values.ndim > 1 else values.shape for name, values in outputs.items()}
-        return [name] if (name := _scores_among(forms, spec)) else list(outputs)
 
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         return [_between_rivals(x, random) if x.ndim > 1 and x[0].size > 1 else anywhere(x, random) for x in tensors]
@@ -132,14 +139,15 @@ CLASSIFY = Task(
 )
 
 
-def _as_scores(scores: Array) -> ClassScores:
-    return ClassScores(scores.astype(np.float32), bool(scores.min() >= 0 and abs(scores.sum() - 1) < 0.05))
+def _as_floats(output: Array) -> Array:
+    """A model that gives bytes spreads its range over all 256 of them."""
+    scores = output.ravel().astype(np.float32)
+    return (scores - np.iinfo(output.dtype).min) / 255 if output.dtype in (np.uint8, np.int8) else scores
 
 
-def _scores_among(forms: dict[str, tuple[int, ...]], spec: Spec) -> str | None:
-    """The first output that is a row of scores, preferring one as long as the list of classes."""
-    rows = [name for name, shape in forms.items() if is_row(shape)]
-    return min(rows, key=lambda name: math.prod(forms[name]) != len(spec.classes or ()), default=None)
+def _add_up_to_one(scores: Array) -> bool:
+    """In 8 bits, the many small probabilities round to 0, so the sum falls short."""
+    return bool(scores.min() >= 0 and (0.5 if (scores == 0).any() else 0.95) < scores.sum() < 1.05)
 
 
 def _between_rivals(logits: Array, random: np.random.Generator) -> Array:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from octavo.config.spec import Spec
-from octavo.core.arrays import Array, Outputs, shapes
-from octavo.core.errors import OctavoError
+from octavo.config.spec import Reading
+from octavo.core.arrays import Array, Outputs
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
@@ -43,13 +42,16 @@ class VectorRecogniser(Recogniser):
 
 
 class VectorDecoder(Decoder[Array]):
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        """The first output that is a row, or else the first that holds tokens or feature maps."""
+        values = {name: model.values[name] for name in stated.outputs} or model.values
+        floats = {name: x for name, x in values.items() if x.dtype.kind == "f" and x.ndim > 1 and x[0].size > 1}
+        if not floats:
+            raise self.misfit(model, "one vector an image")
+        return Reading(outputs=(min(floats, key=lambda name: not is_row(floats[name].shape[1:])),))
+
     def decode(self, outputs: Outputs) -> Array:
-        if (name := _vector_among(outputs)) is None:
-            raise OctavoError(
-                f"task: embed reads one vector an image, but this model gives {shapes(list(outputs.values()))}. "
-                'Set "task: generic", or "decode: module:function".'
-            )
-        return _pooled(outputs[name][:1].astype(np.float32)).ravel()
+        return _pooled(self.output(outputs)[:1].astype(np.float32)).ravel()
 
 
 class OwnVector(OwnDecoder[Array]):
@@ -73,9 +75,6 @@ class VectorScoring(Scoring[Array]):
 
 
 class VectorObjective(Objective):
-    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
-        return [name] if (name := _vector_among(outputs)) else list(outputs)
-
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """Noise over the vector's length, in the places that the vector is taken from."""
         directions = []
@@ -124,12 +123,6 @@ EMBED = Task(
     display=VectorDisplay(),
     objective=VectorObjective(),
 )
-
-
-def _vector_among(outputs: Outputs) -> str | None:
-    """The first output that is a row, or else the first that holds tokens or feature maps."""
-    floats = {name: x for name, x in outputs.items() if x.dtype.kind == "f" and x.ndim > 1 and x[0].size > 1}
-    return min(floats, key=lambda name: not is_row(floats[name].shape[1:]), default=None)
 
 
 def _pooled(output: Array) -> Array:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from octavo.config.spec import Spec
-from octavo.core.arrays import Array, Outputs
+from octavo.core.arrays import Array
 
 
 class Objective:
@@ -17,10 +16,6 @@ class Objective:
     answers_are_local: bool = False
     # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
     transparent_operators: tuple[str, ...] = ()
-
-    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
-        """The names of the outputs that the decoder reads."""
-        return list(outputs)
 
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """A random direction in each float tensor, along which the mean square of a change is the relative error."""

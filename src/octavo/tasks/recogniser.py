@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from octavo.core.arrays import Outputs
+from octavo.core.arrays import Array, Outputs
+
+_GIVE_LOGITS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LogSoftmax")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class ModelInfo:
     operators: Collection[str] = ()
     classes: int | None = None
     batch: int = 1
+    last_operators: Mapping[str, str] = field(default_factory=dict)  # by output: what computed its values
+    answers: bool = False  # whether the file was made with `quant.output: answers`
 
     @property
     def outputs(self) -> tuple[tuple[int, ...], ...]:
@@ -32,6 +36,16 @@ class ModelInfo:
     def stated_task(self) -> str | None:
         """In the words of Ultralytics' exporter, which are ours but for "obb"."""
         return self.properties.get("task")
+
+    def first_sample(self, output: str) -> Array:
+        """An output's part for the first sample of the trial's batch, with its batch axis."""
+        values = self.values[output]
+        return values[:1] if values.ndim > 1 and len(values) == self.batch else values
+
+    def holds_probabilities(self, output: str, by_values: object) -> bool:
+        """The graph says so where the output comes from an activation or from a layer. Otherwise `by_values` does."""
+        last = self.last_operators.get(output)
+        return last in ("Softmax", "Sigmoid") or (last not in _GIVE_LOGITS and bool(by_values))
 
 
 class Recogniser:
@@ -60,3 +74,16 @@ class Recogniser:
 def is_row(shape: tuple[int, ...]) -> bool:
     """Whether it is one list of several numbers, whatever axes of length 1 it has."""
     return math.prod(shape) > 1 and math.prod(shape) in shape
+
+
+def planes_of(output: Array, size: tuple[int, int]) -> Array | None:
+    """The first image's planes, by which two axes have the input's proportions."""
+
+    def spans_input(height: int, width: int) -> bool:
+        return min(height, width) > 1 and abs(height * size[1] - width * size[0]) <= max(size)
+
+    if output.dtype.kind not in "fiub" or output.ndim not in (3, 4):
+        return None
+    if spans_input(*output.shape[-2:]):
+        return output[0] if output.ndim == 4 else output[:1]
+    return output[0].transpose(2, 0, 1) if output.ndim == 4 and spans_input(*output.shape[1:3]) else None

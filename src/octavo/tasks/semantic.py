@@ -1,25 +1,24 @@
 """A class for each pixel, from logits, one probability or a map of class numbers, scored by mean IoU."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from octavo.config.spec import Spec
-from octavo.core.arrays import Array, Outputs, are_whole, shapes, sigmoid, within_unit
-from octavo.core.errors import OctavoError
+from octavo.config.spec import Reading, ScoreKind
+from octavo.core.arrays import Array, Outputs, are_whole, sigmoid, within_unit
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
 from octavo.metrics.closeness import MATCHES, MOST_CLASSES
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.decoder import Decoder, OwnDecoder, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import Objective, anywhere, random_signs
 from octavo.tasks.prediction import Prediction, Region
-from octavo.tasks.recogniser import ModelInfo, Recogniser
+from octavo.tasks.recogniser import ModelInfo, Recogniser, planes_of
 from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
@@ -35,7 +34,9 @@ UPSAMPLING = {"Resize", "Upsample", "ConvTranspose", "DepthToSpace"}
 class MapRecogniser(Recogniser):
     def recognises(self, model: ModelInfo) -> bool:
         """One map of the input's size that the network scaled up again, and that can't be a picture."""
-        maps = [_channels_first(x, model.size) for x in model.values.values()] if model.size else []
+        if model.stated_task == "semantic":
+            return True
+        maps = [planes_of(x, model.size) for x in model.values.values()] if model.size else []
         if not maps or maps[0] is None or any(x is None or x.shape != maps[0].shape for x in maps):
             return False
         if len(maps[0]) == model.classes and len(maps[0]) > 1:
@@ -46,61 +47,97 @@ class MapRecogniser(Recogniser):
             return len(maps[0]) == 1 and are_whole(maps[0]) and len(np.unique(maps[0])) <= 4 * MOST_CLASSES
         return len(maps[0]) not in PICTURE_CHANNELS and not UPSAMPLING.isdisjoint(model.operators)
 
+    def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
+        return {"resize": "letterbox" if model.stated_task else "stretch"}  # as Ultralytics fits an image
+
     def doubt(self, model: ModelInfo) -> str | None:
         output = next(iter(model.values.values()), None)
-        planes = _channels_first(output, model.size) if output is not None and model.size else None
+        planes = planes_of(output, model.size) if output is not None and model.size else None
         if planes is None or planes.shape[1:] != model.size or len(planes) > 1 or not within_unit(planes):
             return None
         return "It gives a number from 0 to 1 for each pixel. If that is a class's probability, add -S task=semantic."
 
 
 class MapDecoder(Decoder[ClassMap]):
-    def decode(self, outputs: Outputs) -> ClassMap:
-        arrays = list(outputs.values())
-        planes = next((found for x in arrays if (found := _channels_first(x, self.size)) is not None), None)
+    """A plane of scores for each class, one plane for the only class, or one plane of class numbers."""
+
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        maps = ((name, planes_of(model.values[name], self.size)) for name in stated.outputs or model.values)
+        name, planes = next(((name, planes) for name, planes in maps if planes is not None), ("", None))
         if planes is None:
-            raise OctavoError(
-                f"task: semantic reads a map of logits, of one probability or of class numbers, but this model gives "
-                f'{shapes(arrays)}. Set "task: generic", or "decode: module:function".'
+            raise self.misfit(model, "a map of logits, of one probability or of class numbers")
+        self._planes, last = len(planes), model.last_operators.get(name)
+        if planes.dtype == bool or last == "Greater":
+            scores: ScoreKind = "probabilities"
+        elif len(planes) == 1 and last != "Sigmoid" and are_whole(planes) and planes.min() >= 0:
+            scores = "classes"
+        else:
+            scores = "probabilities" if model.holds_probabilities(name, within_unit(planes)) else "logits"
+        return Reading(outputs=(name,), scores=stated.scores or scores)
+
+    @property
+    def _threshold(self) -> float:
+        """Where a model of one class tells it from the background."""
+        return 0.5 if self.reading.scores == "probabilities" else 0.0
+
+    def decode(self, outputs: Outputs) -> ClassMap:
+        planes = planes_of(self.output(outputs), self.size)
+        assert planes is not None
+        if self._planes > 1:
+            return ClassMap(
+                _winners(planes, self.size), len(planes), self.size, planes, self.reading.scores == "probabilities"
             )
-        if len(planes) > 1:
-            return ClassMap(_winners(planes, self.size), len(planes), self.size, planes)
-        if are_whole(planes):
-            return ClassMap(planes[0].astype(np.int32), len(self.spec.classes or ()) or None, self.size)
-        threshold = 0.5 if within_unit(planes) else 0
-        return ClassMap((_at_size(planes[0], self.size) > threshold).astype(np.int32), 2, self.size)
+        if self.reading.scores == "classes":
+            count = len(self.class_names(tuple(self.spec.classes or ())))
+            return ClassMap(np.rint(planes[0]).astype(np.int32), count or None, self.size)
+        return ClassMap((_at_size(planes[0], self.size) > self._threshold).astype(np.int32), 2, self.size)
+
+    def fault(self, outputs: Outputs) -> str | None:
+        if self.reading.scores == "classes" and not are_whole(self.output(outputs)):
+            return "Class numbers should be whole, and these are not. Set reading.scores to probabilities or logits."
+        return beyond_unit(self.output(outputs)) if self.reading.scores == "probabilities" else None
+
+    def class_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return ("background", *names) if len(names) == self._planes == 1 else names
 
     def class_count(self, answer: ClassMap) -> int | None:
         return answer.classes
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
-        return [self._class_numbers]
+        return [] if self.reading.scores == "classes" else [self._class_numbers]
 
     def _class_numbers(self, ending: "Ending") -> bool:
-        for name, output in ending.outputs.items():
-            if (planes := _channels_first(output, self.size)) is None:
-                continue
-            op, last = ending.op, output.ndim == 4 and output.shape[1:] != planes.shape
-            found = op("Transpose", name, perm=[0, 3, 1, 2]) if last else op("Reshape", name, [-1, *planes.shape])
-            if len(planes) == 1 and are_whole(planes):
-                return False
-            if planes.shape[1] < self.size[0]:
-                zoom = np.array([1, 1, *np.divide(self.size, planes.shape[1:]) + 1e-6], np.float32)
-                found = op("Resize", ending.as_float(found), np.zeros(0, np.float32), zoom, mode="linear")
-            if len(planes) == 1:  # the class wins where it passes this, which stands for the background
-                found = op("Pad", found, [0, 1, 0, 0, 0, 0, 0, 0], 0.5 if within_unit(planes) else 0.0)
-            ending.give("classes", op("ArgMax", found, axis=1, keepdims=0), np.int64, [None, None])
-            return True
-        return False
+        op, (name,), output = ending.op, self.reading.outputs, self.output(ending.outputs)
+        planes = planes_of(output, self.size)
+        assert planes is not None
+        last = output.ndim == 4 and output.shape[1:] != planes.shape
+        found = op("Transpose", name, perm=[0, 3, 1, 2]) if last else op("Reshape", name, [-1, *planes.shape])
+        found = found if output.dtype == np.float32 else ending.as_float(found)
+        if planes.shape[1] < self.size[0]:
+            zoom = np.array([1, 1, *np.divide(self.size, planes.shape[1:]) + 1e-6], np.float32)
+            found = op("Resize", found, np.zeros(0, np.float32), zoom, mode="linear")
+        if len(planes) == 1:  # the threshold stands for the background
+            found = op("Pad", found, [0, 1, 0, 0, 0, 0, 0, 0], self._threshold)
+        ending.give("classes", op("ArgMax", found, axis=1, keepdims=0), np.int64, [None, None])
+        return True
 
     def same_answer(self, found: ClassMap, expected: ClassMap) -> bool:
         return found.numbers.shape == expected.numbers.shape and (found.numbers == expected.numbers).mean() > 0.99
 
 
 class OwnMap(OwnDecoder[ClassMap]):
+    """What the function returns is read as a model's output would be."""
+
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        spec = self.spec.model_copy(update={"reading": Reading(scores=stated.scores)})
+        self._reader = MapDecoder(spec, ModelInfo(self.size, self._returned(model.values)))
+        return Reading(scores=self._reader.reading.scores)
+
+    def _returned(self, outputs: Outputs) -> Outputs:
+        return {"returned": np.asarray(self.call(outputs))[None]}
+
     def decode(self, outputs: Outputs) -> ClassMap:
-        returned = {"map": np.asarray(self.call(outputs))[None]}
-        return MapDecoder(self.spec, ModelInfo(self.size, returned)).decode(returned)
+        return self._reader.decode(self._returned(outputs))
 
     def class_count(self, answer: ClassMap) -> int | None:
         return answer.classes
@@ -119,9 +156,6 @@ class MapScoring(Scoring[ClassMap]):
 
 class MapObjective(Objective):
     transparent_operators = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Transpose")
-
-    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
-        return [name for name, values in outputs.items() if values.ndim in (3, 4)][:1]
 
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         return [_between_rivals(x, random) if x.ndim == 4 else anywhere(x, random) for x in tensors]
@@ -160,6 +194,7 @@ SEMANTIC = Task(
     recogniser=MapRecogniser(),
     decoders={None: MapDecoder},
     own_decoder=OwnMap,
+    in_graph=Reading(outputs=("classes",), scores="classes"),
     scoring=MapScoring(),
     display=MapDisplay(),
     objective=MapObjective(),
@@ -167,26 +202,19 @@ SEMANTIC = Task(
 )
 
 
-def _channels_first(output: Array, size: tuple[int, int]) -> Array | None:
-    """The first image's planes, by which two axes have the input's proportions."""
-
-    def spans_input(height: int, width: int) -> bool:
-        return min(height, width) > 1 and abs(height * size[1] - width * size[0]) <= max(size)
-
-    if output.dtype.kind not in "fiub" or output.ndim not in (3, 4):
-        return None
-    if spans_input(*output.shape[-2:]):
-        return output[0] if output.ndim == 4 else output[:1]
-    return output[0].transpose(2, 0, 1) if output.ndim == 4 and spans_input(*output.shape[1:3]) else None
-
-
 def _winners(logits: Array, size: tuple[int, int]) -> Array:
-    """Coarse logits are scaled up first, as their makers score them. Only classes that win somewhere need to be."""
-    best = logits.argmax(axis=0)
-    if logits.shape[1] >= size[0]:
-        return np.asarray(best, np.int32)
-    winners = np.unique(best)
-    return np.asarray(winners[np.argmax([_at_size(logits[index], size) for index in winners], axis=0)], np.int32)
+    """Coarse logits are scaled up first, as their makers score them."""
+    if logits.shape[1] >= size[0] or min(logits.shape[1:]) < 2:
+        return np.asarray(logits.argmax(axis=0), np.int32)
+    # A pixel's logit lies between those of the four cells around it, which rules out most classes everywhere.
+    around = [logits[:, 1:, 1:], logits[:, 1:, :-1], logits[:, :-1, 1:], logits[:, :-1, :-1]]
+    may_win = (np.max(around, axis=0) >= np.min(around, axis=0).max(axis=0)).any(axis=(1, 2))
+    best, winners = np.full(size, -np.inf, np.float32), np.zeros(size, np.int32)
+    for index in np.flatnonzero(may_win):
+        plane = _at_size(logits[index], size)
+        winners[plane > best] = index
+        np.maximum(best, plane, out=best)
+    return winners
 
 
 def _at_size(plane: Array, size: tuple[int, int]) -> Array:

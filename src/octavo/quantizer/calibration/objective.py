@@ -1,6 +1,6 @@
 """Where error is measured while quantizing, and along which random directions.
 
-The task says which outputs the gate scores, and what counts as error in them. The mean square of a change along its
+The spec says which outputs are read, and the task what counts as error in them. The mean square of a change along its
 directions is the relative error, so one backward pass from them estimates every tensor's share of it
 (Hutchinson, 1989).
 """
@@ -14,7 +14,6 @@ from octavo.config.spec import Spec
 from octavo.graph.exact.edit import Array, made_by, operand
 from octavo.graph.walk import downstream, reads
 from octavo.tasks import task_named
-from octavo.tasks.decoder import is_own
 
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU"})
 
@@ -25,11 +24,7 @@ def directions(
     """`tensors` holds what the graph computed for one sample. The result is empty where no output depends on it."""
     task = task_named(spec.task)
     outputs = {str(value.name): value for value in graph.outputs}
-    scored = list(outputs)
-    if not is_own(spec.decode):  # the user's own decoder may read any of them
-        arrays = {name: tensors[value] for name, value in outputs.items() if isinstance(tensors.get(value), np.ndarray)}
-        chosen = task.objective.scored_outputs(spec, arrays)
-        scored = scored if len(chosen) in (0, len(arrays)) else chosen
+    scored = [name for name in outputs if name in spec.reading.outputs] or list(outputs)
     seeds = []
     for value in _float_sources(graph, tensors, [outputs[name] for name in scored]):
         while task.objective.transparent_operators and (node := made_by(value, *task.objective.transparent_operators)):

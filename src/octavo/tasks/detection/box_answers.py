@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from octavo.config.spec import Reading
 from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
 from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_OVERLAP, Boxes
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from octavo.graph.ending import Ending
 
 DETECTIONS = "detections"
+IN_GRAPH = Reading(
+    form="rows", outputs=(DETECTIONS,), columns=("box", "score", "class"), boxes="corners", units="pixels"
+)
 APART = 4  # each class's boxes are moved aside by so many of the input's widths, so that one NMS serves all classes
 
 
@@ -38,6 +42,13 @@ def best_class(ending: "Ending", scores: str) -> tuple[str, str]:
 def as_corners(ending: "Ending", centres: str, sides: str) -> str:
     half = ending.op("Mul", sides, 0.5)
     return ending.op("Concat", ending.op("Sub", centres, half), ending.op("Add", centres, half), axis=1)
+
+
+def image_numbers(ending: "Ending", table: str) -> str:
+    """The number of the image, for each row of a batch of tables."""
+    op = ending.op
+    numbers = op("Unsqueeze", op("Range", np.array(0), ending.batch_size(), np.array(1)), [1])
+    return op("Expand", numbers, op("Slice", op("Shape", table), [0], [2]))
 
 
 def give_detections(ending: "Ending", found: Found, width: int, *, suppress: bool = True) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from octavo.core.arrays import Array, sigmoid, softmax, within_unit
 from octavo.tasks.detection.boxes import are_corners
-from octavo.tasks.detection.detr import has_empty_class
-from octavo.tasks.detection.yolo import score_columns
+from octavo.tasks.detection.detr import are_shares, has_empty_class
+from octavo.tasks.detection.tables import score_columns
 from octavo.tasks.objective import random_signs
 
 FAINT = 0.1  # detections under this score hardly count
@@ -77,7 +77,7 @@ class Candidates:
         weights = np.zeros_like(rows)
         np.put_along_axis(weights, first + rows[..., first : 4 + self.scores].argmax(axis=2, keepdims=True), 1, axis=2)
         weights[..., :first] = 1
-        if rows[..., :2].max() > 32 or within_unit(rows[..., :4]):
+        if rows[..., :2].max() > 32 or are_shares(rows[..., :4]):
             weights[..., :4] /= np.tile(self.sides, 2)
         else:  # offsets and logarithms on a grid
             weights[..., :2] /= np.exp(rows[..., 2:4].clip(0, 10))

@@ -1,38 +1,31 @@
 """Boxes around objects, scored by COCO's mAP against labels or against the reference's own detections."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from octavo.config.spec import Spec
-from octavo.core.arrays import Array, Outputs, shapes, within_unit
-from octavo.core.errors import OctavoError
+from octavo.core.arrays import Array, Outputs, shapes
 from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
-from octavo.metrics.precision import MAX_DETECTIONS
 from octavo.metrics.statistics import Estimate
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, OwnDecoder
-from octavo.tasks.detection import detr, yolo
-from octavo.tasks.detection.box_answers import DETECTIONS, same_boxes
+from octavo.tasks.decoder import OwnDecoder
+from octavo.tasks.detection import families, grids
+from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_errors import Candidates
-from octavo.tasks.detection.boxes import Boxes, already_suppressed, are_corners, best_first, suppress
-from octavo.tasks.detection.head_answers import from_heads
+from octavo.tasks.detection.boxes import Boxes, suppress
 from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
-from octavo.tasks.detection.table_answers import from_queries, from_yolo_table
+from octavo.tasks.detection.rows import family as finished_family
+from octavo.tasks.detection.tables import score_columns
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import Objective, anywhere
 from octavo.tasks.prediction import Detection, Prediction, count_objects
 from octavo.tasks.recogniser import ModelInfo, Recogniser
 from octavo.tasks.scoring import Scoring
-
-if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
 
 # What the rows of Ultralytics' other tasks hold beside the box, and how to read them.
 _OTHER_ROWS = {
@@ -45,21 +38,6 @@ _OTHER_ROWS = {
 class ObjectRecogniser(Recogniser):
     def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
         return {"resize": "letterbox"}
-
-
-class ObjectDecoder(Decoder[Found]):
-    def class_count(self, answer: Found) -> int | None:
-        return answer.classes
-
-    def unreadable(self, outputs: Outputs) -> OctavoError:
-        return OctavoError(
-            f"decode: {self.spec.decode} can't read outputs of {shapes(list(outputs.values()))} for an input of "
-            f"{self.size[0]}×{self.size[1]}. Choose another of the decoders, or give your own as "
-            "module:function."
-        )
-
-    def same_answer(self, found: Found, expected: Found) -> bool:
-        return same_boxes(found, expected)
 
 
 class ObjectScoring(Scoring[Found]):
@@ -108,20 +86,24 @@ class BoxRecogniser(ObjectRecogniser):
     def doubt(self, model: ModelInfo) -> str | None:
         if model.stated_task == "obb":
             return "It finds rotated boxes, which Octavo does not decode, so its outputs are compared in dB."
-        if self.default_decoder(model):
-            return self.objection(model)
-        if model.size and yolo.has_raw_heads(list(model.values.values()), model.size):
+        if fitting := families.fitting(model):
+            return self.objection(model) or (
+                f"Its table of {shapes(model.values.values())} may have an objectness after each box, or not. "
+                f"Settle it with -S decode={' or decode='.join(fitting)}, or name its classes."
+            )
+        levels = grids.levels(list(model.values.values()), model.size) if model.size else []
+        if tuple(level.stride for level in levels) in grids.STRIDES:
             return "Its outputs may be a YOLO's raw heads. If so, name its family, as in -S decode=yolov8."
         return None
 
     def objection(self, model: ModelInfo) -> str | None:
         if model.stated_task in _OTHER_ROWS:
             return f"Beside each box, this model gives {_OTHER_ROWS[model.stated_task]}."
-        tables = [x for x in model.values.values() if x.ndim == 3 and model.size and yolo.per_cell(x, model.size)]
-        if len(tables) != 1 or model.size is None:
+        tables = [x for x in model.values.values() if x.ndim == 3 and model.size and grids.per_cell(x, model.size)]
+        if len(tables) != 1 or model.size is None or model.stated_task == "detect" or finished_family(model):
             return None
-        rows = yolo.as_rows(tables[0], model.size)
-        others = rows.shape[1] - 4 - (scores := yolo.score_columns(rows))
+        table = grids.as_rows(tables[0], model.size)
+        others = table.shape[1] - 4 - (scores := score_columns(table))
         if scores and others:
             return (
                 f"After the box and {scores} scores, each row of this model has {others} other numbers, which may be "
@@ -131,47 +113,13 @@ class BoxRecogniser(ObjectRecogniser):
         return None
 
     def default_decoder(self, model: ModelInfo) -> str | None:
-        outputs = list(model.values.values())
-        if model.anchors:
-            return "yolov5"
-        if "rtdetr" in f"{model.properties.get('head')} {model.properties.get('description')}".lower().replace("-", ""):
-            return "rtdetr"
-        if not outputs or model.size is None:
-            return None
-        if family := yolo.family(outputs, model.size, from_ultralytics=model.stated_task is not None):
-            return family
-        if len(outputs) == 2 and (found := detr.boxes_and_logits(outputs)) and not within_unit(found[1]):
-            return "detr" if detr.has_empty_class(found[1]) else "rtdetr"
-        return "yolov8" if model.stated_task == "detect" or _are_finished_rows(outputs) else None
+        fitting = families.fitting(model)
+        return fitting[0] if len(fitting) == 1 else None
 
     def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
         if decoder == "yolox":
             return {"resize": "letterbox", "align": "top_left", "channels": "bgr", "divide": 1}
-        return {"resize": "stretch" if decoder in detr.DECODERS else "letterbox"}
-
-
-class BoxDecoder(ObjectDecoder[Boxes]):
-    def decode(self, outputs: Outputs) -> Boxes:
-        if list(outputs) == [DETECTIONS] and outputs[DETECTIONS].shape[1:] == (MAX_DETECTIONS, 6):
-            return Boxes(best_first(outputs[DETECTIONS][0], MAX_DETECTIONS))
-        name, arrays, known = str(self.spec.decode), list(outputs.values()), self._known
-        boxes = detr.DECODERS[name](arrays, known) if name in detr.DECODERS else yolo.decode(name, arrays, known)
-        if boxes is None or boxes.classes == 0:
-            raise self.unreadable(outputs)
-        return boxes
-
-    @property
-    def _known(self) -> yolo.Known:
-        return yolo.Known(self.size, self.spec.anchors, len(self.spec.classes or ()) or None)
-
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
-        name = str(self.spec.decode)
-        if name in detr.DECODERS:
-            return [partial(from_queries, decoder=name, size=self.size)]
-        return [
-            partial(from_heads, decoder=name, known=self._known),
-            partial(from_yolo_table, decoder=name, size=self.size),
-        ]
+        return {"resize": "stretch" if decoder in (*families.DETRS, "torchvision", "tensorflow") else "letterbox"}
 
 
 class OwnBoxes(OwnDecoder[Boxes]):
@@ -191,11 +139,6 @@ class BoxScoring(ObjectScoring[Boxes]):
 
 
 class BoxObjective(ObjectObjective):
-    def scored_outputs(self, spec: Spec, outputs: Outputs) -> list[str]:
-        """Many exports give their raw heads beside the table that the graph decoded, and only the table is read."""
-        has_table = any(values.ndim == 3 for values in outputs.values())
-        return [name for name, values in outputs.items() if values.ndim <= 3 or not has_table]
-
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         if candidates := Candidates.of(tensors):
             return candidates.apart(candidates.direction(random), tensors)
@@ -204,7 +147,8 @@ class BoxObjective(ObjectObjective):
 
 DETECT = Task(
     recogniser=BoxRecogniser(),
-    decoders=dict.fromkeys([*yolo.DECODERS, *detr.DECODERS], BoxDecoder),
+    decoders=dict.fromkeys([*families.YOLOS, *families.DETRS, *families.FINISHED], families.box_decoder),
+    in_graph=IN_GRAPH,
     own_decoder=OwnBoxes,
     scoring=BoxScoring(),
     display=ObjectDisplay[Boxes](),
@@ -212,12 +156,3 @@ DETECT = Task(
     needs_image=True,
     uses_anchors=True,
 )
-
-
-def _are_finished_rows(outputs: Sequence[Array]) -> bool:
-    """As YOLOv10 and YOLO26 give them: a fixed number of corners, scores in falling order, and classes."""
-    if len(outputs) != 1 or outputs[0].ndim != 3 or outputs[0].shape[1] < 10 or outputs[0].shape[2] != 6:
-        return False
-    rows = outputs[0][0]
-    in_order = within_unit(rows[:, 4]) and (np.diff(rows[:, 4]) <= 0).all()
-    return bool(in_order and already_suppressed(outputs) and (are_corners(rows[rows[:, 4] > 0]) or not rows.any()))

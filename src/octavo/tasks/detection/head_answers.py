@@ -1,7 +1,7 @@
 """Candidates straight from a YOLO's last convolutions, in place of the graph's own decoder.
 
 Nearly all cells hold no object. So each stride's scores are first looked at in 8 bits, and only the cells that pass
-are computed in full and decoded. `yolo.py` has the same formulas in NumPy.
+are computed in full and decoded. `heads.py` has the same formulas in NumPy.
 """
 
 import math
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from octavo.config.spec import Spec
 from octavo.metrics.precision import MIN_SCORE
-from octavo.tasks.detection import yolo
+from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
 
 if TYPE_CHECKING:
@@ -21,25 +22,25 @@ MIN_LOGIT = math.log(MIN_SCORE / (1 - MIN_SCORE))
 Levels = dict[int, list["Head"]]  # by stride, finest first
 
 
-def from_heads(ending: "Ending", decoder: str, known: yolo.Known) -> bool:
+def from_heads(ending: "Ending", spec: Spec, size: grids.Size) -> bool:
     levels: Levels = {}
     for head in ending.heads:
-        if stride := yolo.stride_of(head.shape[1:], known.size):
+        if stride := grids.stride_of(head.shape[1:], size):
             levels.setdefault(stride, []).append(head)
     levels = dict(sorted(levels.items()))
     if len({tuple(head.shape[0] for head in heads) for heads in levels.values()}) != 1:
         return False
-    family = {"yolov5": _yolov5, "yolov7": _yolov5, "yolox": _yolox}.get(decoder, _yolov8)
-    if found := family(ending, levels, known):
-        give_detections(ending, found, known.size[1])
+    family = {"yolov5": _yolov5, "yolov7": _yolov5, "yolox": _yolox}.get(str(spec.decode), _yolov8)
+    if found := family(ending, levels, spec, size):
+        give_detections(ending, found, size[1])
     return found is not None
 
 
-def _yolov5(ending: "Ending", levels: Levels, known: yolo.Known) -> Found | None:
+def _yolov5(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     from octavo.graph.anchors import from_tail
 
     op, heads = ending.op, [head for level in levels.values() for head in level]
-    anchors = known.anchors or from_tail(ending.source, [head.name for head in heads], known.size)
+    anchors = spec.anchors or from_tail(ending.source, [head.name for head in heads], size)
     if not anchors or not len(anchors) == len(heads) == len(levels):
         return None
     sides = np.array(sorted(anchors, key=lambda row: float(np.mean(row))), np.float32).reshape(len(levels), -1, 2)
@@ -59,7 +60,7 @@ def _yolov5(ending: "Ending", levels: Levels, known: yolo.Known) -> Found | None
     return Found(corners, scores, classes, op("Tile", images, [1, count]))
 
 
-def _yolox(ending: "Ending", levels: Levels, known: yolo.Known) -> Found | None:
+def _yolox(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     op, ordered = ending.op, {}
     for stride, heads in levels.items():
         ordered[stride] = sorted(heads, key=lambda head: {4: 0, 1: 1}.get(head.shape[0], 2))
@@ -73,11 +74,11 @@ def _yolox(ending: "Ending", levels: Levels, known: yolo.Known) -> Found | None:
     return Found(as_corners(ending, centres, sizes), scores, classes, images)
 
 
-def _yolov8(ending: "Ending", levels: Levels, known: yolo.Known) -> Found | None:
+def _yolov8(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     op, first = ending.op, next(iter(levels.values()))
     if len(first) != 2:
         return None
-    if first[0].shape[0] / 4 not in yolo.BINS or first[0].shape[0] == known.classes != first[1].shape[0]:
+    if first[0].shape[0] / 4 not in grids.BINS or first[0].shape[0] == len(spec.classes or ()) != first[1].shape[0]:
         levels = {stride: heads[::-1] for stride, heads in levels.items()}
     box_channels, class_count = (head.shape[0] for head in next(iter(levels.values())))
     rows, cells, level, images = _cells_that_pass(ending, levels, 1, range(class_count))

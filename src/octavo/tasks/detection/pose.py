@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import AREA_OF_A_BOX, Record
@@ -14,11 +15,13 @@ from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import OwnDecoder
-from octavo.tasks.detection import yolo
+from octavo.tasks.decoder import Decoder, Misread, OwnDecoder
+from octavo.tasks.detection import grids
+from octavo.tasks.detection.box_answers import IN_GRAPH, same_boxes
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
-from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.families import box_decoder
 from octavo.tasks.detection.matches import (
     BOX_AGREEMENT,
     BOX_AGREEMENT_MAP,
@@ -28,7 +31,7 @@ from octavo.tasks.detection.matches import (
     NOTHING_FOUND,
     ShapeMatches,
 )
-from octavo.tasks.detection.table_answers import from_yolo_table
+from octavo.tasks.detection.rows import are_finished
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Prediction
@@ -86,42 +89,58 @@ class PoseRecogniser(ObjectRecogniser):
     def recognises(self, model: ModelInfo) -> bool:
         """Without metadata: after the scores, each row goes on in threes of two coordinates and a probability."""
         table = next(iter(model.values.values()), np.zeros(0))
-        if model.stated_task or table.ndim != 3 or model.size is None or yolo.per_cell(table, model.size) != 1:
+        if model.stated_task or table.ndim != 3 or model.size is None or grids.per_cell(table, model.size) != 1:
             return model.stated_task == "pose"
-        rest = yolo.as_rows(table, model.size)[:, 4 + (model.classes or 1) :]
+        rest = grids.as_rows(table, model.size)[:, 4 + (model.classes or 1) :]
         return rest.shape[1] > 0 and list(within_unit(rest, axis=0)) == [False, False, True] * (len(rest.T) // 3)
 
     def default_decoder(self, model: ModelInfo) -> str:
         return "yolov8_xy" if re.search(r",\s*2\W*$", model.properties.get("kpt_shape", "")) else "yolov8"
 
 
-class PoseDecoder(ObjectDecoder[Boxes]):
-    def decode(self, outputs: Outputs) -> Boxes:
-        table, each = next((x for x in outputs.values() if x.ndim == 3), None), DECODERS[str(self.spec.decode)]
-        if table is None:
-            raise self.unreadable(outputs)
-        count = self._point_columns(table)
-        if count <= 0 or count % each or not (boxes := yolo.with_extras(table, self.size, count)):
-            raise OctavoError(
-                f"decode: after the box and its scores, each row has {count} numbers, which are no keypoints of {each} "
-                f"numbers each. Name all the classes with -S classes=[A,B], or choose another of {', '.join(DECODERS)}."
-            )
-        points = np.ones((len(boxes.rows), count // each, 3))
-        points[..., :each] = boxes.extras.reshape(-1, count // each, each)
-        return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count // each)]), boxes.classes)
+class PoseDecoder(Decoder[Boxes]):
+    """An answer's `extras` are x, y and visibility for each point."""
 
-    def _point_columns(self, table: Array) -> int:
-        """A raw row has a score for each class before them, and a finished one its best score and that class."""
-        before = 4 + len(self.spec.classes or "1") if yolo.per_cell(table, self.size) else 6
-        return int(yolo.as_rows(table, self.size).shape[1] - before)
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        name = next((name for name in stated.outputs or model.values if model.values[name].ndim == 3), None)
+        if name is None:
+            raise self.misfit(model, "a table with a box, scores and keypoints in each row")
+        table, self._each = model.values[name], DECODERS[str(self.spec.decode)]
+        spec = self.spec.model_copy(update={"reading": stated.model_copy(update={"outputs": (name,)})})
+        # Before the points, a finished row has its best score and that class, and a raw one a score for each class.
+        count = table.shape[2] - 6
+        if not are_finished(spec, model, count):
+            has_objectness = grids.per_cell(table, self.size) > 1
+            count = grids.as_rows(table, self.size).shape[1] - 4 - has_objectness - (model.classes or 1)
+            spec = spec.model_copy(update={"reading": spec.reading.model_copy(update={"form": "table"})})
+        if count <= 0 or count % self._each:
+            raise Misread(
+                f"decode: after the box and its scores, each row has {count} numbers, which are no keypoints of "
+                f"{self._each} numbers each. Name all the classes with -S classes=[A,B], or choose another of "
+                f"{', '.join(DECODERS)}."
+            )
+        self._boxes = box_decoder(spec, model, count)
+        return self._boxes.reading
+
+    def decode(self, outputs: Outputs) -> Boxes:
+        boxes, count = self._boxes.decode(outputs), self._boxes.extras // self._each
+        points = np.ones((len(boxes.rows), count, 3))
+        points[..., : self._each] = boxes.extras.reshape(-1, count, self._each)
+        if self.reading.units == "shares":
+            points[..., :2] *= self.size[::-1]
+        return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count)]), boxes.classes)
+
+    def fault(self, outputs: Outputs) -> str | None:
+        return self._boxes.fault(outputs)
+
+    def class_count(self, answer: Boxes) -> int | None:
+        return answer.classes
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
-        def write(ending: "Ending") -> bool:
-            table = next(x for x in ending.outputs.values() if x.ndim == 3)
-            decoder = "yolov5" if yolo.per_cell(table, self.size) > 1 else "yolov8"
-            return from_yolo_table(ending, decoder, self.size, self._point_columns(table))
+        return self._boxes.endings()
 
-        return [write]
+    def same_answer(self, found: Boxes, expected: Boxes) -> bool:
+        return same_boxes(found, expected)
 
 
 class OwnPoses(OwnDecoder[Boxes]):
@@ -201,6 +220,7 @@ POSE = Task(
     recogniser=PoseRecogniser(),
     decoders=dict.fromkeys(DECODERS, PoseDecoder),
     own_decoder=OwnPoses,
+    in_graph=IN_GRAPH,
     scoring=PoseScoring(),
     display=PoseDisplay(),
     objective=PoseObjective(),

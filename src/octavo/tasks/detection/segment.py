@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from octavo.core.arrays import Array, Outputs, sigmoid
+from octavo.config.spec import Reading
+from octavo.core.arrays import Array, Outputs, are_whole, sigmoid
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Outline
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import OwnDecoder
-from octavo.tasks.detection import yolo
+from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.detection import grids
+from octavo.tasks.detection.box_answers import IN_GRAPH, same_boxes
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
-from octavo.tasks.detection.detect import ObjectDecoder, ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.families import box_decoder
 from octavo.tasks.detection.matches import (
     BOX_AGREEMENT,
     BOX_AGREEMENT_MAP,
@@ -28,7 +31,6 @@ from octavo.tasks.detection.matches import (
     NOTHING_FOUND,
     ShapeMatches,
 )
-from octavo.tasks.detection.table_answers import from_yolo_table
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Detection, Prediction
@@ -92,33 +94,53 @@ class MaskMatches(ShapeMatches[Masks]):
 
 class MaskRecogniser(ObjectRecogniser):
     def recognises(self, model: ModelInfo) -> bool:
-        if model.size is None or not (found := _table_and_prototypes(list(model.values.values()))):
+        arrays = sorted(model.values.values(), key=np.ndim)
+        if model.size is None or [x.ndim for x in arrays] != [3, 4]:
             return False
-        is_table = yolo.per_cell(found[0], model.size) or found[0].shape[2] == 6 + found[1].shape[1]
-        return bool(is_table and len(model.values) == 2 and yolo.with_extras(found[0], model.size, found[1].shape[1]))
+        table, count = arrays[0], len(_prototypes(arrays[1]))
+        if grids.per_cell(table, model.size):
+            return bool(grids.as_rows(table, model.size).shape[1] > 4 + count)
+        return table.shape[2] == 6 + count and are_whole(table[..., 5])
 
     def default_decoder(self, model: ModelInfo) -> str:
-        has_anchors = model.size and any(yolo.per_cell(x, model.size) > 1 for x in model.values.values() if x.ndim == 3)
+        has_anchors = model.size and any(
+            grids.per_cell(x, model.size) > 1 for x in model.values.values() if x.ndim == 3
+        )
         return "yolov5" if has_anchors else "yolov8"
 
 
-class MaskDecoder(ObjectDecoder[Masks]):
+class MaskDecoder(Decoder[Masks]):
+    """Each row of a table ends in its mask's coefficients, and a second output holds the prototypes."""
+
+    def settle(self, stated: Reading, model: ModelInfo) -> Reading:
+        names = [*stated.outputs, *model.values]
+        table, maps = (next((name for name in names if model.values[name].ndim == rank), None) for rank in (3, 4))
+        if table is None or maps is None:
+            raise self.misfit(model, "a table with the coefficients of masks, and their prototypes")
+        spec = self.spec.model_copy(update={"reading": stated.model_copy(update={"outputs": (table,)})})
+        self._boxes = box_decoder(spec, model, len(_prototypes(model.values[maps])))
+        return self._boxes.reading.model_copy(update={"outputs": (table, maps)})
+
     def decode(self, outputs: Outputs) -> Masks:
-        found = _table_and_prototypes(list(outputs.values()))
-        if not found or not (boxes := yolo.with_extras(found[0], self.size, found[1].shape[1])):
-            raise self.unreadable(outputs)
-        return Masks(boxes.table, boxes.classes, prototypes=found[1][0].astype(np.float32), size=self.size)
+        boxes, prototypes = self._boxes.decode(outputs), _prototypes(outputs[self.reading.outputs[1]])
+        return Masks(boxes.table, boxes.classes, prototypes=prototypes.astype(np.float32), size=self.size)
+
+    def fault(self, outputs: Outputs) -> str | None:
+        return self._boxes.fault(outputs)
+
+    def class_count(self, answer: Masks) -> int | None:
+        return answer.classes
 
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         def write(ending: "Ending") -> bool:
-            """Each row ends in its mask's coefficients, and the prototypes stay the second output."""
-            found = _table_and_prototypes(list(ending.outputs.values()))
-            if not found or not from_yolo_table(ending, str(self.spec.decode), self.size, found[1].shape[1]):
-                return False
-            ending.keep(next(name for name, x in ending.outputs.items() if x.ndim == 4))
-            return True
+            if written := self._boxes.write(ending):
+                ending.keep(self.reading.outputs[1])
+            return written
 
         return [write]
+
+    def same_answer(self, found: Masks, expected: Masks) -> bool:
+        return same_boxes(found, expected)
 
 
 class OwnMasks(OwnDecoder[Masks]):
@@ -199,6 +221,7 @@ SEGMENT = Task(
     recogniser=MaskRecogniser(),
     decoders=dict.fromkeys(["yolov8", "yolov5"], MaskDecoder),
     own_decoder=OwnMasks,
+    in_graph=IN_GRAPH,
     scoring=MaskScoring(),
     display=MaskDisplay(),
     objective=MaskObjective(),
@@ -206,12 +229,9 @@ SEGMENT = Task(
 )
 
 
-def _table_and_prototypes(outputs: Sequence[Array]) -> tuple[Array, Array] | None:
-    """The prototypes with their channels first, which are fewer than the pixels of a side unless the input is tiny."""
-    table, maps = (next((x for x in outputs if x.ndim == rank), None) for rank in (3, 4))
-    if table is None or maps is None:
-        return None
-    return table, maps.transpose(0, 3, 1, 2) if maps.shape[3] == 32 and maps.shape[1] != 32 else maps
+def _prototypes(maps: Array) -> Array:
+    """The first image's, with their channels first. There are 32 in all these models."""
+    return np.asarray(maps[0].transpose(2, 0, 1) if maps.shape[3] == 32 and maps.shape[1] != 32 else maps[0])
 
 
 def _at_most_longest(framing: Framing) -> Framing:
