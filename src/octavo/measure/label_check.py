@@ -33,7 +33,7 @@ LUCKY_FIT = 0.005  # and it must fit so much better than answers dealt out at ra
 GOOD_FIT = 0.8
 
 FORMS = {"xywh": "left, top, width and height", "xyxy": "corners", "cxcywh": "a centre, width and height"}
-OFFSETS = {-1: "labels that count from 1 (1-based)", 1: "a background class before the first label"}
+OFFSETS = {-1: "classes that count from 1 (1-based)", 1: "a background class before the first label"}
 
 
 class Thing(NamedTuple):
@@ -222,7 +222,7 @@ def _in_words(change: Labels, ours: DataClasses) -> str:
         change.boxes and f"boxes written as {FORMS[change.boxes]}",
         change.sizes and f"boxes that refer to each image's {change.sizes} size",
     ]
-    return " and ".join(str(part) for part in parts if part)
+    return ", and with ".join(str(part) for part in parts if part)
 
 
 def _as_options(change: Labels, keys: Labels) -> str:

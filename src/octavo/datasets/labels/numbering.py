@@ -8,8 +8,8 @@ from octavo.datasets.dataset import ClassList
 from octavo.datasets.labels import names
 
 IN_WORDS: dict[Numbering, str] = {
-    "ids": "the data's own ids, with their gaps kept",
-    "consecutive": "the classes sorted as numbers, with no gaps",
+    "ids": "the classes' own ids, gaps kept",
+    "consecutive": "the classes sorted as numbers, gaps closed",
     "text": "the classes sorted as text (0, 1, 10, 11, 2), as ImageFolder and Keras sort them",
     "names": "the classes sorted by name",
     "coco": "COCO's ids, which run from 1 to 90 for its 80 classes",
