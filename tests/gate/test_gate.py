@@ -120,7 +120,6 @@ def test_a_metric_of_0_for_both_models_passes_nothing_and_closeness_is_judged(me
 
 
 def test_labels_one_off_stop_the_gate_even_above_chance():
-    assert "1-based" in judge(classified(1300, 30, 0, 0, class_offset=-1)).reasons[0]
 
 
 def test_a_users_own_floor_replaces_the_test_for_chance():

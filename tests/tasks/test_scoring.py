@@ -70,14 +70,6 @@ def test_top1_top5_and_flips():
     assert tally.per_class() == {0: 100, 1: 0, 4: 0, 5: 0}
 
 
-@pytest.mark.parametrize("shift", [-1, 0, 1])
-def test_labels_that_are_one_off_are_noticed(shift):
-    tally = TopK()
-    for label in range(1, 11):
-        tally.against_label(ClassScores(np.eye(12)[label + shift]), Sample(Record("a", label), {}))
-    assert tally.class_offset() == (shift or None)
-
-
 def test_streamed_decibels_are_those_of_all_outputs_at_once():
     rng = np.random.default_rng(0)
     reference = rng.normal(50, 1, (6, 40)) + np.arange(6)[:, None]

@@ -7,6 +7,7 @@ from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
+CAUSES = "Likely causes: wrong labels or class order, or wrong preprocessing (size, channels, divide, mean, std)."
 BASELINE = "baseline"
 ONE_ANSWER = (
     "The baseline looks wrong: the float model gives nearly every image the same answer, so agreeing with it shows "
@@ -42,33 +43,22 @@ def _against_chance(spec: Spec, evaluation: Evaluation, metric: Metric) -> list[
 
     Without a limit from the user, it needs no proof to fail: a float model near chance stops the gate.
     """
-    measured, causes = evaluation.reference.metrics[metric.name], _causes(evaluation)
+    measured = evaluation.reference.metrics[metric.name]
     chance = metric.floor(evaluation.classes) if metric.floor else 0.0 if metric.higher_is_better else None
     limit = chance if spec.gate.min_float is None else spec.gate.min_float
     if limit is None:
         return []
     says = f"The float model's own {metric.words} is {{}}"
-    bound = Bound("min_float", limit, not metric.higher_is_better, says, "", causes, metric=metric.name)
+    bound = Bound("min_float", limit, not metric.higher_is_better, says, "", CAUSES, metric=metric.name)
     found = check(bound, measured, evaluation.samples)
     near_chance = not found.point_passes or (
         metric.higher_is_better and measured.low < limit and measured.value < NEAR_CHANCE
     )
-    if spec.gate.min_float is not None or not (near_chance or evaluation.class_offset):
+    if spec.gate.min_float is not None or not near_chance:
         return [found]
     sentence = (
         f"The baseline is wrong: the float model's own {metric.words} is {measured.value:.1f}, near chance "
-        f"(gate.min_float is {limit:.3g}), so a drop says nothing. {causes}"
+        f"(gate.min_float is {limit:.3g}), so a drop says nothing. {CAUSES}"
     )
     failed = {"status": "fail", "point_passes": False, "sentence": sentence, "images_needed": None}
     return [found.model_copy(update=failed)]
-
-
-def _causes(evaluation: Evaluation) -> str:
-    if evaluation.class_offset == 1:
-        return "Its answers are one above the labels: it seems to have a background class first, as 1,001 classes do."
-    if evaluation.class_offset == -1:
-        return "Its answers are one below the labels, which seem to count from 1 (1-based): subtract 1 from each."
-    return (
-        "Likely causes: wrong labels or class order, a background class (1,001 classes), "
-        "or wrong preprocessing (size, channels, divide, mean, std)."
-    )

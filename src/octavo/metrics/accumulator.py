@@ -56,7 +56,3 @@ class Accumulator(ABC, Generic[Answer]):
     def reference_gives_one_answer(self) -> bool:
         """Whether a file could agree with the reference by giving every sample the same answer."""
         return False
-
-    def class_offset(self) -> int | None:
-        """A number that, added to each label, makes the labels fit the answers far better."""
-        return None

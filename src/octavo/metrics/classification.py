@@ -129,10 +129,3 @@ class TopK(Accumulator[ClassScores]):
     def reference_gives_one_answer(self) -> bool:
         counts = self._reference_answers
         return counts.total() >= FEWEST_TO_TELL and max(counts.values()) >= ONE_ANSWER * counts.total()
-
-    def class_offset(self) -> int | None:
-        gaps = np.array(self._answers) - np.array(self._labels)
-        fits = {offset: int((gaps == offset).sum()) for offset in (0, -1, 1)}
-        best = max(fits, key=fits.__getitem__)
-        varied = len(set(np.array(self._labels)[gaps == best].tolist())) > 2
-        return best if varied and fits[best] >= max(5, len(gaps) / 4, 3 * fits[0]) else None
