@@ -66,7 +66,9 @@ def judge(
         few_samples_warning(spec.quant, len(calibration)),
         evaluation.note,
     ]
-    scored_on = evaluation.holding(map(task_named(spec.task).scoring.own_labels, evaluation.samples))
+    scored_on = evaluation.read_as(spec.labels).holding(
+        map(task_named(spec.task).scoring.own_labels, evaluation.samples)
+    )
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": with_default_limits(spec.gate)}),
