@@ -13,7 +13,8 @@ from octavo.datasets.dataset import Dataset
 from octavo.jobs.benchmark import timing_feed
 from octavo.measure import intervals
 from octavo.measure.champion import Incomparable, Scored, Timed
-from octavo.measure.evaluation import Prepared, prepare, tally
+from octavo.measure.evaluation import tally
+from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.measure.timing import interleave
@@ -130,7 +131,10 @@ class SideBySide:
                 spec = spec.model_copy(update={"decode": decode, "task": stamped.task})
             found = resolve_spec(spec, self.base, "the champion", arrays=arrays)
         recipe = stamped.recipe if stamped and stamped.recipe else self.result.spec.quant
-        return replace(found, spec=found.spec.model_copy(update={"quant": recipe}))
+        labels = self.result.spec.labels
+        if found.spec.classes != self.result.spec.classes:  # today's numbers are for today's classes
+            labels = labels.model_copy(update={"numbering": None, "offset": None})
+        return replace(found, spec=found.spec.model_copy(update={"quant": recipe, "labels": labels}))
 
     def _statistics(self, data: Prepared, model: Predictor, reference: Predictor | None) -> dict[str, Statistic]:
         return tally(data, model, reference, description=None, metric=self.metric).statistics()
