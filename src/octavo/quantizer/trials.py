@@ -8,7 +8,8 @@ from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import drop_bound, judged_against_float, loss
 from octavo.gate.limits import exactly
-from octavo.measure.evaluation import Prepared, Tallies, prepare, tally
+from octavo.measure.evaluation import Tallies, tally
+from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Figure, Trial
 from octavo.metrics.metric import Metric
