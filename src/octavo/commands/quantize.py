@@ -23,7 +23,8 @@ from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.judge import judge
 from octavo.jobs.quantize import quantize as quantize_file
 from octavo.jobs.remeasure import SideBySide
-from octavo.measure.evaluation import prepare, tally
+from octavo.measure.evaluation import tally
+from octavo.measure.labels import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.metrics import own_metric
