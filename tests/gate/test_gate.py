@@ -119,9 +119,6 @@ def test_a_metric_of_0_for_both_models_passes_nothing_and_closeness_is_judged(me
     assert "baseline looks wrong" in verdict.summary and "too small" not in verdict.summary
 
 
-def test_labels_one_off_stop_the_gate_even_above_chance():
-
-
 def test_a_users_own_floor_replaces_the_test_for_chance():
     assert judge(classified(10_000, 2000, 0, 0, classes=10), gate={"min_float": 15}).status == "pass"
     assert judge(GOOD, gate={"min_float": 90}).status == "fail"

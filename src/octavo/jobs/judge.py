@@ -66,6 +66,7 @@ def judge(
         few_samples_warning(spec.quant, len(calibration)),
         evaluation.note,
     ]
+    own_labels = task_named(spec.task).scoring.own_labels
     scored_on = evaluation.read_as(spec.labels).holding(
         map(task_named(spec.task).scoring.own_labels, evaluation.samples)
     )

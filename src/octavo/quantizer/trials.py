@@ -44,7 +44,10 @@ class TrialScorer:
                 figures.append(self._error(found, after, spec.quant.max_error))
             if spec.quant.search:
                 found = tally(
-                    prepare(self._only([*self.unseen, *self.fitting]), before), after, before, description=None
+                    prepare(self._only([*self.unseen, *self.fitting]), before, probes=0),
+                    after,
+                    before,
+                    description=None,
                 )
                 figures += [figure for figure in self._by_the_gate(found) if figure.estimate != UNKNOWN]
         if found.not_finite:
