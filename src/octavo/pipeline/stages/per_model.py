@@ -84,8 +84,13 @@ def calibrate(context: StageContext) -> None:
 
 def quantize(context: StageContext) -> None:
     from octavo.jobs.quantize import quantize
+    from octavo.measure.labels import prepare
+    from octavo.measure.predictor import Predictor
 
-    spec, images = context.spec(), context.images("calibration")
+    spec, images, scored = context.spec(), context.images("calibration"), context.images("evaluation")
+    # Labels that don't fit would stop `evaluate` anyway. This spares the wait, and the file doesn't depend on it.
+    with Predictor(context.file("export"), spec, context.base(spec.decode), data=scored) as model:
+        prepare(scored, model)
     statistics = context.workspace.output(context.model, "calibrate") / STATISTICS
     found = quantize(context.file("export"), spec, images, statistics, context.out / MODEL, context.base(spec.decode))
     found.save(context.out / FINDINGS)
