@@ -74,8 +74,8 @@ class Evaluation(Stored):
     """The float model (`reference`) and the quantized one on the same images and runtime.
 
     `drops` is float less quantized for each labelled metric, paired over images, so a loss is negative where lower is
-    better. `expected_drops` are those that the float model's own confidence predicts. `class_offset` is set where the
-    float model's answers fit the labels far better once that number is added to them. `agreement` compares this
+    better. `expected_drops` are those that the float model's own confidence predicts. Only results of earlier releases
+    have a `class_offset`, by which the labels seemed to be off. `agreement` compares this
     runtime's quantized outputs with those of the runtime that the gate judges. Where the runtime can't run a file,
     `error` says why.
     """
