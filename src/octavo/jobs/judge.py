@@ -67,9 +67,7 @@ def judge(
         evaluation.note,
     ]
     own_labels = task_named(spec.task).scoring.own_labels
-    scored_on = evaluation.read_as(spec.labels).holding(
-        map(task_named(spec.task).scoring.own_labels, evaluation.samples)
-    )
+    scored_on = evaluation.read_as(spec.labels).holding(map(own_labels, evaluation.samples))
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": with_default_limits(spec.gate)}),
