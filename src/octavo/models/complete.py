@@ -42,6 +42,8 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
     update: dict[str, Any] = {key: value for key, value in inherited.items() if getattr(spec, key) is None}
     if metadata and same_task and spec.decode in (None, metadata.decode) and not spec.reading.outputs:
         update["reading"] = metadata.reading.model_copy(update=spec.reading.model_dump(exclude_defaults=True))
+    if defaults:
+        update["labels"] = spec.labels.over(defaults.labels)
     return spec.model_copy(update=update | {"preprocess": Preprocess(**stated | typed)})
 
 

@@ -48,7 +48,7 @@ def defaults(repository: Repository, exported: bool, warn: bool = True) -> Spec:
     head, labels = _head(config), config.get("label_names" if is_timm(config) else "id2label")
     if isinstance(labels, dict):
         labels = [labels.get(str(index), str(index)) for index in range(len(labels))]
-    fields = {
+    fields: dict[str, Any] = {
         "source": source,
         "task": head.task or ("generic" if exported else None),
         "decode": head.decode,
@@ -58,6 +58,8 @@ def defaults(repository: Repository, exported: bool, warn: bool = True) -> Spec:
     for difference in reading.differences if warn else ():
         logger.warning("%s: %s", source, difference)
     preprocess = validate(Preprocess, reading.settings, source)
+    if not is_timm(config) and processors.reduces_labels(_processor_settings(repository)):
+        fields["labels"] = {"offset": -1}
     return validate(Spec, fields, source).model_copy(update={"preprocess": preprocess})
 
 

@@ -70,6 +70,11 @@ def from_transformers(stated: Mapping[str, Any], model_type: str) -> Reading:
     return Reading({}, tuple(differences)) | _geometry(name, config) | interpolation | _scaling(name, config)
 
 
+def reduces_labels(stated: Mapping[str, Any]) -> bool:
+    """Whether the model was trained on masks in which 0 is no label and the classes count from 1, as ADE20K's do."""
+    return bool(stated.get("do_reduce_labels", stated.get("reduce_labels")))
+
+
 def crop_fraction(crop: int, resized: int) -> float:
     """The fraction for which `floor(crop / fraction)` is `resized` again, which plain division can miss by one."""
     fraction = crop / resized
