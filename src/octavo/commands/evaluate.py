@@ -28,7 +28,7 @@ from octavo.models.resolve import Resolved, resolve
 log = logging.getLogger(__name__)
 
 # What a reference takes over from the model's -S. The others describe one file alone.
-SHARED_KEYS = ("task", "decode", "preprocess", "classes")
+SHARED_KEYS = ("task", "decode", "preprocess", "classes", "labels")
 
 
 class Evaluated(Frozen):
