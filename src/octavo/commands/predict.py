@@ -16,7 +16,7 @@ from octavo.datasets import images
 from octavo.datasets.arrays import is_array_file
 from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.files import images_under, printable
-from octavo.measure.evaluation import prepare, shown_classes
+from octavo.measure.labels import prepare, shown_classes
 from octavo.measure.predictor import Predictor, stream
 from octavo.models.example import arrays_in
 from octavo.models.resolve import Resolved, resolve
