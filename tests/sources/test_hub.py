@@ -7,7 +7,9 @@ import onnx
 import pytest
 from huggingface_hub import constants
 
+from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.models.complete import inherit
 from octavo.models.resolve import resolve
 from octavo.sources import hub_config, probe
 from octavo.sources.hub import Repository
@@ -102,6 +104,14 @@ def test_the_newer_settings_file_wins_and_an_unnamed_processor_follows_from_the_
     publish({"config.json": config, "preprocessor_config.json": {"size": 8}, "processor_config.json": newer})
     found = hub_config.defaults(Repository("o/r"), exported=True).preprocess
     assert (found.size, found.resize, found.interpolation, found.mean) == ((224, 224), "center_crop", "bicubic", 0.5)
+
+
+@pytest.mark.parametrize(("stated", "offset"), [("do_reduce_labels", -1), ("reduce_labels", -1), ("do_resize", None)])
+def test_a_processor_that_reduces_labels_counts_masks_from_1(publish, stated, offset):
+    publish({"config.json": CLASSIFIES, "preprocessor_config.json": {"size": 8, stated: True}})
+    defaults = hub_config.defaults(Repository("o/r"), exported=False)
+    assert inherit(Spec(source="hf://o/r"), None, defaults, {}).labels.offset == offset
+    assert inherit(Spec(source="hf://o/r", labels={"offset": 0}), None, defaults, {}).labels.offset == 0
 
 
 def test_a_detector_has_its_class_names_and_a_warning_of_what_cannot_be_followed(publish, caplog):
