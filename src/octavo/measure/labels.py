@@ -77,7 +77,7 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False, probe
 def _classes_of(model: Predictor) -> ModelClasses:
     count = model.class_count or len(model.classes) or None
     customary = model.task.display.customary_classes(count or 0)
-    return ModelClasses(model.classes, count, customary)
+    return ModelClasses(model.classes, count, customary, model.decoder.gives_ids)
 
 
 def _with_own_labels(dataset: Dataset, model: Predictor) -> Dataset:
