@@ -13,9 +13,7 @@ from octavo.core.errors import OctavoError
 from octavo.core.progress import track
 from octavo.datasets.dataset import Record
 from octavo.measure.examples import example
-from octavo.measure.labels import Prepared as Prepared
-from octavo.measure.labels import prepare as prepare
-from octavo.measure.labels import shown_classes as shown_classes
+from octavo.measure.labels import Prepared
 from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, NotFinite, Scores
 from octavo.metrics import own_metric
