@@ -60,6 +60,7 @@ ADDED_IN_V2 = {
     "result.json": lambda read: read.benchmark.int8_gain > 0 and read.spec.gate.min_matches == 95,
 }
 ADDED_IN_V3 = {
+    "model.onnx": lambda read: read.reading.scores == "logits",
     "manifest.json": lambda read: (read.listing.samples[0].text, read.listing.settled.offset) == ("007", -1),
     "params.yaml": lambda read: read.spec("net").metric == "scores.py:margin",
     "spec.yaml": lambda read: read.spec.metric == "scores.py:margin",

@@ -18,7 +18,7 @@ ORIGINS_KEY = "octavo.origins"  # only quantizing needs it; see `select`
 class Metadata(Frozen):
     """Holds no path, time or host. `recipe` is None in a float file; `hashes` are SHA-256 of what it was made from."""
 
-    version: int = 2
+    version: int = 3
     task: str | None = None
     decode: str | None = None
     preprocess: Preprocess = Preprocess()
