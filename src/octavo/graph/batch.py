@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph import image_input, probe, shapes
-from octavo.graph.walk import activations, add_constant, constant, forget_shapes, inputs
+from octavo.graph.walk import activations, add_constant, array, forget_shapes, inputs
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def _frozen_reshapes(model: ir.Model) -> list[ir.Node]:
         for node in model.graph
         if node.op_type == "Reshape"
         and node.inputs[0] in live
-        and (target := constant(node.inputs[-1])) is not None
+        and (target := array(node.inputs[-1])) is not None
         and target[:1].tolist() == [1]
     ]
 
@@ -40,7 +40,7 @@ def thaw(model: ir.Model, size: tuple[int, int] | None) -> ir.Model | None:
         return None
     mended = model.clone()
     for node in _frozen_reshapes(mended):
-        target = np.array(constant(node.inputs[1]))
+        target = np.array(array(node.inputs[1]))
         target[0] = 0  # "as in the input"
         node.replace_input_with(1, add_constant(mended.graph, f"{node.outputs[0].name}_shape", target))
         node.attributes.pop("allowzero", None)

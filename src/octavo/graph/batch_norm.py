@@ -1,10 +1,13 @@
-"""Folds batch normalisation into the layer before it."""
+"""Folds batch normalisation into the layer before it.
+
+onnxscript's rules for this lose the layer's name, skip layers that share their weights, and compute in float32.
+"""
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo.graph.walk import add_constant, constant
+from octavo.graph.walk import add_constant, array
 
 
 def fold_batch_norm(model: ir.Model) -> bool:
@@ -20,8 +23,8 @@ def _fold(norm: ir.Node) -> bool:
     layer = source.producer()
     if layer is None or layer.op_type not in ("Conv", "ConvTranspose", "Gemm") or layer.graph is not graph:
         return False
-    arrays = [constant(value) for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
-    known = [array.astype(np.float64) for array in arrays if array is not None and array.dtype == np.float32]
+    arrays = [array(value) for value in (*norm.inputs[1:], *layer.inputs[1:]) if value is not None]
+    known = [x.astype(np.float64) for x in arrays if x is not None and x.dtype == np.float32]
     if len(known) < len(arrays):
         return False
     gamma, beta, mean, variance, weight, *bias = known

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from octavo.graph.walk import add_constant, constant
+from octavo.graph.walk import add_constant, array
 
 
 def flatten_biases(model: ir.Model) -> bool:
@@ -12,7 +12,7 @@ def flatten_biases(model: ir.Model) -> bool:
     for node in model.graph.all_nodes():
         if node.op_type != "Gemm" or len(node.inputs) < 3:
             continue
-        weight, bias = constant(node.inputs[1]), constant(node.inputs[2])
+        weight, bias = array(node.inputs[1]), array(node.inputs[2])
         if weight is None or bias is None or bias.shape[:-1] not in ((), (1,)):
             continue
         columns = weight.shape[0 if node.attributes.get_int("transB", 0) else 1]

@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
-from octavo.graph.walk import constant
+from octavo.graph.walk import array
 
 _MOST_ROUNDS = 4
 _RULES = (
@@ -48,5 +48,5 @@ def fold_constants(model: ir.Model) -> bool:
 
 def _is_small_fill(node: ir.Node) -> bool | None:
     """Old exporters spell zero biases and paddings as ConstantOfShape, which the optimizer leaves by default."""
-    shape = constant(node.inputs[0]) if node.op_type == "ConstantOfShape" else None
+    shape = array(node.inputs[0]) if node.op_type == "ConstantOfShape" else None
     return True if shape is not None and math.prod(shape.tolist()) <= 2**18 else None

@@ -11,7 +11,7 @@ from onnx import defs, version_converter
 from octavo.core.errors import OctavoError
 from octavo.graph import probe
 from octavo.graph.tidy import settle_ir_version
-from octavo.graph.walk import add_constant, constant, opset
+from octavo.graph.walk import add_constant, array, opset
 from octavo.runtimes.ort.errors import reason
 
 OLDEST = 13  # the first with per-channel QuantizeLinear
@@ -82,13 +82,13 @@ def _lower(node: ir.Node, current: int, version: int) -> None:
     if not defs.has(node.op_type, version):
         raise _blocked(node, current, version, "it does not exist there")
     old, new = defs.get_schema(node.op_type, current), defs.get_schema(node.op_type, version)
-    if "axes" in new.attributes and len(node.inputs) == 2 and (axes := constant(node.inputs[1])) is not None:
+    if "axes" in new.attributes and len(node.inputs) == 2 and (axes := array(node.inputs[1])) is not None:
         node.attributes.add(ir.AttrInt64s("axes", axes.ravel().tolist()))
         node.resize_inputs(1)
     if "num_outputs" in node.attributes and "num_outputs" not in new.attributes:
         _spell_out_split(node, graph)
     if node.op_type == "Reshape" and version < 14:
-        target = constant(node.inputs[1])
+        target = array(node.inputs[1])
         if target is None or target.all():
             node.attributes.pop("allowzero", None)
     for name in [name for name in node.attributes if name not in new.attributes]:

@@ -31,16 +31,17 @@ def opset(model: ir.Model) -> int:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
 
 
-def constant(value: ir.Value | None) -> NDArray[Any] | None:
+def array(value: ir.Value | None) -> NDArray[Any] | None:
+    """The tensor's content, where that is constant."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
 
-def add_constant(graph: ir.Graph, name: str, array: NDArray[Any]) -> ir.Value:
+def add_constant(graph: ir.Graph, name: str, content: NDArray[Any]) -> ir.Value:
     while name in graph.initializers:
         name += "_"
-    value = ir.val(name, const_value=ir.tensor(np.asarray(array), name=name))
-    value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+    value = ir.val(name, const_value=ir.tensor(np.asarray(content, order="C"), name=name))
+    value.dtype, value.shape = ir.DataType.from_numpy(content.dtype), ir.Shape(content.shape)
     graph.register_initializer(value)
     return value
 

@@ -62,7 +62,7 @@ def _slots(node: ir.Node, opset: int) -> tuple[list[int], list[int]] | None:
         }
         for values, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs))
     )
-    constants = (walk.constant(node.inputs[index]) for index in inputs)
+    constants = (walk.array(node.inputs[index]) for index in inputs)
     if any(array is not None and not _fits(array) for array in constants):
         return None
     bound = {formal.type_str for formal in inputs.values()}
@@ -78,7 +78,7 @@ def _fits(array: np.ndarray) -> bool:
 
 
 def _half(value: ir.Value, before: ir.Node, graph: ir.Graph) -> ir.Value:
-    if (array := walk.constant(value)) is not None:
+    if (array := walk.array(value)) is not None:
         return walk.add_constant(graph, f"{value.name}/fp16", array.astype(np.float16))
     half = ir.val(f"{value.name}/fp16", _HALF, value.shape)
     graph.insert_before(before, ir.node("Cast", [value], {"to": _HALF}, outputs=[half], name=f"{value.name}/to_fp16"))

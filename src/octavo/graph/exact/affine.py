@@ -4,20 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import (
-    Array,
-    absorb,
-    array,
-    attribute,
-    constant,
-    insert,
-    nodes_of,
-    only_user,
-    replace,
-    variables,
-)
+from octavo.graph.exact.edit import Array, absorb, attribute, constant, insert, nodes_of, only_user, replace, variables
 from octavo.graph.exact.gelu import ends_gelu
 from octavo.graph.exact.trace import dims, is_float
+from octavo.graph.walk import array
 
 AFFINE = ("Mul", "Div", "Add", "Sub", "BatchNormalization")
 

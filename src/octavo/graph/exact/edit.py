@@ -7,6 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from octavo.graph.walk import add_constant, array
+
 Array = NDArray[Any]
 
 # Operators that treat every element alike, whatever its channel, given scalar parameters.
@@ -17,11 +19,6 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     value = node.inputs[index]
     assert value is not None, f"{node.name} lacks input {index}"
     return value
-
-
-def array(value: ir.Value | None) -> Array | None:
-    tensor = ir.convenience.get_const_tensor(value) if value is not None else None
-    return None if tensor is None else tensor.numpy()
 
 
 def constant(node: ir.Node, index: int) -> Array | None:
@@ -93,12 +90,7 @@ def absorb(node: ir.Node, *others: ir.Node) -> None:
 
 
 def _register(graph: ir.Graph, content: Array) -> ir.Value:
-    graph.meta["constants"] = count = graph.meta.get("constants", 0) + 1
-    value = ir.val(f"exact/{count}", const_value=ir.tensor(np.asarray(content, order="C")))
-    if value.name in graph.initializers:
-        return _register(graph, content)
-    graph.register_initializer(value)
-    return value
+    return add_constant(graph, f"exact/{len(graph.initializers)}", content)
 
 
 def set_constant(node: ir.Node, index: int, content: Array) -> None:

@@ -8,7 +8,6 @@ import onnx_ir as ir
 from octavo.graph.exact.edit import (
     POINTWISE,
     Array,
-    array,
     attribute,
     insert,
     made_by,
@@ -19,6 +18,7 @@ from octavo.graph.exact.edit import (
     variables,
 )
 from octavo.graph.exact.trace import fixed_shape
+from octavo.graph.walk import array
 
 TO_CHANNELS_LAST = [0, 2, 3, 1]
 TO_CHANNELS_FIRST = [0, 3, 1, 2]

@@ -8,10 +8,10 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from octavo.graph import walk
 from octavo.graph.exact.convolution import Conv, Window
-from octavo.graph.exact.edit import Array, array, attribute, clip_bounds, variables
+from octavo.graph.exact.edit import Array, attribute, clip_bounds, variables
 from octavo.graph.exact.trace import is_float, session
+from octavo.graph.walk import array, reads
 
 Inputs = list[Array]
 
@@ -59,7 +59,7 @@ class Backward:
                 continue
             outgoing = [gradients.pop(v) if v in gradients else np.zeros(tensors[v].shape, np.float32) for v in outputs]
             yield from zip(outputs, outgoing, strict=True)
-            captured = [value for value in dict.fromkeys(walk.reads(node)) if value not in node.inputs]
+            captured = [value for value in dict.fromkeys(reads(node)) if value not in node.inputs]
             sources = [*node.inputs, *captured]
             inputs = [np.asarray(tensors[v] if v is not None and v in tensors else array(v)) for v in sources]
             for index, value in enumerate(sources):

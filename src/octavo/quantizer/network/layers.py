@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv, Window
-from octavo.graph.exact.edit import Array, array, attribute, constant, only_user, operand, variables
+from octavo.graph.exact.edit import Array, attribute, constant, only_user, operand, variables
 from octavo.graph.exact.trace import dims, is_float
+from octavo.graph.walk import array
 
 FEWEST_WEIGHTS = 1024  # rounding fewer would save less than their scales take
 

@@ -11,11 +11,11 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from octavo.graph import walk
-from octavo.graph.exact.edit import array, attribute, clip_bounds, only_user, operand, origins, variables
+from octavo.graph.exact.edit import attribute, clip_bounds, only_user, operand, origins, variables
 from octavo.graph.exact.gelu import ends_gelu, gelu_nodes
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, fixed_shape, is_float
+from octavo.graph.walk import array, reads
 from octavo.quantizer.network.layers import WeightLayer, channel_axis, weight_layer
 
 UNBOUNDED = (-math.inf, math.inf)
@@ -73,7 +73,7 @@ class Step:
     @property
     def reads(self) -> list[ir.Value]:
         """Every tensor that it needs from other steps, those that an If or a Loop captures included."""
-        values = dict.fromkeys(value for node in self.nodes for value in walk.reads(node) if array(value) is None)
+        values = dict.fromkeys(value for node in self.nodes for value in reads(node) if array(value) is None)
         return [value for value in values if value.producer() not in self.nodes]
 
     @property
@@ -98,7 +98,7 @@ def find_steps(graph: ir.Graph) -> list[Step]:
     steps, taken = [], set[ir.Node]()
     ragged: set[ir.Value] = set()
     for node in graph:
-        if is_ragged := node.op_type in RAGGED or not ragged.isdisjoint(walk.reads(node)):
+        if is_ragged := node.op_type in RAGGED or not ragged.isdisjoint(reads(node)):
             ragged.update(node.outputs)
         if node not in taken:
             steps.append(step := Step(Kind.FLOAT, [node]) if is_ragged else _step(node))

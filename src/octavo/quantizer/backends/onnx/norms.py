@@ -3,15 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.exact.edit import (
-    attribute,
-    constant,
-    nodes_of,
-    only_user,
-    operand,
-    replace,
-    set_constant,
-)
+from octavo.graph.exact.edit import attribute, constant, nodes_of, only_user, operand, replace, set_constant
 
 
 def fold_into_norms(graph: ir.Graph) -> None:

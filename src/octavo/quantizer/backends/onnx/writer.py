@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from octavo.graph import walk
-from octavo.graph.exact.edit import Array, array, operand
+from octavo.graph.exact.edit import Array, operand
 from octavo.graph.exact.trace import dims
+from octavo.graph.walk import array, reads
 from octavo.quantizer.network.layers import channel_axis
 from octavo.quantizer.network.quantized import QuantizedNetwork, QuantParams, converts_by_channel
 from octavo.quantizer.network.steps import Kind, Step, channels_last
@@ -49,7 +49,7 @@ class Writer:
             if inputs and value is not None and value in inputs:
                 proto.input[index] = inputs[value]
         proto.output[: len(outputs)] = outputs
-        for value in walk.reads(node):
+        for value in reads(node):
             self._keep_initializer(value)
         self.nodes.append(proto)
 
