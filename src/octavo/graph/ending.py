@@ -13,6 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from octavo.graph import walk
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.transposes import TO_CHANNELS_LAST
+from octavo.graph.tape import Tape
 
 Operand = str | Array | float | Sequence[int]
 AXES_AS_INPUT = {"ReduceMax": 18}  # from this opset on
@@ -54,7 +55,7 @@ class Ending:
         self._values = {value.name: value for value in (*graph.inputs, *(v for node in graph for v in node.outputs))}
         self._batch = graph.inputs[0].shape[0] if graph.inputs[0].shape else None
         self._results: list[ir.Value] = []
-        self._count = 0
+        self._tape = Tape(graph, "_a")
 
     def batch_size(self) -> str:
         """As a scalar."""
@@ -69,9 +70,8 @@ class Ending:
         """A node with several outputs. A Python float becomes a float32, and a list of integers int64."""
         if walk.opset(self._model) >= AXES_AS_INPUT.get(op, math.inf):
             inputs = (*inputs, attributes.pop("axes"))
-        outputs = [ir.val(self._new_name()) for _ in range(count)]
-        operands = [self._values[item] if isinstance(item, str) else self._constant(item) for item in inputs]
-        self._model.graph.append(ir.node(op, operands, attributes, outputs=outputs, name=outputs[0].name))
+        operands = [self._values[item] if isinstance(item, str) else item for item in inputs]
+        outputs = self._tape.add_many(op, count, *operands, **attributes)
         self._values |= {value.name: value for value in outputs}
         return [str(value.name) for value in outputs]
 
@@ -95,6 +95,7 @@ class Ending:
 
     def finish(self) -> onnx.ModelProto:
         graph = self._model.graph
+        graph.extend(self._tape.nodes)
         graph.outputs.clear()
         graph.outputs.extend(self._results)
         RemoveUnusedNodesPass()(self._model)
@@ -146,11 +147,3 @@ class Ending:
 
     def _by_cell(self, planes: str, channels: int) -> str:
         return self.op("Reshape", self.op("Transpose", planes, perm=TO_CHANNELS_LAST), [-1, channels])
-
-    def _constant(self, content: Array | float | Sequence[int]) -> ir.Value:
-        array = np.array(content, np.float32) if isinstance(content, float) else np.asarray(content)
-        return walk.add_constant(self._model.graph, self._new_name(), array)
-
-    def _new_name(self) -> str:
-        self._count += 1
-        return f"_a{self._count:x}_"

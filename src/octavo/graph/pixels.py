@@ -10,7 +10,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
 from octavo.graph import image_input
-from octavo.graph.walk import add_constant, inputs
+from octavo.graph.tape import Tape
+from octavo.graph.walk import inputs
 
 PIXELS = "octavo/pixels"  # where a quantized graph holds the RGB pixels as uint8 already, with their channels last
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as image libraries turn colour to grey
@@ -34,41 +35,33 @@ def take_pixels(
         dims = [dims[i] for i in _TO_LAYOUT[layout]]
     pixels = ir.val(image.name, ir.DataType.UINT8, dims)
     if found := find_pixels(model):
-        _start_at(graph, found, pixels, layout)
+        _start_at(graph, found, pixels, layout, image.layout)
         RemoveUnusedNodesPass()(model)
         return
-    nodes: list[ir.Node] = []
-
-    def then(op: str, operand: NDArray[Any] | None = None, **attributes: Any) -> None:
-        name = f"{image.name}/pixels/{op}_{len(nodes)}"
-        operands = [nodes[-1].outputs[0] if nodes else pixels]
-        if operand is not None:
-            operands.append(add_constant(graph, f"{name}_operand", operand))
-        nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}_output")], name=name))
+    tape, x = Tape(graph, f"{image.name}/pixels"), pixels
 
     def by_channel(values: Any) -> NDArray[np.float32]:
         return np.asarray(values, np.float32).reshape([-1 if i == axis else 1 for i in range(4)])
 
     if cast_first:
-        then("Cast", to=ir.DataType.FLOAT)
+        x = tape.add("Cast", x, to=ir.DataType.FLOAT)
     if layout != image.layout:
-        then("Transpose", perm=_TO_LAYOUT[image.layout])
+        x = tape.add("Transpose", x, perm=_TO_LAYOUT[image.layout])
     if preprocess.channels == "bgr":
-        then("Gather", np.array([2, 1, 0], np.int64), axis=axis)
+        x = tape.add("Gather", x, np.array([2, 1, 0], np.int64), axis=axis)
     if not cast_first:
-        then("Cast", to=ir.DataType.FLOAT)
+        x = tape.add("Cast", x, to=ir.DataType.FLOAT)
     if preprocess.channels == "gray":
-        then("Mul", by_channel(_LUMA))
-        then("ReduceSum", np.array([axis], np.int64))
+        x = tape.add("Mul", x, by_channel(_LUMA))
+        x = tape.add("ReduceSum", x, np.array([axis], np.int64))
     mean, std = np.array(preprocess.mean), np.array(preprocess.std)
     if np.any(preprocess.divide * std != 1):
-        then("Mul", by_channel(1 / (preprocess.divide * std)))
+        x = tape.add("Mul", x, by_channel(1 / (preprocess.divide * std)))
     if mean.any():
-        then("Add", by_channel(-mean / std))
-    normalised = nodes[-1].outputs[0]
-    normalised.type, normalised.shape = old.type, old.shape
-    graph.insert_before(graph[0], nodes)
-    old.replace_all_uses_with(normalised)
+        x = tape.add("Add", x, by_channel(-mean / std))
+    x.type, x.shape = old.type, old.shape
+    graph.insert_before(graph[0], tape.nodes)
+    old.replace_all_uses_with(x)
     graph.inputs[graph.inputs.index(old)] = pixels
 
 
@@ -76,25 +69,13 @@ def find_pixels(model: ir.Model) -> ir.Value | None:
     return next((node.outputs[0] for node in model.graph if node.outputs[0].name == PIXELS), None)
 
 
-def _start_at(graph: ir.Graph, found: ir.Value, pixels: ir.Value, layout: str) -> None:
+def _start_at(graph: ir.Graph, found: ir.Value, pixels: ir.Value, layout: str, old_layout: str) -> None:
     """Makes `pixels` the input, in place of all that led up to `found`."""
-    old, views = graph.inputs[0], {layout: pixels}
-    other = "nchw" if layout == "nhwc" else "nhwc"
-    turned = ir.node("Transpose", [pixels], {"perm": _TO_LAYOUT[other]}, outputs=[ir.val(f"{PIXELS}/{other}")])
-    graph.insert_before(graph[0], turned)
-    views[other] = turned.outputs[0]
-    found.replace_all_uses_with(views["nhwc"])
-    image = image_input.describe(old)
-    assert image
-    for node in [user for user in old.consumers() if user.op_type == "Shape" and image.layout != layout]:
-        _reorder_shape(graph, node, pixels, _TO_LAYOUT[image.layout])
+    old, tape = graph.inputs[0], Tape(graph, PIXELS)
+    found.replace_all_uses_with(pixels if layout == "nhwc" else tape.add("Transpose", pixels, perm=_TO_LAYOUT["nhwc"]))
+    for node in [user for user in old.consumers() if user.op_type == "Shape" and old_layout != layout]:
+        axes = _TO_LAYOUT[old_layout][node.attributes.get_int("start", 0) : node.attributes.get_int("end", 4)]
+        node.outputs[0].replace_all_uses_with(tape.add("Gather", tape.add("Shape", pixels), axes))
+    graph.insert_before(graph[0], tape.nodes)
     old.replace_all_uses_with(pixels)
     graph.inputs[0] = pixels
-
-
-def _reorder_shape(graph: ir.Graph, node: ir.Node, pixels: ir.Value, order: list[int]) -> None:
-    axes = order[node.attributes.get_int("start", 0) : node.attributes.get_int("end", 4)]
-    name = f"{PIXELS}/{node.outputs[0].name}"
-    whole = ir.node("Shape", [pixels], outputs=[ir.val(f"{name}/shape")])
-    picked = ir.node("Gather", [whole.outputs[0], add_constant(graph, f"{name}/axes", np.array(axes))])
-    ir.convenience.replace_nodes_and_values(graph, node, [node], [whole, picked], node.outputs, picked.outputs)

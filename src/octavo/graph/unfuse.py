@@ -4,54 +4,43 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from octavo.core.errors import OctavoError
-from octavo.graph.walk import add_constant, opset
+from octavo.graph.tape import Tape
+from octavo.graph.walk import opset
 
 
-class _Expansion:
+class _Expansion(Tape):
     """The standard nodes that stand for one fused node."""
 
     def __init__(self, node: ir.Node, graph: ir.Graph, version: int) -> None:
-        self.node, self.graph, self.version = node, graph, version
+        super().__init__(graph, str(node.outputs[0].name))
+        self.node, self.version = node, version
         self.attributes: dict[str, Any] = {name: attribute.value for name, attribute in node.attributes.items()}
-        self.nodes: list[ir.Node] = []
-
-    def op(self, op_type: str, /, *operands: ir.Value | float | None, **attributes: Any) -> ir.Value:
-        name = f"{self.node.outputs[0].name}/{op_type}_{len(self.nodes)}"
-        values = [
-            add_constant(self.graph, f"{name}_{i}", np.array(operand, np.float32))
-            if isinstance(operand, float)
-            else operand
-            for i, operand in enumerate(operands)
-        ]
-        self.nodes.append(ir.node(op_type, values, attributes, outputs=[ir.val(f"{name}_output")], name=name))
-        return self.nodes[-1].outputs[0]
 
     def biased(self) -> ir.Value | None:
         x, *bias = (value for value in self.node.inputs if value is not None)
-        return self.op("Add", x, *bias) if bias else x
+        return self.add("Add", x, *bias) if bias else x
 
 
 def _conv(e: _Expansion) -> ir.Value:
     activation, parameters = e.attributes.pop("activation", None), e.attributes.pop("activation_params", ())
-    y = e.op("Conv", *e.node.inputs[:3], **e.attributes)
+    y = e.add("Conv", *e.node.inputs[:3], **e.attributes)
     if len(e.node.inputs) > 3 and e.node.inputs[3] is not None:
-        y = e.op("Add", y, e.node.inputs[3])
+        y = e.add("Add", y, e.node.inputs[3])
     if activation == "Clip" and e.version >= 11:
-        return e.op("Clip", y, *parameters)
+        return e.add("Clip", y, *parameters)
     names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
-    return e.op(activation, y, **dict(zip(names, parameters, strict=False))) if activation else y
+    return e.add(activation, y, **dict(zip(names, parameters, strict=False))) if activation else y
 
 
 def _gemm(e: _Expansion) -> ir.Value:
     own = {name: value for name, value in e.attributes.items() if not name.startswith("activation")}
     rest = {name.removeprefix("activation_"): value for name, value in e.attributes.items() if name not in own}
-    y = e.op("Gemm", *e.node.inputs, **own)
-    return e.op(rest.pop("activation"), y, **rest) if "activation" in rest else y
+    y = e.add("Gemm", *e.node.inputs, **own)
+    return e.add(rest.pop("activation"), y, **rest) if "activation" in rest else y
 
 
 def _matmul(e: _Expansion) -> ir.Value:
@@ -65,25 +54,25 @@ def _matmul(e: _Expansion) -> ir.Value:
                 axes = [*axes[1:-1], 0, axes[-1]]
             if e.attributes.get(f"trans{side}"):
                 axes[-2:] = axes[-2:][::-1]
-            value = e.op("Transpose", value, perm=axes)
+            value = e.add("Transpose", value, perm=axes)
         operands.append(value)
-    return e.op("Mul", e.op("MatMul", *operands), e.attributes.get("alpha", 1.0))
+    return e.add("Mul", e.add("MatMul", *operands), e.attributes.get("alpha", 1.0))
 
 
 def _gelu(e: _Expansion) -> ir.Value:
     x = e.biased()
-    return e.op("Mul", e.op("Mul", x, e.op("Add", e.op("Erf", e.op("Div", x, math.sqrt(2))), 1.0)), 0.5)
+    return e.add("Mul", e.add("Mul", x, e.add("Add", e.add("Erf", e.add("Div", x, math.sqrt(2))), 1.0)), 0.5)
 
 
 def _fast_gelu(e: _Expansion) -> ir.Value:
     x = e.biased()
-    inner = e.op("Mul", e.op("Add", x, e.op("Mul", e.op("Pow", x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
-    return e.op("Mul", e.op("Mul", x, e.op("Add", e.op("Tanh", inner), 1.0)), 0.5)
+    inner = e.add("Mul", e.add("Add", x, e.add("Mul", e.add("Pow", x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+    return e.add("Mul", e.add("Mul", x, e.add("Add", e.add("Tanh", inner), 1.0)), 0.5)
 
 
 def _quick_gelu(e: _Expansion) -> ir.Value:
     x = e.node.inputs[0]
-    return e.op("Mul", x, e.op("Sigmoid", e.op("Mul", x, e.attributes.get("alpha", 1.702))))
+    return e.add("Mul", x, e.add("Sigmoid", e.add("Mul", x, e.attributes.get("alpha", 1.702))))
 
 
 _EXPANSIONS: dict[str, Callable[[_Expansion], ir.Value]] = {

@@ -63,11 +63,6 @@ class Rounded:
     scales: Array
     bias: Array
 
-    def stored(self, integers: Array) -> Array:
-        """Its integers, in any layout, as a file holds them."""
-        shifted = integers if self.format.signed else integers.astype(np.int32) + self.format.middle
-        return np.asarray(shifted, self.format.name, order="C")
-
     def integer_bias(self, input_scale: float) -> Array:
         return np.asarray(np.rint(self.bias / (self.scales * input_scale)), np.int32)
 
@@ -104,6 +99,11 @@ class QuantizedNetwork:
     def reads_integers(self, step: Step) -> bool:
         """In dynamic mode an integer step reads floats, and quantizes them itself."""
         return self.scheme.static and step in self.integer
+
+
+def stored_weights(integers: Array, format: Format) -> Array:
+    """Signed integers as a file holds them in that format."""
+    return np.asarray(integers if format.signed else integers.astype(np.int32) + format.middle, format.name, order="C")
 
 
 def converts_by_channel(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:

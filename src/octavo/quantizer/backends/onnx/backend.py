@@ -23,11 +23,11 @@ class OnnxBackend(Backend):
     suffix = ".onnx"
 
     def write(self, network: QuantizedNetwork) -> bytes:
-        return finish_model(self.simulator(network).write_all()).SerializeToString(deterministic=True)
+        return bytes(finish_model(self.simulator(network).write_all()).SerializeToString(deterministic=True))
 
     def stamp(self, content: bytes, metadata: Metadata) -> bytes:
         in_onnx.stamp(model := onnx.load_from_string(content), metadata)
-        return model.SerializeToString(deterministic=True)
+        return bytes(model.SerializeToString(deterministic=True))
 
     def read(self, content: bytes, name: str) -> Metadata | None:
         return in_onnx.read(onnx.load_from_string(content), name)

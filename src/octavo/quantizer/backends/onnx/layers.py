@@ -3,27 +3,19 @@
 from typing import Any
 
 import numpy as np
-import onnx
 
 from octavo.graph.exact.edit import Array, operand
 from octavo.graph.exact.trace import dims
+from octavo.quantizer.backends.onnx.weights import float_weights
 from octavo.quantizer.backends.onnx.writer import Operand, Writer
 from octavo.quantizer.network.layers import WeightLayer
-from octavo.quantizer.network.quantized import Rounded
+from octavo.quantizer.network.quantized import Rounded, stored_weights
 from octavo.quantizer.network.steps import Step
 
 
 def write_float_layer(writer: Writer, step: Step, layer: WeightLayer, rounded: Rounded) -> None:
-    """A runtime folds a Cast and a Mul as it loads the file, where DequantizeLinear would run with every image."""
-    integers, axis = float_layout(layer, rounded)
-    if writer.scheme.target.dequantizes_weights:
-        weight = writer.add("DequantizeLinear", *weight_operands(writer, rounded, integers), axis=axis)
-    else:
-        weight = writer.add("Cast", rounded.stored(integers), to=onnx.TensorProto.FLOAT)
-        if not rounded.format.signed:
-            weight = writer.add("Sub", weight, np.array(rounded.format.middle, np.float32))
-        scales = rounded.scales.reshape(-1, 1, 1, 1) if layer.window else rounded.scales
-        weight = writer.add("Mul", weight, stored_scales(writer, scales))
+    scales = stored_scales(writer, rounded.scales.reshape(-1, 1, 1, 1) if layer.window else rounded.scales)
+    weight = float_weights(writer.add, writer.scheme, float_layout(layer, rounded)[0], scales)
     source = writer.as_float(layer.source)
     end_in_float(writer, step, apply_layer(writer, layer, source, weight, rounded.bias.astype(np.float32)))
 
@@ -40,7 +32,7 @@ def stored_scales(writer: Writer, scales: Array) -> Array:
 def weight_operands(writer: Writer, rounded: Rounded, integers: Array) -> tuple[Array, Array, Array]:
     """The integers, their scales and their zero points."""
     scales = stored_scales(writer, rounded.scales)
-    return rounded.stored(integers), scales, rounded.stored(np.zeros(scales.shape, int))
+    return stored_weights(integers, rounded.format), scales, stored_weights(np.zeros_like(scales), rounded.format)
 
 
 def conv_attributes(layer: WeightLayer) -> dict[str, Any]:

@@ -1,19 +1,23 @@
-"""8-bit storage for the weights that no integer kernel takes, such as those of an LSTM or a transposed convolution.
+"""Rounded weights for layers that run in float, such as an LSTM or a transposed convolution.
 
-The layer still runs in float. Its weights are rounded to nearest, behind a Cast and a Mul that a runtime folds as it
-loads the file. A DequantizeLinear in their place would run again for every image.
+They stand behind a Cast and a Mul that a runtime folds as it loads the file. A DequantizeLinear in their place would
+run again for every image.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph.exact.edit import Array, constant
-from octavo.graph.walk import add_constant
+from octavo.graph.tape import Tape
 from octavo.quantizer.network.layers import FEWEST_WEIGHTS, weight_axes
+from octavo.quantizer.network.quantized import stored_weights
 from octavo.quantizer.network.scheme import Scheme
+
+Tensor = TypeVar("Tensor")
 
 
 def store_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -> None:
@@ -34,34 +38,24 @@ def store_weights(model: ir.Model, scheme: Scheme, untouched: Collection[str]) -
 
 
 def _stored(value: ir.Value, weight: Array, axes: tuple[int, ...], scheme: Scheme, number: int) -> ir.Value:
-    graph, name = value.graph, f"octavo/weight{number}"
+    graph = value.graph
     assert isinstance(graph, ir.Graph)
     if scheme.target.dequantizes_weights and weight.ndim - len(axes) > 1:
         axes = tuple(range(weight.ndim))  # DequantizeLinear has scales along one axis at most
     largest = abs(weight).max(axes, keepdims=True) if scheme.per_channel else abs(weight).max()
     scales = np.asarray(np.maximum(largest / scheme.weights.largest, 1e-20), np.float32)
-    integers = np.rint(weight / scales).astype(np.int8)
-    nodes: list[ir.Node] = []
+    tape = Tape(graph, f"octavo/weight{number}")
+    result = float_weights(tape.add, scheme, np.rint(weight / scales), scales)
+    graph.insert_before(graph[0], tape.nodes)
+    return result
 
-    def then(op: str, content: Array, **attributes: int) -> None:
-        operands = [add_constant(graph, f"{name}/{op}/operand", content)]
-        operands = [nodes[-1].outputs[0], *operands] if nodes else operands
-        nodes.append(ir.node(op, operands, attributes, outputs=[ir.val(f"{name}/{op}")], name=f"{name}/{op}"))
 
+def float_weights(add: Callable[..., Tensor], scheme: Scheme, integers: Array, scales: Array) -> Tensor:
+    """Adds the nodes for `integers * scales`, and gives their result."""
+    format = scheme.weights
     if scheme.target.dequantizes_weights:
-        kept = [axis for axis, length in enumerate(scales.shape) if length > 1]
-        parts = {"q": integers, "scale": scales.squeeze(), "zero": np.zeros_like(scales.squeeze(), np.int8)}
-        operands = [add_constant(graph, f"{name}/{part}", x) for part, x in parts.items()]
-        node = ir.node(
-            "DequantizeLinear", operands, {"axis": kept[0] if kept else 0}, outputs=[ir.val(name)], name=name
-        )
-        graph.insert_before(graph[0], node)
-        return node.outputs[0]
-    if not scheme.weights.signed:
-        then("Cast", (integers.astype(np.int16) + 128).astype(np.uint8), to=ir.DataType.FLOAT)
-        then("Sub", np.array(128, np.float32))
-    else:
-        then("Cast", integers, to=ir.DataType.FLOAT)
-    then("Mul", scales)
-    graph.insert_before(graph[0], nodes)
-    return nodes[-1].outputs[0]
+        axis = integers.ndim - scales.ndim + int(np.argmax(scales.shape)) if scales.ndim else 0
+        zeros = stored_weights(np.zeros_like(scales.squeeze()), format)
+        return add("DequantizeLinear", stored_weights(integers, format), scales.squeeze(), zeros, axis=axis)
+    weight = add("Cast", stored_weights(integers, format), to=ir.DataType.FLOAT.value)
+    return add("Mul", weight if format.signed else add("Sub", weight, np.array(format.middle, np.float32)), scales)

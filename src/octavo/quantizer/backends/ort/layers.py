@@ -12,7 +12,7 @@ from octavo.quantizer.backends.onnx.layers import conv_attributes, dequantized_w
 from octavo.quantizer.backends.onnx.writer import Operand, Writer
 from octavo.quantizer.network.costs import rewrite_pays
 from octavo.quantizer.network.layers import WeightLayer
-from octavo.quantizer.network.quantized import Rounded
+from octavo.quantizer.network.quantized import Rounded, stored_weights
 from octavo.quantizer.network.steps import Step
 
 CACHE_BYTES = 1 << 20  # about a core's second-level cache
@@ -81,8 +81,8 @@ def integer_product(writer: Writer, layer: WeightLayer, rounded: Rounded) -> str
         else:
             params = writer.params[layer.source]
             scales, zero = stored_scales(writer, rounded.scales * params.scale), level(params.zero)
-        weight_zero = rounded.stored(np.zeros((), int))
-        sums = writer.add("MatMulInteger", source, rounded.stored(matrix), zero, weight_zero, name=name)
+        weights, weight_zero = (stored_weights(x, rounded.format) for x in (matrix, np.zeros(())))
+        sums = writer.add("MatMulInteger", source, weights, zero, weight_zero, name=name)
         result = writer.add("Mul", writer.add("Cast", sums, to=onnx.TensorProto.FLOAT), scales)
         result = writer.add("Add", result, rounded.bias.astype(np.float32))
     return writer.add("Transpose", result, perm=TO_CHANNELS_FIRST) if layer.window else result
