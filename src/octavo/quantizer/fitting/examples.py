@@ -142,7 +142,6 @@ class Examples:
         runner = session(ir.to_proto(self._model), names)
         (folder := self._folder / str(group.start)).mkdir()
         store = ActivationStore(folder, group)
-        store.reserve([*inputs, *layers])
 
         def run(chunk: range) -> None:
             feeds, wanted = [self._feeds[index] for index in chunk], []

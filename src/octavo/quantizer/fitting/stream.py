@@ -39,12 +39,6 @@ class ActivationStore:
     def __init__(self, folder: Path, samples: range) -> None:
         self.chunks = [samples[first : first + CHUNK] for first in range(0, len(samples), CHUNK)]
         self._folder = folder
-        self._numbers: dict[Hashable, int] = {}
-
-    def reserve(self, keys: Sequence[Hashable]) -> None:
-        """Gives the keys their files' names, before several threads write them."""
-        for key in keys:
-            self._numbers.setdefault(key, len(self._numbers))
 
     def write(self, key: Hashable, chunk: range, values: Sequence[Any]) -> None:
         with self._path(key, chunk).open("wb") as file:
@@ -60,7 +54,7 @@ class ActivationStore:
             self._path(key, chunk).unlink()
 
     def _path(self, key: Hashable, chunk: range) -> Path:
-        return self._folder / f"{self._numbers[key]}.{chunk.start}"
+        return self._folder / f"{hash(key)}.{chunk.start}"
 
 
 class Stream:
@@ -83,7 +77,6 @@ class Stream:
     def _compute(self, wanted: list[str]) -> None:
         store, runner = self._store, self._simulator.part(self._held, wanted)
         names = [item.name for item in runner.get_inputs()]
-        store.reserve(wanted)
 
         def run(chunk: range) -> None:
             inputs = {name: store.read(name, chunk) for name in names}
