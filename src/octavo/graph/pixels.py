@@ -10,6 +10,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from octavo.config.spec import Preprocess
 from octavo.core.errors import OctavoError
 from octavo.graph import image_input
+from octavo.graph.exact.edit import replace
 from octavo.graph.tape import Tape
 from octavo.graph.walk import inputs
 
@@ -75,7 +76,7 @@ def _start_at(graph: ir.Graph, found: ir.Value, pixels: ir.Value, layout: str, o
     found.replace_all_uses_with(pixels if layout == "nhwc" else tape.add("Transpose", pixels, perm=_TO_LAYOUT["nhwc"]))
     for node in [user for user in old.consumers() if user.op_type == "Shape" and old_layout != layout]:
         axes = _TO_LAYOUT[old_layout][node.attributes.get_int("start", 0) : node.attributes.get_int("end", 4)]
-        node.outputs[0].replace_all_uses_with(tape.add("Gather", tape.add("Shape", pixels), axes))
+        replace(node.outputs[0], tape.add("Gather", tape.add("Shape", pixels), axes))
     graph.insert_before(graph[0], tape.nodes)
     old.replace_all_uses_with(pixels)
     graph.inputs[0] = pixels
