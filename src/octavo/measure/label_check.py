@@ -23,7 +23,8 @@ from octavo.datasets.labels.numbering import IN_WORDS
 from octavo.datasets.labels.pairing import DataClasses, ModelClasses, pair
 from octavo.measure.predictor import Answered, Predictor
 
-PROBES = 64  # the most samples that the model is run on
+PROBES = 80  # the most samples that the model is run on
+FEWEST_PROBES = 20  # after each so many, it goes on only while another reading is ahead
 ENOUGH_THINGS = 256
 SMALLEST_REGION = 0.005  # of a mask's pixels
 LEAST_OVERLAP = 0.5
@@ -64,6 +65,11 @@ class Fit:
         return [number for number in self.classes if number is not None]
 
     @property
+    def score(self) -> int:
+        """The things that it gets right, less those that it gets wrong."""
+        return 2 * sum(self.right) - len(self.counted)
+
+    @property
     def answered(self) -> Counter[int]:
         return Counter(number for thing in self.things for number in thing.answers)
 
@@ -80,19 +86,25 @@ def better_reading(
     placings = list(_placings(dataset))
     if not dataset or len(pairings) * len(placings) == 1:
         return None
-    things = _gather(dataset, model, [placing.over(keys) for placing in placings])
-    now = Fit.of(things[0], numbers)
-    others = (
-        (change.over(placing), Fit.of(found, dict(paired)))
-        for placing, found in zip(placings, things, strict=True)
-        for paired, change in pairings.items()
-    )
+    for seen, things in enumerate(_gather(dataset, model, [placing.over(keys) for placing in placings]), 1):
+        if seen % FEWEST_PROBES and seen < len(dataset):
+            continue
+        now = Fit.of(things[0], numbers)
+        others = [
+            (change.over(placing), Fit.of(found, dict(paired)))
+            for placing, found in zip(placings, things, strict=True)
+            for paired, change in pairings.items()
+        ]
+        if numbers and all(fit.score <= now.score for _, fit in others):  # the usual case, which should cost little
+            return None
+        if len(now.things) >= ENOUGH_THINGS:
+            break
     # Finding an object at all is luck at most half of the time, whatever its class.
     luck = 0.5 if dataset.samples[0].boxes is not None else 1
     better = [(change, fit) for change, fit in others if _wins(fit, now) and _beats_chance(fit, luck)]
     if not better:
         return None
-    change, fit = max(better, key=lambda each: 2 * sum(each[1].right) - len(each[1].counted))
+    change, fit = max(better, key=lambda each: each[1].score)
     what = "objects" if luck < 1 else "regions" if ours.of_masks else "labels"
     before = f", against {sum(now.right)} of {len(now.counted)} now" if numbers else ""
     return (
@@ -122,8 +134,8 @@ def _placings(dataset: Dataset) -> Iterator[Labels]:
         yield Labels(sizes="listed" if keys.sizes == "real" else "real")
 
 
-def _gather(dataset: Dataset, model: Predictor, placings: Sequence[Labels]) -> list[list[Thing]]:
-    """The labelled things of the samples, once for each way to place their boxes."""
+def _gather(dataset: Dataset, model: Predictor, placings: Sequence[Labels]) -> Iterator[list[list[Thing]]]:
+    """After each sample: the labelled things so far, once for each way to place their boxes."""
 
     def answer(record: Record) -> Answered | None:
         with suppress(images.CorruptImage):  # scoring names and counts these
@@ -132,14 +144,11 @@ def _gather(dataset: Dataset, model: Predictor, placings: Sequence[Labels]) -> l
 
     gathered: list[list[Thing]] = [[] for _ in placings]
     for image, found in enumerate(in_parallel(answer, dataset.samples)):
-        if found is None or found.broken:
-            continue
-        records = [boxes.reread(found.sample.record, dataset.listing.box_form, keys) for keys in placings]
-        for things, own in zip(gathered, _things(found, model, records), strict=True):
-            things += [Thing(image, label, frozenset(answers)) for label, answers in own]
-        if len(gathered[0]) >= ENOUGH_THINGS and image >= PROBES / 4:
-            break
-    return gathered
+        if found and not found.broken:
+            records = [boxes.reread(found.sample.record, dataset.listing.box_form, keys) for keys in placings]
+            for things, own in zip(gathered, _things(found, model, records), strict=True):
+                things += [Thing(image, label, frozenset(answers)) for label, answers in own]
+        yield gathered
 
 
 def _things(found: Answered, model: Predictor, records: list[Record]) -> list[list[tuple[int, list[int]]]]:
