@@ -137,6 +137,13 @@ def test_misread_boxes_stop_with_the_keys_that_mend_them(tmp_path, ids, bbox, li
     assert (named, scores["map50"]) == (keys, 100)
 
 
+def test_ids_without_names_are_not_taken_for_cocos_classes(tmp_path, caplog):
+    file = squares(tmp_path / "d", ALL, lambda x, y: [x, y, 16, 16]) / "boxes.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"categories": []}))
+    found = octavo.evaluate(square_finder(tmp_path / "net.onnx"), file, overrides=["classes=red,green,blue"])
+    assert found.metrics["map50"] == 100 and not any(record.levelname == "WARNING" for record in caplog.records)
+
+
 def painter(path, order):
     """Gives each pixel the class of its colour. A class that is None is never given."""
     weight = np.array([np.eye(3)[at] if at is not None else -np.ones(3) for at in order], "f4")[..., None, None]

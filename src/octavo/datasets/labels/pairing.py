@@ -140,6 +140,8 @@ def _by_default(data: DataClasses, model: ModelClasses) -> Pairing:
         return _in_sorted_order(data, model, matched)
     if data.used and not names and all(str(label) in model.names for label in data.used):
         return Pairing({label: model.names.index(str(label)) for label in data.used}, model.names)
+    if data.classes.ids and are_placeholders(names) and model.count == data.classes.ids[-1] + 1:
+        return _by_keys(data, model, Labels(numbering="ids"))  # the model has a place for each id
     numbers = {label: label for label in data.used}
     _check_range(data, numbers, model.count)
     shown = model.names or (names if len(names) == model.count or not model.known else model.known)
@@ -149,13 +151,14 @@ def _by_default(data: DataClasses, model: ModelClasses) -> Pairing:
 def _doubt_of_numbers(data: DataClasses, model: ModelClasses, matched: Mapping[int, int]) -> str | None:
     """Classes that have names go by their numbers only with a warning, and not at all where the names say otherwise."""
     strange = [label for label in sorted(data.used - matched.keys()) if not are_placeholders([data.name(label)])]
-    as_many = len(data.classes.names) == model.count
+    listed = len(data.classes.present or data.classes.names)
+    as_many = model.count in (listed, len(data.classes.names))
     if not strange or (as_many and are_placeholders(model.names)) or not (model.count or model.names):
         return None
     name, known = data.name(strange[0]), readable(model.known)
     if are_placeholders(model.known):
         return (
-            f"{data.source} names {len(data.classes.names)} classes, and the model has {model.count} without names. "
+            f"{data.source} names {listed} classes, and the model has {model.count} without names. "
             f'They go by their order, so "{name}" is its class {strange[0]}. Name its classes with -S classes=FILE.'
         )
     contradicted = sum(label != number for label, number in matched.items()) > len(matched) / 2

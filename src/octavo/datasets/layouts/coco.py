@@ -176,7 +176,9 @@ def _classes(content: _File) -> ClassList:
         set(listed) <= set(standard)
         and sum(name.lower() in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2
     ):
-        listed = standard | {number: name for number, name in listed.items() if name}
+        # Ids without any name may be a model's own, so they only get COCO's places.
+        usual = standard if any(listed.values()) else dict.fromkeys(standard, "")
+        listed = usual | {number: name for number, name in listed.items() if name}
     ids = sorted(listed)
     present = tuple(index for index, number in enumerate(ids) if number in own)
     return ClassList(names=tuple(listed[n] or str(n) for n in ids), ids=tuple(ids), present=present)
