@@ -108,6 +108,13 @@ def test_boxes_drawn_on_a_sideways_photograph_turn_with_it(tmp_path):
     assert box_read_from(tmp_path, [12, 5, 12, 5], exif=exif) == pytest.approx((0.5, 0.5, 0.25, 0.5))
 
 
+def test_a_list_that_is_the_data_is_not_parted_by_its_neighbours(tmp_path):
+    for split, count in (("train", 4), ("val", 2)):
+        flat(tmp_path / split, count)
+        (tmp_path / f"{split}.txt").write_text("".join(f"{split}/{index}.png {index}\n" for index in range(count)))
+    assert len(scoring_part(open_dataset("train.txt", tmp_path))) == 4
+
+
 def voc_with(folder, **lists):
     for name in "abcd":
         save(tinted(0, 0), folder / f"JPEGImages/{name}.jpg")

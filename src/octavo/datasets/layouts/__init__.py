@@ -43,13 +43,13 @@ def open_dataset(source: str, base: Path, sha256: str | None = None) -> Dataset:
             f'data: no images in "{redact(source)}". Expected files that end in {", ".join(IMAGE_SUFFIXES)}, or '
             "arrays in .npy or .npz."
         )
-    return as_dataset(redact(source), root_of(path), listing)
+    dataset = as_dataset(redact(source), root_of(path), listing)
+    return replace(dataset, listing=split_lists.apply(dataset.listing, path)) if path.is_dir() else dataset
 
 
 def as_dataset(source: str, root: Path, listing: Listing) -> Dataset:
     """Settles how the labels are read, once and for all the samples together."""
-    listing = split_lists.apply(pictures.attach(listing, root), root)
-    listing = boxes.settle(masks.settle(listing, root), source)
+    listing = boxes.settle(masks.settle(pictures.attach(listing, root), root), source)
     if not listing.classes:
         present = {number for sample in listing.samples for number in sample.only("label", "boxes").class_numbers}
         listing = listing.changed(present=tuple(sorted(present)))
