@@ -49,7 +49,9 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False, probe
         return replace(unlabelled, dataset=_placed(dataset))
     kind, labelled = scoring.labels[0], dataset.holding(filter(scoring.has_label, dataset.samples))
     one_class = kind == "label" and len({sample.label for sample in labelled.samples}) < 2
-    if dataset.listing.fault and (one_class or not labelled):
+    # A list that reads as tags is no attempt at boxes or pictures.
+    at_fault = kind in ("label", "text") or not dataset.listing.tag_classes
+    if dataset.listing.fault and at_fault and (one_class or not labelled):
         raise OctavoError(dataset.listing.fault)
     # Where all images have one label, any neighbour has it too.
     if not labelled or (one_class and not scoring.labels_are_classes):
