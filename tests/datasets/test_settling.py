@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from octavo.config.spec import Labels
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
-from octavo.datasets.labels import boxes
+from octavo.datasets.labels import boxes, masks
 from octavo.datasets.labels.masks import BLACK_AND_WHITE
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import scoring_part
@@ -59,6 +60,15 @@ def test_white_is_a_class_only_where_no_mask_has_a_third_value(tmp_path, monkeyp
     assert open_dataset(".", tmp_path).listing.mask_classes == BLACK_AND_WHITE
     mask(tmp_path / "masks/5.png", 0, 1)
     assert open_dataset(".", tmp_path).listing.mask_classes.present == (0, 1)
+
+
+def test_a_jpeg_mask_is_read_only_if_it_is_black_and_white(tmp_path):
+    square = np.pad(np.ones((21, 21), np.uint8), 20)
+    save(Image.fromarray(255 * square), path := tmp_path / "mask.jpg")
+    assert np.array_equal(masks.read(masks.MaskFile(path)), 255 * square)
+    save(Image.fromarray(3 * square), path)
+    with pytest.raises(OctavoError, match="compression"):
+        masks.read(masks.MaskFile(path))
 
 
 def test_roboflow_names_the_values_of_its_masks(tmp_path):

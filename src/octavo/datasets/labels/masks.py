@@ -14,10 +14,12 @@ from octavo.config.reading import read_text
 from octavo.config.spec import Labels
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import ClassList, Listing
+from octavo.datasets.images import FORMATS
 from octavo.datasets.labels.names import names_near
 
 VOID = 255  # a pixel that has no label
 BLACK_AND_WHITE = ClassList(present=(0, VOID))
+SMUDGE = 48  # how far lossy compression moves black or white, but at an edge
 SAMPLED = 100  # the masks that show which values a data set uses
 ADE20K = "objectInfo150.txt"  # its list of classes. They count from 1, and 0 is no label.
 ROBOFLOW = "_classes.csv"
@@ -76,12 +78,19 @@ def _roboflow_names(path: Path) -> tuple[str, ...]:
 
 def _pixels(path: Path) -> NDArray[np.int32]:
     try:
-        with Image.open(path, formats=["PNG"]) as image:
+        with Image.open(path, formats=FORMATS) as image:
             values = np.asarray(image).astype(np.int32)  # of a palette image, these are its indices
+            lossy = image.format in ("JPEG", "WEBP")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise OctavoError(f"{path}: expected a PNG of class numbers: {error}. Mend or remove it.") from None
     if values.ndim == 3:
-        if values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any():
+        if values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).max() > (SMUDGE if lossy else 0):
             raise OctavoError(f"{path}: expected class numbers, received colours. Save it as a grey or palette PNG.")
         values = values[..., 0]
+    if lossy:  # only black and white survive the compression
+        if 0 < values.max() < VOID - SMUDGE or (np.minimum(values, VOID - values) > SMUDGE).mean() > 0.05:
+            raise OctavoError(f"{path}: compression has changed its class numbers. Save the masks as PNG.")
+        return np.where(values > VOID // 2, VOID, 0).astype(np.int32)
+    if values.min() < 0 or values.max() >= 1 << 16:
+        raise OctavoError(f"{path}: expected class numbers from 0 up, received {values.min()} to {values.max()}.")
     return values

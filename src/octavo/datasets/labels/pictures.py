@@ -44,11 +44,12 @@ def attach(listing: Listing, root: Path) -> Listing:
     def found_in(folder: str) -> tuple[dict[str, Mask], dict[str, Mask]]:
         home = root / folder
         masks = [path for path in entries(home) if path.name.endswith(ROBOFLOW)]
-        masks += [path for path in _counterparts(home, root, MASKS) if path.suffix.lower() == ".png"]
+        masks += [path for path in _counterparts(home, root, MASKS) if is_image(path.name)]
         targets = [path for path in _counterparts(home, root, TARGETS) if is_image(path.name)]
         return by_stem(masks), by_stem(targets)
 
     def by_stem(paths: list[Path]) -> dict[str, Mask]:
+        paths = sorted(paths, key=lambda path: path.suffix.lower() != ".png")  # the first of one name counts
         files = [(path.stem, Mask(name)) for path in reversed(paths) if (name := relative(path, root)) not in fed]
         return {_plain(stem): file for stem, file in files} | dict(files)
 
