@@ -7,28 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from octavo.datasets.layouts import open_dataset
-from octavo.gate import verdict as gate
-from octavo.gate.accuracy import judged_metrics
-from octavo.jobs.evaluate import evaluate
-from octavo.models.resolve import resolve
 from octavo.tasks.drawing import MARK, Canvas
 from tests.datasets.builders import class_folders
+from tests.report.builders import compared
 from tests.tasks.builders import colour_classifier, constant
 from tests.tasks.test_shapes import SIDE, coco_labels, fixed, stated, table
-from tests.tracking.builders import around, model_file, result_for
 
 ELSEWHERE = (0, 44, 20, 60)
-
-
-def compared(folder, before, after, data, overrides=()):
-    """The result for `after`, as if it were the quantized file of `before`."""
-    spec = resolve(before, overrides).spec
-    evaluation = evaluate(before, after, spec, open_dataset(str(data), folder), folder)
-    verdict = gate.judge(spec, evaluation, gate.Speed(around(2, 0.1), "x86-avx2"), 0.25)
-    metric = judged_metrics(spec, evaluation)[0].name
-    found = {"spec": spec, "evaluations": (evaluation,), "verdict": verdict, "metric": metric}
-    return result_for(model_file(folder)).model_copy(update=found)
 
 
 def detector(path, *boxes):
