@@ -20,7 +20,7 @@ from octavo.measure.layers import Layer
 from octavo.measure.result import NotFinite
 from octavo.models.schema import parse_spec
 from octavo.pipeline.retry import NextExperiment
-from octavo.quantizer.engines import engine_of
+from octavo.quantizer import engines
 from tests.gate.test_gate import FASTER, GOOD, around, classified, unlabelled
 
 LAYERS = tuple(Layer(name=f"/block.{n}/Conv é", op="Conv", quantized=True, loss=n / 10) for n in range(5))
@@ -50,7 +50,7 @@ RECIPES = [
 def parsed(*settings):
     """Refuses what `octavo quantize` would refuse."""
     spec = parse_spec(apply({"source": "net.onnx", "preprocess": {"size": [100, 200]}}, settings), "-S")
-    engine_of(spec.quant).check(spec.quant)
+    engines.check(spec.quant)
     return spec
 
 

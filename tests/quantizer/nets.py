@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from octavo.config.spec import Spec
 from octavo.graph.exact.trace import session
-from octavo.quantizer.engines import engine_of
+from octavo.quantizer import engines
 
 
 class Net:
@@ -99,8 +99,7 @@ def decibels(expected, found):
 
 def run_engine(path, feeds, spec, statistics=None):
     """The engine's result, with its file parsed as `model`."""
-    engine = engine_of(spec.quant)
-    result = engine.quantize(path, feeds, statistics or engine.calibrate(path, feeds, spec), spec)
+    result = engines.quantize(path, feeds, statistics or engines.calibrate(path, feeds, spec), spec)
     return SimpleNamespace(**vars(result), model=onnx.load_from_string(result.content))
 
 

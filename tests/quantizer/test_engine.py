@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from octavo.config.spec import Quant, Spec
 from octavo.core import parallel
 from octavo.core.errors import OctavoError
+from octavo.quantizer import engines
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.ort import layers as layer_writer
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.engines import engine_of
 from octavo.quantizer.planning import placer
 from tests.quantizer.nets import Net, as_feeds, decibels, run, run_engine, swish
 
@@ -27,8 +27,8 @@ def quantized(model, images, **recipe):
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "net.onnx"))
-        engine, feeds = engine_of(spec.quant), as_feeds(images)
-        engine.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
+        feeds = as_feeds(images)
+        engines.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
         result = run_engine(path, feeds, spec, Statistics.load(saved))
     assert all("has no integer form" in note for note in result.notes)
     onnx.checker.check_model(result.model, full_check=True)
@@ -349,4 +349,4 @@ def test_nan_names_the_tensor_and_the_image():
 
 def test_a_recipe_that_the_engine_lacks_is_refused():
     with pytest.raises(OctavoError, match="activations=int8 needs mode=static"):
-        engine_of(Quant()).check(Quant(mode="dynamic", activations="int8"))
+        engines.check(Quant(mode="dynamic", activations="int8"))

@@ -15,7 +15,7 @@ from octavo.datasets.layouts import open_dataset
 from octavo.jobs.calibrate import model_inputs
 from octavo.jobs.export import prepared
 from octavo.models.resolve import resolve
-from octavo.quantizer.engines import engine_of
+from octavo.quantizer import engines
 from tests.quantizer.nets import as_feeds, decibels, run_engine
 from tests.references.nets import NETS, seeded
 
@@ -38,8 +38,7 @@ def measure(name, folder):
     """The figures of the per-channel and the per-tensor file."""
     path, spec, images = real_model(name) if name in REAL else _small(name, folder)
     calibration, scoring = images[: len(images) // 2], images[len(images) // 2 :]
-    engine = engine_of(spec.quant)
-    statistics, expected = engine.calibrate(path, calibration, spec), _answers(onnx.load(path), scoring)
+    statistics, expected = engines.calibrate(path, calibration, spec), _answers(onnx.load(path), scoring)
     figures = {}
     for scales, per_channel in (("per_channel", True), ("per_tensor", False)):
         recipe = spec.quant.model_copy(update={"per_channel": per_channel})

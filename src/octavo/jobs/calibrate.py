@@ -7,7 +7,7 @@ from octavo.config.spec import Spec
 from octavo.core.files import atomic
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import Inputs, feeder_for
-from octavo.quantizer.engines import engine_of
+from octavo.quantizer import engines
 
 
 def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:
@@ -18,6 +18,6 @@ def model_inputs(model: Path, spec: Spec, images: Dataset) -> Inputs:
 
 def calibrate(model: Path, spec: Spec, images: Dataset, out: Path) -> None:
     """Writes the statistics of the prepared float file `model` to `out`, an npz file."""
-    statistics = engine_of(spec.quant).calibrate(model, model_inputs(model, spec, images), spec)
+    statistics = engines.calibrate(model, model_inputs(model, spec, images), spec)
     with atomic(out) as draft:
         statistics.save(draft)

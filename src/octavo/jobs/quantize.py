@@ -12,9 +12,9 @@ from octavo.measure.labels import shown_classes
 from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Trial
+from octavo.quantizer import engines
 from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.engines import engine_of
 from octavo.quantizer.search import search
 from octavo.targets import target_of
 
@@ -37,7 +37,7 @@ def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Pa
     if spec.quant.search or spec.quant.max_error is not None:
         quantized, trials = search(model, spec, images, feeds, found, base)
     else:
-        quantized = engine_of(spec.quant).quantize(model, feeds, found, spec)
+        quantized = engines.quantize(model, feeds, found, spec)
     source = metadata.read(model)
     hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
     if spec.quant.mode == "static" or spec.quant.max_error is not None:

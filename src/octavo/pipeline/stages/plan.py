@@ -17,7 +17,7 @@ from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig, St
 from octavo.pipeline.stamps import factory_libraries, hash_data, hash_file, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
-from octavo.quantizer.engines import check_recipe, engine_of
+from octavo.quantizer import engines
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.remote.host import check_host
 from octavo.sources.secrets import refuse_secrets
@@ -75,7 +75,7 @@ def check(params: Params) -> None:
         params.data_of(name)
         quant = params.spec(name).quant
         with naming(name):
-            engine_of(quant).check(quant)
+            engines.check(quant)
             judged = target_of(quant).runtime
         if judged not in params.runtimes:
             listed = ",".join((*params.runtimes, judged))
@@ -102,7 +102,7 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     # Arrays are the only input that their model is sure to run on, so every stage that runs it depends on them.
     trial: dict[str, Any] = {"data": data} if holds_arrays(data.source, workspace.root) else {}
     arrays = {"arrays": images[0]} if trial else {}
-    check_recipe(spec, workspace.root, arrays=bool(trial))
+    engines.check_recipe(spec, workspace.root, arrays=bool(trial))
     measured = {"machine_file": hash_file(workspace.root, spec.quant.machine)} if spec.quant.machine else {}
 
     yield (
@@ -127,7 +127,7 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     )
     # `export` checks these names, so that a wrong one wastes no calibration and a new one doesn't repeat it.
     yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"), **trial)
-    statistical = {key: value for key, value in quant.items() if key in engine_of(spec.quant).calibration_keys}
+    statistical = {key: value for key, value in quant.items() if key in engines.CALIBRATION_KEYS}
     yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
     # Only a search reads the gate, so that otherwise a new limit makes no new file.
     searches = spec.quant.search or spec.quant.max_error is not None
