@@ -1,14 +1,14 @@
 """From a float network and its statistics to a file: plan, fit, write."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 
-import numpy as np
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
-from octavo.graph.exact.edit import constant, origins
-from octavo.graph.exact.trace import is_float
+from octavo.graph.exact.edit import operand, origins
+from octavo.graph.exact.trace import dims, is_float
 from octavo.graph.walk import activations
 from octavo.measure.layers import Layer
 from octavo.quantizer.backends import backend_of
@@ -42,18 +42,13 @@ def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOpt
 
 def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
     """One entry for each of the float file's nodes, though a rewrite may have split it into several steps."""
-    total, parts = max(sum(errors.values()), 1e-30), dict[str, list[Step]]()
-    for step in errors:
-        parts.setdefault(_own_name(step.node), []).append(step)
-    return tuple(
-        Layer(
-            name=name,
-            op=steps[0].node.op_type,
-            quantized=all(step in integer for step in steps),
-            loss=sum(errors[step] for step in steps) / total,
-        )
-        for name, steps in parts.items()
-    )
+    total, layers = max(sum(errors.values()), 1e-30), dict[str, Layer]()
+    for step, error in errors.items():
+        name, quantized, loss = _own_name(step.node), step in integer, error / total
+        if earlier := layers.get(name):
+            quantized, loss = quantized and earlier.quantized, loss + earlier.loss
+        layers[name] = Layer(name=name, op=step.node.op_type, quantized=quantized, loss=loss)
+    return tuple(layers.values())
 
 
 def _own_name(node: ir.Node) -> str:
@@ -71,11 +66,8 @@ def _without_integer_form(network: Network, planned: Plan) -> list[str]:
         if not (planned.pixel_stem and step.node in planned.pixel_stem.before)
         if not (network.scheme.target.fuses_activations and step.node.op_type in (*SIGMOIDS, "LeakyRelu"))
         if any(value in live and is_float(value) for value in step.reads)
-        if not step.last or _has_large_weights(step.node)
+        if not step.last
+        or any(math.prod(dims(operand(step.node, i))) >= FEWEST_WEIGHTS for i in weight_axes(step.node))
     )
     listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
     return [f"Octavo has no integer form for these operators, so they run in float: {listed}."] if counts else []
-
-
-def _has_large_weights(node: ir.Node) -> bool:
-    return any(np.size(np.asarray(constant(node, index))) >= FEWEST_WEIGHTS for index in weight_axes(node))

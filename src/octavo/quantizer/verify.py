@@ -1,13 +1,11 @@
 """Holds a written file against the float model, at the calibration shape and at the others that the file admits.
 
-This looks for faults of our own, which leave an output far worse than rounding does. Judging the rounding is the gate's
-job, on other images.
+This looks for faults of Octavo's own, which leave an output far worse than rounding does. The gate judges the rounding.
 """
 
 import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import TypeGuard
 
 import numpy as np
 import onnx_ir as ir
@@ -53,16 +51,12 @@ class Verifier:
 
     def _run(self, backend: Backend, content: bytes) -> list[list[probe.Arrays]]:
         """For each shape, the results of its feeds. The calibration shape comes first."""
-        results = [
-            {name: _thinned(x) for name, x in found.items() if name in self._tensors and _is_float_tensor(x)}
-            for found in backend.run(content, self._target, chain(*self._shapes), self._tensors)
-        ]
+        results: list[probe.Arrays] = []
+        for found in backend.run(content, self._target, chain(*self._shapes), self._tensors):
+            arrays = {name: x for name in self._tensors if isinstance(x := found.get(name), np.ndarray)}
+            results.append({name: _thinned(x) for name, x in arrays.items() if x.dtype.kind == "f"})
         count = len(self._shapes[0])
-        return [list(results[first : first + count]) for first in range(0, len(results), count)]
-
-
-def _is_float_tensor(x: object) -> TypeGuard[Array]:
-    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
+        return [results[first : first + count] for first in range(0, len(results), count)]
 
 
 def _thinned(x: Array) -> Array:

@@ -11,6 +11,7 @@ import onnxruntime as ort
 from octavo.graph.exact.convolution import Conv, Window
 from octavo.graph.exact.edit import Array, attribute, clip_bounds, variables
 from octavo.graph.exact.trace import is_float, session
+from octavo.graph.tape import Tape
 from octavo.graph.walk import array, reads
 
 Inputs = list[Array]
@@ -136,13 +137,12 @@ class Backward:
 def _mirrored(conv: Conv) -> ort.InferenceSession:
     """The convolution with its inputs and outputs swapped, its window turned by half, and no strides or pads."""
     by_group = conv.weight.reshape(conv.groups, -1, *conv.weight.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
-    weight = onnx.numpy_helper.from_array(by_group.reshape(-1, *by_group.shape[2:]), "weight")
-    node = onnx.helper.make_node(
-        "Conv", ["gradient", "weight"], ["y"], group=conv.groups, dilations=conv.window.dilations
-    )
-    given = onnx.helper.make_tensor_value_info("gradient", onnx.TensorProto.FLOAT, [None] * 4)
-    graph = onnx.helper.make_graph([node], "mirrored", [given], [], [weight])
-    return session(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=7), ["y"])
+    gradient = ir.val("gradient", ir.DataType.FLOAT, [None] * 4)
+    tape = Tape(graph := ir.Graph([gradient], [], nodes=[], opset_imports={"": 13}, name="mirrored"), "mirrored")
+    weight = by_group.reshape(-1, *by_group.shape[2:])
+    result = tape.add("Conv", gradient, weight, group=conv.groups, dilations=conv.window.dilations)
+    graph.extend(tape.nodes)
+    return session(ir.to_proto(ir.Model(graph, ir_version=7)), [str(result.name)])
 
 
 def _differentiate(node: ir.Node, index: int, g: Array, inputs: Inputs, y: Array) -> Array | None:

@@ -46,9 +46,8 @@ class TensorStatistics:
     counts: Array
 
     def padded(self, layout: Array) -> Self:
-        return replace(
-            self, **{key: in_layout(getattr(self, key), layout) for key in ("low", "high", "variance", "gain")}
-        )
+        by_channel = ("low", "high", "variance", "gain")
+        return replace(self, **{key: in_layout(getattr(self, key), layout) for key in by_channel})
 
 
 @dataclass(frozen=True)

@@ -148,9 +148,8 @@ class Examples:
             for index, feed in zip(chunk, feeds, strict=True):
                 # Without a correction, only the outputs' shapes are wanted, and the traced ones mostly hold.
                 as_traced = all(feed[str(value.name)].shape == dims(value) for value in graph.inputs)
-                results = (
-                    [None] * len(names) if as_traced and not self._corrections.compare else runner.run(names, feed)
-                )
+                runs = self._corrections.compare or not as_traced
+                results = runner.run(names, feed) if runs else [None] * len(names)
                 random = np.random.default_rng(index)
                 wanted.append([_pick(*each, random) for each in zip(layers, results, counts, strict=True)])
             for name in inputs:

@@ -96,9 +96,8 @@ def _fit_layer(
         y = (y * stretch[:, None] + shift[:, None]).reshape(groups, rows, -1)
         if corrections.refit:
             return Moments.of(x.swapaxes(1, 2), (y - weights @ x).swapaxes(1, 2))
-        mean = (
-            y.mean(2, float) - np.einsum("goi,gi->go", weights, x.mean(2)) if corrections.means and y.size else own_bias
-        )
+        moves = corrections.means and y.size
+        mean = y.mean(2, float) - np.einsum("goi,gi->go", weights, x.mean(2)) if moves else own_bias
         return Moments.of_inputs(x.swapaxes(1, 2), mean)
 
     moments = reduce(Moments.add, in_parallel(measure, batches))

@@ -25,17 +25,15 @@ from octavo.targets.cpus import Cpu
 
 def lay_out(network: Network, statistics: Statistics, planned: Plan, options: PlanOptions) -> QuantizedNetwork:
     """All but the weights, which fitting adds. Changes `network` in place."""
-    scheme, stem = network.scheme, planned.pixel_stem
+    scheme, stem, plain = network.scheme, planned.pixel_stem, options.only_layers
     steps, tensors, placement = network.steps, dict(statistics.tensors), planned.placement
-    if not options.only_layers and scheme.static and scheme.cpu and scheme.cpu.reshapes:
+    if not plain and scheme.static and scheme.cpu and scheme.cpu.reshapes:
         steps, placement = _shape_for_kernels(network, planned, tensors, scheme.cpu)
     params = ScalePlanner(steps, tensors, scheme).plan(placement) if scheme.static else {}
     if stem:
         params[operand(stem.node)] = stem.params
     float32 = {*options.excluded_nodes, *(str(node.name) for step in placement.float32_weights for node in step.nodes)}
-    return QuantizedNetwork(
-        network.model, scheme, steps, placement.integer, params, {}, float32, stem, options.only_layers
-    )
+    return QuantizedNetwork(network.model, scheme, steps, placement.integer, params, {}, float32, stem, plain)
 
 
 def _shape_for_kernels(
@@ -76,6 +74,5 @@ def _shape_for_kernels(
         return frozenset(step for step in steps if step.node in nodes)
 
     integer, channelwise = again(placement.integer, added), again(placement.channelwise)
-    return steps, replace(
-        placement, integer=integer, channelwise=channelwise, float32_weights=again(placement.float32_weights)
-    )
+    float32 = again(placement.float32_weights)
+    return steps, replace(placement, integer=integer, channelwise=channelwise, float32_weights=float32)

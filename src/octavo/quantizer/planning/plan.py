@@ -60,47 +60,35 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or not options.only_layers)
         if allowed is None or all(node.op_type in allowed for node in step.nodes)
     )
-    takes_pixels = (
-        spec.quant.input == "uint8" and scheme.static and scheme.target.reads_pixels and not options.only_layers
-    )
-    stem = find_pixel_stem(graph, candidates, spec.preprocess) if takes_pixels else None
+    takes_pixels = spec.quant.input == "uint8" and scheme.target.reads_pixels and not options.only_layers
+    stem = find_pixel_stem(graph, candidates, spec.preprocess) if scheme.static and takes_pixels else None
     if stem:
         candidates = frozenset(step for step in candidates if step.node not in stem.before)
     planner = ScalePlanner(steps, statistics.tensors, scheme)
     sensitivity = Sensitivity.of(planner, candidates)
 
-    found = Plan(
-        Placement(frozenset(s for s in candidates if scheme.dynamic and s.kind is Kind.LAYER_TO_FLOAT)), {}, stem
-    )
+    index, paddable, placements = options.placement_index, False, 0
+    placement = Placement(frozenset(s for s in candidates if scheme.dynamic and s.kind is Kind.LAYER_TO_FLOAT))
     if scheme.static:
         cpu = scheme.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
-        paddable = _paddable(graph, candidates, cpu)
+        chains, trade = _paddable(graph, candidates, cpu), task_named(spec.task).objective.error_trade
         required = next((step for step in candidates if stem and step.node is stem.node), None)
-        placer, trade = (
-            Placer(steps, candidates, sensitivity, paddable, cpu, required, network.stock_offset_ns),
-            task_named(spec.task).objective.error_trade,
-        )
-        placements = placer.options
-        if options.placement_index is not None:
-            chosen = placements[min(options.placement_index, len(placements) - 1)]
+        placer = Placer(steps, candidates, sensitivity, chains, cpu, required, network.stock_offset_ns)
+        paddable, placements = bool(chains), len(placer.options)
+        if index is not None:  # a search has no one price of error, so it keeps every scale
+            placement = placer.options[min(index, placements - 1)].placement
+        elif scheme.cpu:
+            chosen = placer.choose(trade)
+            placement = simplify_conversions(planner, chosen.placement, cpu, chosen.price(trade))
         else:
-            chosen = placer.choose(trade) if scheme.cpu else placer.assess(candidates)
-        placement = chosen.placement
-        if (
-            scheme.cpu and options.placement_index is None
-        ):  # a search has no one price of error, so it keeps every scale
-            placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
-        found = Plan(placement, {}, stem, bool(paddable), len(placements))
+            placement = Placement(candidates)
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
-    rounded = scheme.weights.bits / FLOAT32.bits
-    room = 0 if options.placement_index is None else (spec.gate.max_size - rounded - OVERHEAD) / (1 - rounded)
-    share = max(room, UNROUNDED_SHARE)
-    sensitive = _worth_keeping(
-        [step for step in steps if step not in excluded], found.placement.integer, sensitivity, share
-    )
-    placement = replace(found.placement, float32_weights=frozenset({*excluded, *sensitive}))
-    return replace(found, placement=placement, errors=sensitivity.by_layer(steps, placement))
+    rounded, included = scheme.weights.bits / FLOAT32.bits, [step for step in steps if step not in excluded]
+    room = 0 if index is None else (spec.gate.max_size - rounded - OVERHEAD) / (1 - rounded)
+    sensitive = _worth_keeping(included, placement.integer, sensitivity, max(room, UNROUNDED_SHARE))
+    placement = replace(placement, float32_weights=frozenset({*excluded, *sensitive}))
+    return Plan(placement, sensitivity.by_layer(steps, placement), stem, paddable, placements)
 
 
 def _paddable(graph: ir.Graph, candidates: Collection[Step], cpu: Cpu) -> Container[ir.Value]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph import probe
+from octavo.graph.exact.edit import attribute, constant, nodes_of, only_user, operand, replace, set_constant
 from octavo.graph.exact.transposes import join_split_transposes
 from octavo.graph.pixels import PIXELS
 from octavo.quantizer.backends.onnx.heads import find_heads
-from octavo.quantizer.backends.onnx.norms import fold_into_norms
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.onnx.weights import store_weights
 from octavo.quantizer.backends.onnx.writer import Writer
@@ -29,7 +30,7 @@ def finish_model(writer: Writer) -> onnx.ModelProto:
         for value in (value for node in model.graph for value in node.outputs):
             value.meta.update(traced.get(value.name, {}))
         join_split_transposes(model.graph)
-        fold_into_norms(model.graph)
+        _fold_into_norms(model.graph)
     store_weights(model, writer.scheme, network.float32_nodes)
     RemoveUnusedNodesPass()(model)
     _shorten_names(model.graph, kept_names)
@@ -41,6 +42,29 @@ def finish_model(writer: Writer) -> onnx.ModelProto:
     if writer.scheme.pair_constraint and (layers := saturating_layers(model)):
         raise probe.CheckFailed(f"these layers could overflow on a CPU without VNNI: {', '.join(layers)}")
     return proto
+
+
+def _fold_into_norms(graph: ir.Graph) -> None:
+    """Folds the scale and shift that follow a LayerNormalization into its own, where they cost nothing."""
+    for norm in nodes_of(graph, "LayerNormalization"):
+        scale, bias = constant(norm, 1), constant(norm, 2)
+        if scale is None or scale.ndim != 1 or attribute(norm, "axis", -1) != -1:
+            continue
+        if bias is None and any(norm.inputs[2:]):
+            continue
+        value, axes_behind = norm.outputs[0], 0  # how many axes come after the normalised one
+        if (mover := only_user(value, "Transpose")) and (perm := list(attribute(mover, "perm", ()))):
+            value, axes_behind = mover.outputs[0], len(perm) - 1 - perm.index(len(perm) - 1)
+        shift = np.zeros_like(scale) if bias is None else bias
+        while (user := only_user(value, "Mul", "Add")) and operand(user) is value:
+            term = constant(user, 1)
+            if term is None or term.shape != (len(scale), *[1] * axes_behind) or user.outputs[0].is_graph_output():
+                break
+            term = term.ravel()
+            scale, shift = (scale * term, shift * term) if user.op_type == "Mul" else (scale, shift + term)
+            set_constant(norm, 1, scale)
+            set_constant(norm, 2, shift)
+            replace(user.outputs[0], value)
 
 
 def _shorten_names(graph: ir.Graph, kept: Collection[str]) -> None:

@@ -131,9 +131,8 @@ class Writer:
             return self.add("DequantizeLinear", source, *self.parameters(params), output=name)
         if not np.ptp(params.zeros) and not guarded:
             return self.add("Mul", self.dequantized(value), _along(value, params.scales / params.scale), output=name)
-        centred = self.add(
-            "Sub", self.add("Cast", source, to=onnx.TensorProto.FLOAT), _along(value, params.stored(params.zeros))
-        )
+        cast = self.add("Cast", source, to=onnx.TensorProto.FLOAT)
+        centred = self.add("Sub", cast, _along(value, params.stored(params.zeros)))
         return self.add("Mul", centred, _along(value, params.scales), output=name)
 
     def _by_channel(self, value: ir.Value) -> bool:
@@ -154,13 +153,9 @@ class Writer:
 
 def names_read(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and all that the bodies of an If or a Loop name."""
-    names = list(node.input)
-    for body in (item.g for item in node.attribute):
-        names += [
-            *(output.name for output in body.output),
-            *(name for inner in body.node for name in names_read(inner)),
-        ]
-    return names
+    bodies = [item.g for item in node.attribute]
+    inner = [name for body in bodies for child in body.node for name in names_read(child)]
+    return [*node.input, *(output.name for body in bodies for output in body.output), *inner]
 
 
 def _along(value: ir.Value, by_channel: Array) -> Array:
