@@ -9,10 +9,9 @@ from onnx_ir.passes import common
 
 from octavo.core.errors import OctavoError
 from octavo.graph import opset, probe, select, shapes, tidy, walk
-from octavo.graph.batch_norm import fold_batch_norm
 from octavo.graph.bias import flatten_biases
 from octavo.graph.exact.gelu import order_gelus
-from octavo.graph.fold import fold_constants
+from octavo.graph.fold import fold_batch_norm, fold_constants
 from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
 from octavo.graph.variants import with_variants
