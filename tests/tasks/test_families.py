@@ -125,6 +125,13 @@ def test_of_two_tables_the_main_one_is_read_and_the_other_is_named(caplog):
     assert boxes(path, "reading.outputs=side") == [(0, BOX)]
 
 
+def test_a_decoder_refuses_another_familys_table():
+    with pytest.raises(OctavoError, match="which decode=yolov8 reads"):
+        boxes(model({"out": yolo_table([0.9] * 80).swapaxes(1, 2)}), "decode=yolox")
+    with pytest.raises(OctavoError, match="which decode=yolox reads"):
+        boxes(model({"out": np.tile([0.5, -0.1, 1, 1, 0.9, 0.9], (1, CELLS, 1))}), "decode=yolov8")
+
+
 def test_a_table_that_two_families_fit_is_settled_by_a_key():
     path = model({"out": yolo_table([0.9, 0, 0.8])})
     with pytest.raises(OctavoError, match="decode=yolox or decode=yolov8"):

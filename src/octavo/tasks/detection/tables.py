@@ -36,6 +36,8 @@ class Table(BoxDecoder):
         if self._end <= self._first_class or grids.per_cell(tables[0], self.size) == (1 if anchored else 3):
             raise self.misfit(model, f"rows of a box and scores, {'three' if anchored else 'one'} for each cell")
         self._places = grids.places(len(rows), self.size)
+        if not stated.boxes and (other := self._other_family(rows, model)):
+            raise self.misfit(model, f"other rows than these, which decode={other} reads")
         boxes = stated.boxes or self._box_form(rows)
         if boxes == "cells" and self._places is None:
             raise self.misfit(model, "a row for each cell of the grids at strides 8, 16 and 32")
@@ -59,6 +61,15 @@ class Table(BoxDecoder):
             raise self.ambiguous(model, list(tables), "the table")
         # A model that was trained with auxiliary branches, as YOLOv9 is, gives their tables before its main one.
         return tuple(tables)[-1:]
+
+    def _other_family(self, rows: Array, model: ModelInfo) -> str | None:
+        """The tables of YOLOX and YOLOv8 have as many rows, so each decoder could misread the other's."""
+        if self.extras or self._places is None or len(self._transposed) > 1:
+            return None
+        (transposed,) = self._transposed.values()
+        if self._first_class == 5:
+            return "yolov8" if transposed and rows.shape[1] - 4 == (model.classes or 80) else None
+        return "yolox" if not transposed and rows[:, :4].min() < 0 and not is_decoded(rows, self.size) else None
 
     def _box_form(self, rows: Array) -> OutputBoxes:
         if self.spec.decode in ("yolox", "yolov6") and not is_decoded(rows, self.size):
