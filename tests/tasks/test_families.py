@@ -71,6 +71,7 @@ def yolo_table(scores):
 
 FINISHED = {
     "torchvision": {"boxes": [BOX], "labels": np.array([3]), "scores": [0.9]},
+    "torchvision unnamed": {"71": [BOX] * 2, "72": [0.9, 0.1], "73": np.array([3, 1])},
     "tensorflow": {
         "detection_anchor_indices": padded(7),
         "detection_boxes": padded(TOP_FIRST),
@@ -88,9 +89,10 @@ FINISHED = {
 
 
 @pytest.mark.parametrize("family", FINISHED)
-def test_finished_detections_are_read_in_their_publishers_form(family):
+def test_finished_detections_are_read_in_their_publishers_form(family, caplog):
     path = model(FINISHED[family])
     assert resolve(path).spec.decode == family.split()[0] and boxes(path) == [(3, BOX)]
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_tensorflow_is_read_though_the_trial_run_finds_nothing():
@@ -175,6 +177,8 @@ def test_each_heat_map_is_one_point(count, channels_last):
 def test_simcc_is_read_along_both_axes_in_either_order():
     along = {"first": np.eye(2 * HEIGHT)[None, [40, 41]], "second": np.eye(2 * WIDTH)[None, [150, 10]]}
     assert predict(model(along), "task=landmarks").points == ((75, 20), (5, 20.5))
+    named = {f"simcc_{axis}": np.eye(32)[None, [peak]] for axis, peak in zip("zyx", (1, 8, 16), strict=True)}
+    assert predict(model(named), "task=landmarks").points == ((48, 16),)
     with pytest.raises(OctavoError, match="decode: points can't read"):
         predict("net.onnx", "task=landmarks", "decode=points")
 

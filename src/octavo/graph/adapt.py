@@ -52,7 +52,7 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) ->
         model = batch.thaw(model, size) or model
     if inlined or outdated or freed or reshaped or model is not original:
         (folder / MODEL).write_bytes(ir.serde.serialize_model(model).SerializeToString())
-    operators = tuple(sorted({node.op_type for node in model.graph}))
+    operators = tuple(sorted({node.op_type for node in model.graph.all_nodes()}))
     seen = {"anchors": found, "operators": operators, "last_operators": boundary.last_operators(model)}
     return _facts(model, size, folder).model_copy(update=seen)
 

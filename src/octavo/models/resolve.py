@@ -121,7 +121,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         model = replace(model, answers=bool(stamped and stamped.recipe and stamped.recipe.output == "answers"))
         filled, assumed = complete(filled, model, facts, quantized)
         with nullcontext() if images else suppress(Misread):
-            filled, notes = with_reading(filled, model)
+            filled, notes = with_reading(filled, model, warn=images)
             assumed += notes
         assumed = [note for note in assumed if not (arrays and note.startswith("preprocess."))]
     elif images:

@@ -215,10 +215,10 @@ def _numbers_a_point(output: Array) -> int:
 
 
 def _histograms(model: ModelInfo) -> tuple[str, ...]:
-    """SimCC's two outputs, x first. Each has the same number of bins for each pixel of its side."""
+    """SimCC's two outputs, x first. Where their names don't tell, each has as many bins for each pixel of its side."""
     bins = {name: x.shape[2] for name, x in model.values.items() if x.ndim == 3 and x.shape[2] > 5}
-    if len(bins) != 2 or model.size is None:
-        return ()
-    height, width = model.size
-    names = sorted(bins, key=lambda name: bool(re.search(r"(^|[\W_])y($|[\W_])", name, re.IGNORECASE)))
+    named = tuple(name for axis in "xy" for name in bins if axis in re.split(r"[\W_]", name.lower()))
+    if len(named) == 2 or len(bins) != 2 or model.size is None:
+        return named if len(named) == 2 else ()
+    (height, width), names = model.size, tuple(bins)
     return next(((x, y) for x, y in (names, names[::-1]) if abs(bins[x] / width - bins[y] / height) < 0.05), ())

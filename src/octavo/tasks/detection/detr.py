@@ -9,7 +9,7 @@ from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
 from octavo.graph.ending import Ending
 from octavo.metrics.precision import MAX_DETECTIONS
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections, image_numbers
-from octavo.tasks.detection.box_decoder import BoxDecoder
+from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, best_first
 from octavo.tasks.recogniser import ModelInfo
 
@@ -37,7 +37,7 @@ class Queries(BoxDecoder):
             outputs=names,
             scores=stated.scores or ("probabilities" if activated else "logits"),
             boxes=stated.boxes or "centres",
-            units=stated.units or ("shares" if are_shares(tables[0][..., :4]) else "pixels"),
+            units=stated.units or ("shares" if np.median(abs(tables[0][..., :4])) <= LARGEST_SHARE else "pixels"),
         )
 
     def _choose(self, model: ModelInfo) -> tuple[str, ...]:

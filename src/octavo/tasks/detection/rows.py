@@ -158,20 +158,19 @@ def family(model: ModelInfo) -> str | None:
     """The decoder for a model that shows beyond doubt that it gives finished rows."""
     if not (found := layout(model.values)) or "class" not in found[1]:
         return None
-    names, table = found[0], model.values[found[0][0]]
+    names, table, ends_in_nms = found[0], model.values[found[0][0]], "NonMaxSuppression" in model.operators
     if len(names) == 1:
         if table.ndim == 3 and table.shape[2] == 6 and len(model.values) == 1 and _is_ranked(table):
             return "yolov8"
-        return (
-            "rows"
-            if "NonMaxSuppression" in model.operators and _fits(found[1], table.reshape(-1, table.shape[-1]))
-            else None
-        )
-    if set(names) == {"boxes", "labels", "scores"} and model.values["boxes"].ndim == 2:
+        return "rows" if ends_in_nms and _fits(found[1], table.reshape(-1, table.shape[-1])) else None
+    arrays = [model.values[name] for name in names]
+    unnamed = len(model.values) == 3 and arrays[-1].dtype == np.int64 and not any(map(_role, names))
+    # Only torchvision gives its lists no batch axis. Its outputs have numbers for names, unless the user named them.
+    if [x.ndim for x in arrays] == [2, 1, 1] and (set(names) == {"boxes", "labels", "scores"} or unnamed):
         return "torchvision"
     if _has_float_count(model.values) or re.search("detection_boxes|TFLite_Detection", " ".join(names)):
         return "tensorflow"
-    return "rows" if "NonMaxSuppression" in model.operators or all(map(_role, names)) else None
+    return "rows" if ends_in_nms or all(map(_role, names)) else None
 
 
 def _role(name: str) -> str | None:
