@@ -234,13 +234,15 @@ def test_an_output_that_the_model_lacks_gets_the_near_name():
         ("Mul(x, k)", 1 / 255, 1),
         ("Div(x, k)", 127.5, 1),
         ("Sub(x, k)", 117, 1),
+        ("Sub(x, cast)", 117, 1),
         ("Mul(x, k)", 255, 255),
         ("Sub(x, k)", 0.5, 255),
     ],
 )
 def test_a_graph_that_scales_its_own_pixels_is_fed_them_as_they_are(first, numbers, divide, caplog):
     text = (
-        f"g (float[1,8,8,3] x) => (float[1,3,8,8] y) {{ s = {first}\n t = Transpose<perm=[0,3,1,2]>(s)\n y = Relu(t) }}"
+        f"g (float[1,8,8,3] x) => (float[1,3,8,8] y) {{
+        cast = Cast<to=1>(k)\n s = {first}\n t = Transpose<perm=[0,3,1,2]>(s)\n y = Relu(t) }}"""
     )
     onnx.save(build(text, k=np.float32(numbers)), "net.onnx")
     assert resolve("net.onnx", ["preprocess.channels=bgr"]).spec.preprocess.divide == divide and not caplog.records

@@ -49,9 +49,16 @@ def normalises(model: ir.Model) -> Normalises | None:
     return "shares" if scale >= 100 or (scale > 1 and 0.1 <= mean < 1) else None
 
 
+def _constant(value: ir.Value | None) -> Array | None:
+    """Exporters often leave the nodes that give a mean its shape or type."""
+    while value and (node := value.producer()) and node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze"):
+        value = node.inputs[0]
+    return constant(value)
+
+
 def _affine(node: ir.Node, value: ir.Value) -> tuple[float, float] | None:
     """The factor and the addend that the node applies to `value`, each averaged over the channels."""
-    others = [constant(each) for each in node.inputs if each is not value]
+    others = [_constant(each) for each in node.inputs if each is not value]
     numbers = [float(np.mean(x, dtype=np.float64)) for x in others if x is not None and x.size]
     if not numbers or len(numbers) < len(others):
         return None
