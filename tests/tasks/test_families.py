@@ -149,12 +149,17 @@ def test_a_table_that_two_families_fit_is_settled_by_a_key():
         ([48, 24, 8, 8, 0.9, 3], "reading.boxes"),
     ],
 )
-def test_a_real_image_that_contradicts_the_reading_stops_predict_and_evaluate(row, key):
+def test_a_real_image_that_contradicts_the_reading_stops_each_command(row, key, monkeypatch):
     path = model({"out": padded([0] * 6)}, {"out": padded(row)})
     with pytest.raises(OctavoError, match=key):
         predict(path)
     with pytest.raises(OctavoError, match=key):
         octavo.evaluate(path, ".", reference=path)
+    for index in range(24):
+        Image.new("RGB", (WIDTH, HEIGHT), (255, 255, 230 + index)).save(f"{index}.png")
+    monkeypatch.setattr("octavo.commands.quantize.calibrate", lambda *_: pytest.fail("it began to calibrate"))
+    with pytest.raises(OctavoError, match=key):
+        octavo.quantize(path, ".", "int8.onnx", overrides=["quant.samples=8"])
 
 
 def test_a_quantized_file_that_gives_nonsense_is_scored_as_ruined():

@@ -91,6 +91,7 @@ def quantize(
             else:
                 sets = split(given.other_data(eval_data, resolved), whole, spec.quant.samples)
             scoring = prepare(sets.evaluation, predictor)
+            predictor.check_on(scoring.dataset)
             if metric:  # one sample shows whether it works at all
                 first = replace(scoring, dataset=scoring.dataset.first(1))
                 tally(first, predictor, predictor, description=None, metric=metric)

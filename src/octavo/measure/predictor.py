@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
@@ -147,6 +147,12 @@ class Predictor:
             if fault := self.decoder.fault(found.outputs):
                 read = ", ".join(self.decoder.reading.outputs)
                 raise Misread(f"{self.name}: for {found.sample.name}, {read} can't be read as expected. {fault}")
+
+    def check_on(self, data: Dataset) -> None:
+        """Checks the first samples now, for where slow work comes before any is scored."""
+        for record in data.samples[: self._unchecked]:
+            with suppress(images.CorruptImage):  # scoring reports these
+                self.check(self.answer([self.sample(data, record)])[0])
 
     def _apart(self, arrays: Outputs, count: int) -> list[Outputs]:
         """Each sample's part of a batch's outputs. One without the batch axis, such as a constant, goes to all."""
