@@ -245,10 +245,8 @@ def test_an_output_that_the_model_lacks_gets_the_near_name():
     ],
 )
 def test_a_graph_that_scales_its_own_pixels_is_fed_them_as_they_are(first, numbers, divide, caplog):
-    text = (
-        f"g (float[1,8,8,3] x) => (float[1,3,8,8] y) {{
+    text = f"""g (float[1,8,8,3] x) => (float[1,3,8,8] y) {{
         cast = Cast<to=1>(k)\n s = {first}\n t = Transpose<perm=[0,3,1,2]>(s)\n y = Relu(t) }}"""
-    )
     onnx.save(build(text, k=np.float32(numbers)), "net.onnx")
     assert resolve("net.onnx", ["preprocess.channels=bgr"]).spec.preprocess.divide == divide and not caplog.records
     resolve("net.onnx", ["preprocess.divide=255"])

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.walk import constant, inputs
+from octavo.core.arrays import Array
+from octavo.graph.walk import array, inputs
 
 # "pixels": it scales or centres values from 0 to 255. "shares": it does so to values from 0 to 1.
 Normalises = Literal["pixels", "shares"]
@@ -53,7 +54,7 @@ def _constant(value: ir.Value | None) -> Array | None:
     """Exporters often leave the nodes that give a mean its shape or type."""
     while value and (node := value.producer()) and node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze"):
         value = node.inputs[0]
-    return constant(value)
+    return array(value)
 
 
 def _affine(node: ir.Node, value: ir.Value) -> tuple[float, float] | None:
