@@ -185,7 +185,7 @@ def test_simcc_is_read_along_both_axes_in_either_order():
     named = {f"simcc_{axis}": np.eye(32)[None, [peak]] for axis, peak in zip("zyx", (1, 8, 16), strict=True)}
     assert predict(model(named), "task=landmarks").points == ((48, 16),)
     with pytest.raises(OctavoError, match="decode: points can't read"):
-        predict("net.onnx", "task=landmarks", "decode=points")
+        predict(model(along), "task=landmarks", "decode=points")
 
 
 def test_flat_coordinates_may_have_a_depth():

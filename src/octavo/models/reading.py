@@ -11,7 +11,7 @@ from octavo.tasks.recogniser import ModelInfo
 log = logging.getLogger(__name__)
 
 _ANSWERS = re.compile("mask|keypoint|kps|landm", re.IGNORECASE)  # names of outputs that a user would miss
-_WORKINGS = re.compile("^aux|^enc_|^raw|anchor|ind(ex|ices)", re.IGNORECASE)  # and of those that nobody would
+_WORKINGS = re.compile("^aux|^enc_|^raw|multiclass|anchor|ind(ex|ices)", re.IGNORECASE)  # and that none would
 
 
 def with_reading(spec: Spec, model: ModelInfo, warn: bool) -> tuple[Spec, list[str]]:
