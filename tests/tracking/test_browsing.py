@@ -1,8 +1,11 @@
 """MLflow as a person meets it: its UI in a browser, and its model server."""
 
+import base64
 import os
 import re
+import shlex
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,13 +16,17 @@ from playwright.sync_api import expect
 
 from octavo.commands.ui import ui
 from octavo.core.errors import OctavoError
+from octavo.jobs.publish import publish
+from octavo.measure.result import Action
 from tests.browser import browser, page  # noqa: F401
+from tests.datasets.builders import save, tinted
 from tests.tracking import services
-from tests.tracking.builders import put
+from tests.tracking.builders import model_file, put, result_for
 
 PROGRAMS = Path(sys.executable).parent
 DATA = "<b>photos</b> *2*"
 PATIENCE_MS = 90_000
+LONG = shlex.join(["octavo", "quantize", "net.onnx", *["--data", "photos of parts/it's december"] * 9])
 LAPTOP = {"width": 1366, "height": 768}
 
 
@@ -37,7 +44,9 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     monkeypatch.setenv("DVC_EXP_NAME", "finer")
     put(root, 1, top1=81, data=DATA)
     monkeypatch.setenv("DVC_EXP_NAME", "ruined")
-    put(root, 2, top1=9, status="fail", data=DATA, quant={"engine": "onnxruntime"})
+    result = result_for(file := model_file(root, 2), top1=9, status="fail", data=DATA, quant={"engine": "onnxruntime"})
+    verdict = result.verdict.model_copy(update={"actions": (Action(key="max_drop", why="Search.", lines=(LONG,)),)})
+    publish(result.model_copy(update={"verdict": verdict}), file, "net", root=root)
     (port,), log = services.free_ports(), root / "ui.log"
     page.set_viewport_size(LAPTOP)
     page.route("**/mlflow/assistant/**", lambda route: route.abort())  # it would look for language models nearby
@@ -60,12 +69,23 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
 
         page.go_back()
         shows_the_decision(page)
-        page.get_by_role("link", name="Model registry").click()
+        page.get_by_role("link", name=re.compile("^FAIL")).first.click()
+        expect(page.get_by_text("80.5", exact=True).or_(page.get_by_text("1.9", exact=True)).first).to_be_in_viewport()
+        pasted = page.locator("pre", has_text="octavo quantize").first.text_content()
+        words = subprocess.check_output(["sh", "-c", f"printf '%s\\n' {pasted}"], text=True)
+        assert words.splitlines() == shlex.split(LONG)
+
+        page.goto(page.url.partition("#")[0] + "#/models")
         page.get_by_role("dialog").get_by_role("button", name="Close").click()  # a first visit's advertisement
+        listed = page.get_by_role("row").filter(has_text="Version 3")
+        expect(listed).to_contain_text(re.compile(r"ship\s*:\s*v2"))
+        expect(listed.get_by_text("ship", exact=True)).to_be_in_viewport(ratio=1)
         page.get_by_role("link", name="Version 2").first.click()
         for text in (
             "@ champion",
-            "It is the champion: it scores better",
+            "It became the champion on 20",
+            "version 2 scores better than version 1",
+            "Inputs: image: float32 [N, 3, 4, 4]",
             "Verdict: pass",
             f"images of {DATA}",
             "octavo pull net/2",
@@ -73,7 +93,8 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
             expect(page.locator("body")).to_contain_text(re.compile(re.escape(text).replace(r"\ ", r"\s*")))
         page.screenshot(path=root / "3-version.png")
         page.get_by_role("link", name="net", exact=True).first.click()
-        expect(page.locator("body")).to_contain_text("Version 3")
+        expect(page.locator("body")).to_contain_text("Version 2 became the champion on")
+        expect(page.locator("body")).to_contain_text("with the task classify")
         expect(page.locator("body")).not_to_contain_text('"previous"')
 
         process.terminate()
@@ -92,7 +113,10 @@ def test_mlflow_serves_the_champion_from_the_projects_root(root):
     command = [PROGRAMS / "mlflow", "models", "serve", "-m", "models:/net@champion", "--env-manager", "local"]
     env = os.environ | {"PATH": os.pathsep.join([str(PROGRAMS), os.environ["PATH"]])}
     with services.running([*command, "--port", str(port)], lambda: services.answers(port), root / "serve.log", env=env):
-        bodies = [{key: np.ones((2, 3, 4, 4)).tolist()} for key in ("inputs", "instances")]
+        image = save(tinted(0, 0), root / "image.png")
+        inputs = (np.ones((2, 3, 4, 4)).tolist(), [base64.b64encode(image.read_bytes()).decode()], [str(image)])
         url = f"http://{services.HOST}:{port}/invocations"
-        answers = [requests.post(url, json=body, timeout=120).json() for body in bodies]
-    assert answers == [{"predictions": {"logits": [[8, 8, 8]] * 2}}] * 2
+        arrays, images, path = (requests.post(url, json={"inputs": each}, timeout=120) for each in inputs)
+    assert arrays.json() == {"predictions": {"logits": [[8, 8, 8]] * 2}}
+    assert len(images.json()["predictions"]) == 1
+    assert path.status_code == 400  # A request never names a file of the server's.

@@ -89,7 +89,7 @@ def test_each_version_says_why_it_is_or_is_not_the_champion(root, client):
 
 def notes(client, count):
     lines = (client.get_model_version("net", str(n + 1)).description.partition("\n")[0] for n in range(count))
-    return [re.sub(r"\d{4}-\d\d-\d\d", "DAY", line.strip(">* ")) for line in lines]
+    return [re.sub(r"\d{4}-\d\d-\d\d", "DAY", line.split("**")[1]) for line in lines]
 
 
 @pytest.mark.parametrize("promoted", [1, 2, 3])

@@ -100,6 +100,8 @@ def _announce(store: Store, name: str, made: Move, replaced: set[int | None]) ->
             notes.on_version(store, name, version, text)
     target = f" It is made for the target {made.target}." if made.target else ""
     notes.on_model(store, name, f"Version {made.version} became the champion on {day}.{target}")
+    # MLflow's list of models shows the newest version, cuts off the aliases' versions, and has room for a short tag.
+    store.client.set_registered_model_tag(name, "ship", f"v{made.version}, on {day}")
 
 
 def _is_move(key: str, alias: str) -> bool:

@@ -9,7 +9,8 @@ from octavo.tracking.runs.fields import clip, plain
 from octavo.tracking.store.client import Store, if_present
 
 LONGEST_NOTE = 600
-_MARKS = ("> ", "**It ")  # A note is a quotation in Markdown. Earlier releases wrote it in the second way.
+_MARK = "<!-- octavo -->"  # ends a note, so that a person's own text is never taken for one
+_UNMARKED = "**It "  # began the notes of earlier releases
 
 
 def day(when: datetime) -> str:
@@ -31,8 +32,8 @@ def on_model(store: Store, name: str, text: str) -> None:
 def parts(description: str | None) -> tuple[str, str]:
     """The note, which may be empty, and the text below it."""
     note, _, rest = (description or "").partition("\n\n")
-    return (note, rest) if note.startswith(_MARKS) else ("", description or "")
+    return (note, rest) if note.endswith(_MARK) or note.startswith(_UNMARKED) else ("", description or "")
 
 
 def _with_note(description: str | None, text: str) -> str:
-    return clip(f"> **{clip(plain(text), LONGEST_NOTE - 8)}**\n\n{parts(description)[1]}")
+    return clip(f"**{clip(plain(text), LONGEST_NOTE - 30)}** {_MARK}\n\n{parts(description)[1]}")

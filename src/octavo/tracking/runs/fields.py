@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from octavo.tasks import metric_named
 from octavo.tracking.store.names import WEIGHTS_TAG
 
 LONGEST = 5000  # characters in a description or a tag of the registry, which is the tightest of MLflow's limits
+_COLUMNS = 70
 OPTIONAL_TAGS = {"reason", "action", "note"}  # which a run or version has only where there is something to say
 
 
@@ -130,8 +132,18 @@ def in_words(result: Result) -> str:
     """The verdict with its actions, in Markdown."""
     blocks = [plain(result.verdict.summary)]
     for action in result.verdict.actions:
-        blocks += [plain(action.why), "\n".join(f"    {' '.join(line.splitlines())}" for line in action.lines)]
+        blocks += [plain(action.why), textwrap.indent("\n".join(map(_folded, action.lines)), "    ")]
     return clip("\n\n".join(blocks))
+
+
+def _folded(command: str) -> str:
+    """On several lines that still run as one, since MLflow widens a run's whole page to fit its longest line."""
+    rows = [""]
+    for word in re.findall(r"""(?:'[^']*'|"[^"]*"|\S)+""", command):  # never within quotes
+        if rows[-1] and len(rows[-1]) + len(word) > _COLUMNS:
+            rows.append("")
+        rows[-1] += f"{word} "
+    return "\\\n  ".join(rows).rstrip()
 
 
 def clip(text: str, limit: int = LONGEST) -> str:

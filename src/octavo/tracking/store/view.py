@@ -15,13 +15,13 @@ _OURS = '{"name": "Octavo", "createdAt": 0,'
 def state() -> dict[str, object]:
     widths = {
         _NAME: 460,  # it holds the whole decision, and the other columns may be scrolled out of sight
-        "tags.`verdict`": 100,
+        "tags.`float_weights`": 120,
+        "tags.`verdict`": 130,
         "tags.`score`": 160,
         "metrics.`speedup`": 100,
         "metrics.`size_mb`": 100,
         "metrics.`drop`": 90,
         "params.`model`": 110,
-        "tags.`float_weights`": 130,
         "tags.`recipe`": 190,
     }
     # Runs of the first release have their score only as a metric.
