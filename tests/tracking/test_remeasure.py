@@ -155,3 +155,9 @@ def test_the_users_own_metric_ranks_a_retraining(root):
     register(root, labelled(root), *settings, metric=hits, order=MIXED_UP)
     assert register(root, labelled(root, 14), *settings, metric=hits) == 2
     assert [round(row.metrics["metric"], 2) for row in measured_again()] == [0.33]
+
+    def halved(outputs, label):
+        return hits(outputs, label) / 2
+
+    register(root, labelled(root, 14), *settings, "quant.samples=4", metric=halved)
+    assert measured_again()[-1].metrics["metric"] == 0.5

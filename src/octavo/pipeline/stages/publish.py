@@ -6,6 +6,7 @@ from functools import partial
 from octavo.jobs.publish import Published, publish
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.result import Result
+from octavo.metrics import own_metric
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import PlannedModels, StageConfig
 from octavo.pipeline.workspace import RESULT, Workspace
@@ -32,12 +33,16 @@ def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
 
 
 def _remeasurer(workspace: Workspace, name: str, result: Result) -> SideBySide:
-    """With the images and the decoder of the model's `evaluate` stage."""
+    """With the images, decoder and metric of the model's `evaluate` stage."""
     step = f"evaluate-{result.judged_runtime}"
     config = StageConfig.load(workspace.config(name, step))
     stage = StageContext(workspace, name, result.judged_runtime, config, workspace.output(name, step))
     images = partial(stage.images, "evaluation")
-    return SideBySide(result, stage.file("export"), stage.file("quantize"), images, stage.base(result.spec.decode))
+    named = config.settings.get("metric")
+    metric = own_metric.load(named, stage.base(named))
+    return SideBySide(
+        result, stage.file("export"), stage.file("quantize"), images, stage.base(result.spec.decode), metric
+    )
 
 
 def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedModels) -> str:

@@ -11,6 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 from octavo.core.errors import OctavoError
 from octavo.measure.champion import Incomparable, Remeasurer, Scored, Timed
 from octavo.measure.result import Result
+from octavo.metrics.own_metric import OWN
 from octavo.metrics.statistics import Estimate
 from octavo.tracking.registry import lookup
 from octavo.tracking.registry.rule import beats, comparable, differ
@@ -46,8 +47,11 @@ class Duel:
         ours, rival = Measurement.of(self.result), f"version {holder.version}"
         known = records.measurements(self.store, holder)
         setup = (ours.float_sha256, ours.machine, ours.timing)
-        if same := comparable(
-            (each for each in known if (each.float_sha256, each.machine, each.timing) == setup), ours
+        # The user's own metric may be another function than it was, under the same name.
+        if ours.metric != OWN.name and (
+            same := comparable(
+                (each for each in known if (each.float_sha256, each.machine, each.timing) == setup), ours
+            )
         ):
             return beats(ours, same, rival, speedup=(lambda: self._speedup(holder)) if self.remeasurer else None)
 
