@@ -1,7 +1,7 @@
 """Publishers in processes of their own, forked from one that has imported MLflow already.
 
 python -m tests.tracking.publisher together FOLDER [URI]    four at once, each with the same three files
-python -m tests.tracking.publisher killed FOLDER STORE      one for each write of a publish, killed just before it
+python -m tests.tracking.publisher killed FOLDER PROJECT    one for each write of a publish, killed just before it
 """
 
 import itertools
@@ -16,8 +16,9 @@ from pathlib import Path
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from sqlalchemy import Engine, event
 
+from octavo.core.files import sha256
 from octavo.jobs.publish import publish
-from tests.tracking.builders import model_file, put, result_for
+from tests.tracking.builders import LAST_PUT, model_file, put, result_for
 
 FORK = multiprocessing.get_context("fork")
 
@@ -45,7 +46,16 @@ def together(folder, uri=None):
     sys.exit(any(worker.exitcode for worker in workers))
 
 
-def killed(folder, store):
+def second(root, speedup=3):
+    """Wins on speed against `put(root)`, which it has to measure again."""
+    first = model_file(root / "files")
+    LAST_PUT[sha256(first)] = result_for(first)
+    return put(root, 1, data="others", speedup=speedup)
+
+
+def killed(folder, project):
+    """Each publishes into a copy of the project: its first version, or else its second."""
+
     def work(root, fatal):
         writes = itertools.count()
 
@@ -66,13 +76,12 @@ def killed(folder, store):
             log_artifact(self, file, *rest)
 
         LocalArtifactRepository.log_artifact = before_file
-        put(root)
+        (second if (root / "mlartifacts").exists() else put)(root)
 
     put(folder / "warm-up")
     for fatal in itertools.count():
         root = folder / f"killed-{fatal:02}"
-        root.mkdir()
-        shutil.copy(store, root)
+        shutil.copytree(project, root)
         worker = FORK.Process(target=work, args=(root, fatal))
         worker.start()
         worker.join()

@@ -7,9 +7,11 @@ from mlflow.entities import ViewType
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from octavo.core.errors import OctavoError
+from octavo.tracking.registry.pull import pull
 from octavo.tracking.store import local
 from octavo.tracking.store.location import locate
 from tests.tracking.builders import all_runs, assert_published_once, assert_sound, octavo, publishers, put, state
+from tests.tracking.publisher import second
 from tests.tracking.services import HOST, relay
 
 
@@ -28,7 +30,7 @@ def test_a_kill_before_any_write_is_mended_by_a_rerun_with_new_timings(root, uri
     """The store ends as if only one of the two attempts had been made, never with a mix of them."""
     put(root, speedup=2.4)
     as_the_rerun, ends = state(uri), []
-    publishers("killed", tmp_path, empty_store)
+    publishers("killed", tmp_path, empty_store.parent)
     roots = sorted(tmp_path.glob("killed-*"))
     assert len(roots) >= 15
     left_running = 0
@@ -42,6 +44,32 @@ def test_a_kill_before_any_write_is_mended_by_a_rerun_with_new_timings(root, uri
         assert len(all_runs(client, ViewType.ALL)) == 1
     assert left_running == 1  # only between the run's first two writes
     assert ends == sorted(ends) and set(ends) == {0, 1}  # the first attempt's timings stay once its run is whole
+
+
+def test_a_kill_before_any_write_of_a_contest_is_mended_too(root, uri, tmp_path):
+    put(root)
+    publishers("killed", tmp_path, root)
+    assert second(root).champion == 2
+    whole, roots = state(uri), sorted(tmp_path.glob("killed-*"))
+    assert len(roots) >= 25
+    for killed in roots:
+        assert pull("net", "out.onnx", locate(root=killed).uri).version in (1, 2)
+        second(killed)
+        assert state(locate(root=killed).uri) == whole, killed.name
+
+
+def test_a_move_that_was_written_down_is_made_whatever_the_rerun_times(root, monkeypatch):
+    put(root)
+    set_alias = MlflowClient.set_registered_model_alias
+
+    def but_not_champion(client, name, alias, version):
+        (interrupt if alias == "champion" else set_alias)(client, name, alias, version)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, "set_registered_model_alias", but_not_champion)
+        with pytest.raises(KeyboardInterrupt):
+            second(root)
+    assert second(root, speedup=2).champion == 2
 
 
 def test_a_rerun_that_passes_replaces_the_verdict_of_an_interrupted_run(root, uri, monkeypatch, undisturbed):

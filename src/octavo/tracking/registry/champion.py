@@ -66,6 +66,8 @@ class Contest:
 
     def _judge(self, holder: ModelVersion | None) -> tuple[bool, str]:
         target = self.measurement.target
+        if move := self._interrupted_move(holder):
+            return True, move.why
         if holder is None:
             # Those who pull the alias rely on its target, also after its last holder was deleted.
             last = next((move.target for move in reversed(self._moves())), None)
@@ -86,6 +88,13 @@ class Contest:
         if wins and self._was_promoted(holder) and (cause := self._is_no_news()):
             return self._refuse(f"{why}, but {rival} was promoted by hand, and {cause}")
         return wins, why
+
+    def _interrupted_move(self, holder: ModelVersion | None) -> history.Move | None:
+        """A move to this version that was written down and not made. The cards tell of it, so a rerun makes it."""
+        if self.run.info.run_id != self.version.run_id or records.VERSION_TAG in self.run.data.tags:
+            return None
+        ours = (history.RULE, int(self.version.version), int(holder.version) if holder else None)
+        return next((move for move in self._moves()[-1:] if (move.who, move.version, move.previous) == ours), None)
 
     def _was_promoted(self, holder: ModelVersion) -> bool:
         """A move that nobody wrote down was made in MLflow's UI."""
