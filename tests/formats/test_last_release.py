@@ -54,11 +54,13 @@ def test_its_runs_versions_and_history_open_whole(project, monkeypatch):
     assert "It is the champion" not in project.client().get_model_version("net", "2").description
 
 
-def test_it_keeps_its_champion_through_the_upgrade_until_a_retraining_is_better(project):
+def test_it_keeps_its_champion_through_the_upgrade(project):
     project.run_stages()
     assert publish_all(project.workspace)[0][1].champion == 2
     assert octavo.pull("net", "out.onnx").retrained is None
 
+
+def test_a_better_retraining_takes_over_from_its_champion(project):
     write_digits(project.root / "data/digits", count=500)
     write_classifier(project.root / "models/net.onnx")
     project.run_stages()

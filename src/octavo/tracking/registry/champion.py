@@ -85,7 +85,7 @@ class Contest:
         except Incomparable as error:
             return self._refuse(f"{rival} {error}, so the two can't be compared")
         why = f"version {self.version.version} {predicate}"
-        if wins and self._was_promoted(holder) and (cause := self._is_no_news()):
+        if wins and self._was_promoted(holder) and (cause := self._why_not_new(holder)):
             return self._refuse(f"{why}, but {rival} was promoted by hand, and {cause}")
         return wins, why
 
@@ -101,7 +101,7 @@ class Contest:
         moves = self._moves()
         return not moves or moves[-1].who != history.RULE or moves[-1].version != int(holder.version)
 
-    def _is_no_news(self) -> str | None:
+    def _why_not_new(self, holder: ModelVersion) -> str | None:
         """Why this run can't overrule a person's choice. Only a file that the user has newly made can."""
         tags = self.run.data.tags
         earlier = [
@@ -112,9 +112,12 @@ class Contest:
         last = next((run for run in earlier if run.data.tags.get("recipe") == tags.get("recipe")), None)
         if last is None or last.data.tags.get(identity.BUILD_TAG) == identity.build():
             return None
-        if Measurement.read(last).source_sha256 in (None, self.measurement.source_sha256):
-            return "this is an earlier recipe, made again after an upgrade"
-        return None
+        # An earlier release recorded no source, but measuring the holder again has shown that of its float file.
+        before = Measurement.read(last)
+        alike = (each for each in records.measurements(self.store, holder) if each.float_sha256 == before.float_sha256)
+        sources = {each.source_sha256 for each in (before, *alike)} - {None}
+        retrained = sources and self.measurement.source_sha256 not in sources
+        return None if retrained else "this is an earlier recipe, made again after an upgrade"
 
     def _best_so_far(self) -> ModelVersion | None:
         """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
