@@ -91,11 +91,11 @@ def test_a_file_that_passes_once_the_machine_is_quiet_becomes_champion(root, cli
     assert len(all_runs(client)) == 2
 
 
-def test_an_older_saved_view_gains_the_new_metrics_and_a_persons_own_stays(root, client):
+def test_an_older_saved_view_is_brought_up_to_date_and_a_persons_own_stays(root, client):
     put(root)
     experiment, key = client.get_experiment_by_name("octavo"), "mlflow.sharedViewState.octavo"
     current, own = experiment.tags[key], '{"name":"Octavo","createdAt":1,"state":"mine"}'
-    for stored, wanted in ((current.replace("top1", "old"), current), (own, own)):
+    for stored, wanted in ((current.replace("speedup", "old"), current), (own, own)):
         client.set_experiment_tag(experiment.experiment_id, key, stored)
         put(root)
         assert client.get_experiment_by_name("octavo").tags[key] == wanted

@@ -11,7 +11,7 @@ from octavo.tracking.store.names import CHAMPION
 
 def promote(
     reference: Annotated[str, typer.Argument(metavar="NAME[/version]", help="The version to make champion.")],
-    why: Annotated[str | None, typer.Option("--why", "--reason", metavar="TEXT", help="Kept with your name.")] = None,
+    why: Annotated[str | None, typer.Option("--why", metavar="TEXT", help="Kept with your name.")] = None,
     rollback: Annotated[bool, typer.Option("--rollback", help="Go back to the champion before this one.")] = False,
     history: Annotated[bool, typer.Option("--history", help="List the alias's moves, and change nothing.")] = False,
     alias: Annotated[str, typer.Option(metavar="NAME", help="Only a target's alias, as champion-x86-vnni.")] = CHAMPION,

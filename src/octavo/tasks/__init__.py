@@ -15,7 +15,7 @@ from octavo.tasks.generic import GENERIC
 from octavo.tasks.landmarks import LANDMARKS
 from octavo.tasks.semantic import SEMANTIC
 
-__all__ = ["TASKS", "Metric", "Task", "headline_metrics", "metric_named", "metrics", "task_named"]
+__all__ = ["TASKS", "Metric", "Task", "metric_named", "metrics", "task_named"]
 
 # By the value of `task`. Where several recognise a model, the last one takes it, so list a special case last.
 TASKS: dict[str, Task[Any]] = {
@@ -45,13 +45,6 @@ def metrics() -> dict[str, Metric]:
     for metric in (*(metric for task in TASKS.values() for metric in task.scoring.metrics()), OWN):
         found.setdefault(metric.name, metric)
     return found
-
-
-def headline_metrics() -> list[Metric]:
-    """Those that the gate judges and versions are ranked by, starting with the ones that need labels."""
-    with_labels = [metric for task in TASKS.values() for metric in task.scoring.with_labels]
-    against_float = [metric for task in TASKS.values() for metric in task.scoring.against_float]
-    return [metric_named(name) for name in dict.fromkeys(metric.name for metric in (*with_labels, *against_float))]
 
 
 def metric_named(name: str, task: str | None = None) -> Metric:

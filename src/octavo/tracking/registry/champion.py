@@ -15,8 +15,6 @@ from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store, if_present
 from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
-ALREADY = "it was champion already"
-
 
 @dataclass(frozen=True)
 class Contest:
@@ -40,7 +38,7 @@ class Contest:
             seen.add(self._move(heir, None, "it was the best file of its target before the alias existed"))
             holder = heir
         if holder is not None and holder.version == self.version.version:
-            return True, ALREADY
+            return True, "it was champion already"
         wins, why = self._judge(holder)
         if not wins:
             return False, why

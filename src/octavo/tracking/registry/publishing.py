@@ -20,7 +20,7 @@ from mlflow.exceptions import MlflowException
 from octavo.measure.champion import Remeasurer
 from octavo.measure.result import Result
 from octavo.tracking.registry import lookup, notes, versions
-from octavo.tracking.registry.champion import ALREADY, Contest
+from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.duel import Duel
 from octavo.tracking.runs import fields, records
 from octavo.tracking.runs.measurement import Measurement
@@ -128,9 +128,9 @@ class Publisher:
         leads_target, why_target = self._contend(own_alias, run, version, fresh, duel)
         wins, why = self._contend(CHAMPION, run, version, fresh, duel)
 
-        # A later measurement speaks for the version where it does it more justice than the first, or corrects that one.
-        does_justice = fresh and measurement.eligible and (wins or leads_target or _was_refused(version))
-        if not notes.parts(version.description)[1] or does_justice or self._corrects(version):
+        # A later run replaces the version's tags and card if it earned an alias or a pass, or corrected a score.
+        improves = fresh and measurement.eligible and (wins or leads_target or _was_refused(version))
+        if not notes.parts(version.description)[1] or improves or self._corrects(version):
             versions.describe(self.store, version, self.result, self.file)
 
         if wins and not measurement.eligible:
@@ -140,7 +140,7 @@ class Publisher:
             note += " " + _sentence(f"It is {own_alias}" if leads_target else f"It is not {own_alias}", why_target)
         if fresh and not wins:  # A move has written the winner's note.
             dated = _sentence(f"It did not become the champion on {notes.day(datetime.now(UTC))}", why)
-            also = f" It became {own_alias}." if leads_target and why_target != ALREADY else ""
+            also = f" On that day it held the alias {own_alias}." if leads_target else ""
             notes.on_version(self.store, version.name, version.version, dated + also)
         return note
 

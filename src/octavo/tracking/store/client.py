@@ -23,7 +23,7 @@ from sqlalchemy import NullPool, create_engine
 from octavo.core.cache import cache_dir
 from octavo.core.errors import OctavoError
 from octavo.core.locks import exclusive
-from octavo.tracking.store import local
+from octavo.tracking.store import local, view
 from octavo.tracking.store.faults import explained, is_absent
 from octavo.tracking.store.location import Location
 from octavo.tracking.store.names import FORMAT, FORMAT_TAG
@@ -41,9 +41,7 @@ class Store:
 
     @cached_property
     def experiment(self) -> str:
-        """The id of the experiment to write to, made at first use. A deleted one keeps its name, so we count on."""
-        from octavo.tracking.store import view  # It imports every task, which `pull` has no use for.
-
+        """The id of the experiment to write to, made at first use. After a deleted one, its name gets a number."""
         tags = {FORMAT_TAG: str(FORMAT), **view.experiment_tags()}
         base = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "octavo"
         names = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))

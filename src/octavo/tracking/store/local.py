@@ -6,9 +6,10 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from mlflow import MlflowClient
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from octavo.core.files import atomic, clear_drafts
 from octavo.tracking.store.location import ARTIFACTS, local
@@ -44,7 +45,8 @@ def follow_move(file: Path) -> None:
     folder = file.parent / ARTIFACTS
     here = f"{folder.as_uri()}/"
     for old in _artifact_roots(file) - {here}:
-        if not folder.is_dir() and Path(local_file_uri_to_path(old)).is_dir():
+        old_folder = Path(url2pathname(urlsplit(old).path))
+        if not folder.is_dir() and old_folder.is_dir():
             continue  # The database alone was copied, so its files are still where it says.
         with closing(sqlite3.connect(file, timeout=60)) as database, database:
             for table, column in _PATH_COLUMNS:
@@ -53,7 +55,7 @@ def follow_move(file: Path) -> None:
                     f"WHERE substr({column}, 1, length(:old)) = :old",
                     {"here": here, "old": old},
                 )
-            before = local(Path(local_file_uri_to_path(old)).parent / file.name)
+            before = local(old_folder.parent / file.name)
             database.execute(  # Each model card's program names the store.
                 "UPDATE model_versions SET description = replace(description, ?, ?)",
                 (repr(before.address), repr(local(file).address)),

@@ -2,9 +2,7 @@
 
 import json
 
-from octavo.tasks import headline_metrics
-
-WELCOME = "/octavo/{}"  # the page of `ui_app.py`, for an experiment
+WELCOME = "/octavo/{}"  # the page of `ui/app.py`, for an experiment
 _KEY = "octavo"
 _NAME = "attributes.`Run Name`"
 _VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
@@ -24,8 +22,6 @@ def state() -> dict[str, object]:
         "params.`model`": 110,
         "tags.`recipe`": 190,
     }
-    # Runs of the first release have their score only as a metric.
-    widths |= {f"metrics.`{metric.name}`": 90 for metric in headline_metrics()}
     # MLflow applies the widths only to the columns that the order lists.
     return {"selectedColumns": list(widths)[1:], "columnOrder": list(widths), "columnWidths": widths}
 
