@@ -15,7 +15,7 @@ from tests.tracking.publisher import second
 from tests.tracking.services import HOST, relay
 
 
-def interrupt(*_):
+def interrupt(*_, **__):
     raise KeyboardInterrupt
 
 
