@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import octavo
+from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import pick
 from tests.datasets.builders import flat, save, tinted
@@ -91,6 +92,13 @@ def test_tags_read_the_same_however_they_were_saved(tmp_path, text):
 @pytest.mark.parametrize("text", ["0.png 0 2\n1.png 2\n", "0.png\t1,0,1\n1.png\t0,0,1\n", "0.png,1,0,1\n1.png,0,0,1\n"])
 def test_tags_may_be_numbers_or_flags_without_names(tmp_path, text):
     assert tags_of(listed(tmp_path, text)) == [[0, 2], [2]]
+
+
+@pytest.mark.parametrize("cell", ["n/a", ""])
+def test_a_flag_that_is_neither_set_nor_clear_is_refused(tmp_path, cell):
+    rows = [f"{index}.png,{index % 2},1,0\n" for index in range(5)]
+    with pytest.raises(OctavoError, match=f'column "cat", received "{cell}"'):
+        listed(tmp_path, "".join(["file,cat,dog,fox\n", *rows, f"5.png,{cell},0,1\n"]))
 
 
 def test_rows_with_one_flag_each_are_classes(tmp_path):

@@ -102,7 +102,10 @@ def _joined(lists: list[LabelList], folder: Path) -> LabelList:
 def _listing(found: LabelList) -> Listing:
     listed = names_near([found.path.parent])
     splits, _ = folders.find_splits([entry.sample.name.split("/") for entry in found.entries])
-    tag_classes, own_tags = tags.read([entry.cells for entry in found.entries], found.titles, listed)
+    try:
+        tag_classes, own_tags = tags.read([entry.cells for entry in found.entries], found.titles, listed)
+    except OctavoError as error:
+        raise OctavoError(f"{found.path}: {error}") from None
     samples = [
         replace(entry.sample, split=entry.sample.split or split, tags=own)
         for entry, split, own in zip(found.entries, splits, own_tags, strict=True)

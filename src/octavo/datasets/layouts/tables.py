@@ -74,10 +74,10 @@ class Table:
         texts = [row.line[found.end() :] if (found := before.match(row.line)) else "" for row in self.rows]
         if len({len(row.cells) for row in self.rows}) == 1:  # a spreadsheet pads its rows to one length
             texts = [text.rstrip(f"{self.separator} ") for text in texts]
-        texts = [text.strip() for text in texts]
-        # Between tabs, quotes belong to the text, unless they are doubled or stand around every text.
+        texts = [text.replace("\N{NO-BREAK SPACE}", " ").strip() for text in texts]
+        # Between tabs, quotes belong to the text, unless they are needed or stand around every text.
         always = self.separator != "\t" or all(re.fullmatch(QUOTED, text) for text in texts if text)
-        return [_unquoted(text) if always or '""' in text else text for text in texts]
+        return [_unquoted(text) if always or re.search('""|\t', text) else text for text in texts]
 
 
 def read(path: Path) -> Table:
@@ -102,7 +102,8 @@ def read(path: Path) -> Table:
         elif MENTION.match(line) and rows:
             raise OctavoError(f"{path}, line {number}: expected the same separator as above, received {line!r}.")
         elif not rows:
-            header = cells
+            if len(cells) != len(header) or sum(map(bool, cells)) >= sum(map(bool, header)):  # not a row of units
+                header = cells
         elif list(map(_key, cells)) != list(map(_key, header)):
             log.warning("%s, line %d names no image, and is left out: %r", path, number, line[:60])
     if not rows:

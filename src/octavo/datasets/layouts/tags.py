@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import ClassList
 from octavo.datasets.layouts import folders
 from octavo.datasets.layouts.tables import spelling
@@ -41,6 +42,11 @@ def _from_flags(rows: Sequence[Sequence[str]], titles: tuple[str, ...]) -> Tagge
     """Columns that hold anything else, such as an id or a date, are no classes."""
     flags = [[spelling(cell).lower() for cell in row] for row in rows]
     columns = [at for at in range(len(titles)) if all(row[at] in FLAGS for row in flags if len(row) > at)]
+    for at, title in enumerate(titles):
+        cells = [row[at] for row in flags if len(row) > at]
+        odd = [cell for cell in cells if cell not in FLAGS or (not cell and "0" in cells[:100])]
+        if len(columns) > 1 and 0 < len(odd) < len(cells) / 4:
+            raise OctavoError(f'expected 0 or 1 in the column "{title}", received "{odd[0]}". Mend that row.')
     if len(columns) < max(2, len(titles) / 2) or any(len(row) not in (0, len(titles)) for row in flags):
         return None, [None] * len(rows)
     tags = [tuple(n for n, at in enumerate(columns) if row[at] in SET) if row else None for row in flags]
