@@ -21,6 +21,8 @@ def restore_store(root, sample, model):
     shutil.copy(model, root / "model" / "model.onnx")
     client.create_registered_model("net", **stored["model"])
     client.create_model_version("net", (root / "model").as_uri(), run_id, **stored["version"])
-    for alias in {key.partition(".")[0] for key in stored["model"]["tags"]}:
+    for alias in {
+        key.removeprefix("mlflow.octavo.").partition(".")[0] for key in stored["model"]["tags"] if "." in key
+    }:
         client.set_registered_model_alias("net", alias, "1")
     return run_id

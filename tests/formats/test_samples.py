@@ -137,7 +137,7 @@ def test_a_sample_of_version_3_is_read_with_what_it_adds(name):
     assert ADDED_IN_V3[name](SAMPLES[name][0](V3 / name))
 
 
-@pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])
+@pytest.mark.parametrize("folder", [V1, V2, V3], ids=["v1", "v2", "v3"])
 def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path, folder):
     run_id = restore_store(tmp_path, folder / "mlflow.json", V1 / "model.onnx")
     result = Result.load(V1 / "result.json")
