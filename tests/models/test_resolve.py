@@ -233,8 +233,9 @@ def test_the_cache_follows_the_files_content_its_external_data_and_the_spec():
     onnx.save(classifier(), "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     hashes = [exported(), exported("opset=14"), exported("preprocess.mean=1")]
     assert exported() == hashes[0]
+    source = resolve("m.onnx").sha256
     Path("m.data").write_bytes(bytes(8) + Path("m.data").read_bytes()[8:])
-    assert len({*hashes, exported()}) == 4
+    assert len({*hashes, exported()}) == 4 and resolve("m.onnx").sha256 != source
 
 
 def test_a_quantized_catalog_model_is_inspected_and_not_exported(shared, monkeypatch):

@@ -1,5 +1,6 @@
 """Any MODEL as a runnable ONNX file on this machine, with its complete spec."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resolved:
-    """`path` is self-contained. `sha256` is that of the source's own ONNX file, and `metadata` what that held.
+    """`path` is self-contained. `sha256` is that of the source's own ONNX files, and `metadata` what that held.
 
     Relative paths in `spec` start at `base`, and its URLs hold no credentials.
     """
@@ -111,6 +112,8 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     else:
         filled = inherit(spec, stamped, origin.defaults, properties)
     hashes = [files.sha256(part) for part in parts]
+    # A retraining may change the external weights alone.
+    whole = hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
     path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size)
     fault, example, assumed = facts.fault if facts.broken and not arrays else None, None, list[str]()
     if arrays:
@@ -128,7 +131,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         raise OctavoError(f"{name}: {facts.fault}")
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
     resolved = Resolved(
-        path, filled.model_copy(update=shown), name, base, stamped, hashes[0], quantized, tuple(assumed), fault, example
+        path, filled.model_copy(update=shown), name, base, stamped, whole, quantized, tuple(assumed), fault, example
     )
     if images:
         announce(resolved)
