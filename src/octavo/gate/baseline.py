@@ -7,7 +7,10 @@ from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
-CAUSES = "Likely causes: wrong labels or class order, or wrong preprocessing (size, channels, divide, mean, std)."
+CAUSES = (
+    "Likely causes: wrong labels or class order, a background class (1,001 classes), "
+    "or wrong preprocessing (size, channels, divide, mean, std)."
+)
 BASELINE = "baseline"
 ONE_ANSWER = (
     "The baseline looks wrong: the float model gives nearly every image the same answer, so agreeing with it shows "
