@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from octavo.core.arrays import Array
+from octavo.core.arrays import Array, sigmoid
 
 
 class Objective:
@@ -29,6 +29,23 @@ def random_signs(shape: tuple[int, ...], random: np.random.Generator) -> Array:
 def anywhere(tensor: Array, random: np.random.Generator) -> Array:
     """The direction that measures noise over signal."""
     return np.asarray(random_signs(tensor.shape, random) * noise_weights(tensor), np.float32)
+
+
+def between_two_best(logits: Array, axis: int, random: np.random.Generator) -> Array:
+    """For each pixel or step, the gap between its two leading classes, weighed by how near it is to changing sides."""
+    direction, finite = np.zeros_like(logits), np.nan_to_num(logits, posinf=0)
+    first = finite.argmax(axis, keepdims=True)
+    gaps = np.take_along_axis(finite, first, axis)
+    if logits.shape[axis] > 1:
+        np.put_along_axis(finite, first, -np.inf, axis)
+        second = finite.argmax(axis, keepdims=True)
+        gaps = gaps - np.take_along_axis(finite, second, axis)
+    doubt = sigmoid(gaps) * sigmoid(-gaps)
+    weights = random_signs(gaps.shape, random) * np.sqrt(doubt / gaps.size)
+    np.put_along_axis(direction, first, weights, axis)
+    if logits.shape[axis] > 1:
+        np.put_along_axis(direction, second, -weights, axis)
+    return direction
 
 
 def noise_weights(tensor: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from octavo.config.spec import Reading, ScoreKind
-from octavo.core.arrays import Array, Outputs, are_whole, sigmoid, within_unit
+from octavo.core.arrays import Array, Outputs, are_whole, within_unit
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
@@ -16,7 +16,7 @@ from octavo.tasks.base import Task
 from octavo.tasks.decoder import Decoder, OwnDecoder, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
-from octavo.tasks.objective import Objective, anywhere, random_signs
+from octavo.tasks.objective import Objective, anywhere, between_two_best
 from octavo.tasks.prediction import Prediction, Region
 from octavo.tasks.recogniser import ModelInfo, Recogniser, planes_of
 from octavo.tasks.scoring import Scoring
@@ -158,7 +158,10 @@ class MapObjective(Objective):
     transparent_operators = ("Softmax", "LogSoftmax", "Sigmoid", "Identity", "Transpose")
 
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        return [_between_rivals(x, random) if x.ndim == 4 else anywhere(x, random) for x in tensors]
+        return [
+            between_two_best(x, 1 if x.shape[1] <= x.shape[3] else 3, random) if x.ndim == 4 else anywhere(x, random)
+            for x in tensors
+        ]
 
 
 class MapDisplay(Display[ClassMap]):
@@ -224,21 +227,3 @@ def _at_size(plane: Array, size: tuple[int, int]) -> Array:
 def _as_shown(answer: ClassMap, framing: Framing) -> Array:
     zoom = min(max(answer.size) / max(framing.size), 1)
     return answer.in_image(framing, tuple(max(round(side * zoom), 1) for side in framing.size[::-1]))
-
-
-def _between_rivals(logits: Array, random: np.random.Generator) -> Array:
-    """The gap between each pixel's two leading classes, weighed by how near it is to changing sides."""
-    axis = 1 if logits.shape[1] <= logits.shape[3] else 3
-    direction, finite = np.zeros_like(logits), np.nan_to_num(logits, posinf=0)
-    first = finite.argmax(axis, keepdims=True)
-    gaps = np.take_along_axis(finite, first, axis)
-    if logits.shape[axis] > 1:
-        np.put_along_axis(finite, first, -np.inf, axis)
-        second = finite.argmax(axis, keepdims=True)
-        gaps = gaps - np.take_along_axis(finite, second, axis)
-    doubt = sigmoid(gaps) * sigmoid(-gaps)
-    weights = random_signs(gaps.shape, random) * np.sqrt(doubt / gaps.size)
-    np.put_along_axis(direction, first, weights, axis)
-    if logits.shape[axis] > 1:
-        np.put_along_axis(direction, second, -weights, axis)
-    return direction
