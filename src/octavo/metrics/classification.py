@@ -4,6 +4,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -127,5 +128,9 @@ class TopK(Accumulator[ClassScores]):
         return Counter(self._labels)
 
     def reference_gives_one_answer(self) -> bool:
-        counts = self._reference_answers
-        return counts.total() >= FEWEST_TO_TELL and max(counts.values()) >= ONE_ANSWER * counts.total()
+        return is_one_answer(self._reference_answers)
+
+
+def is_one_answer(counts: Counter[Any]) -> bool:
+    """Whether nearly all samples got the same one of the answers that are counted."""
+    return counts.total() >= FEWEST_TO_TELL and max(counts.values()) >= ONE_ANSWER * counts.total()
