@@ -113,7 +113,7 @@ def test_metadata_joins_the_sources_own_and_holds_no_folder():
     assert b"/home" not in proto.SerializeToString()
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"version": 3, "new": 1}', "format version 3"), ("[1", "damaged")])
+@pytest.mark.parametrize(("text", "cause"), [('{"version": 99, "new": 1}', "format version 99"), ("[1", "damaged")])
 def test_newer_or_damaged_metadata_is_refused(text, cause):
     proto = classifier()
     onnx.helper.set_model_props(proto, {"octavo": text})
