@@ -162,12 +162,20 @@ def expected_loss(losses: NDArray[np.float64]) -> Estimate:
     return Estimate(value=100 * value, low=100 * max(value - reach, 0), high=100 * min(centre + reach, 1))
 
 
-def ratio_of_sums(above: NDArray[np.float64], below: NDArray[np.float64], least_reach: float = 0) -> Estimate:
-    """One sum over another, where each sample adds to both and the upper may be negative (the delta method)."""
-    mean = below.mean() or 1.0
-    value = float(above.mean() / mean)
-    reach = max(_student_reach((above - value * below) / mean) if len(above) > 1 else 100.0, least_reach)
-    return Estimate(value=value, low=value - reach, high=value + reach)
+def ratio_of_sums(above: NDArray[np.float64], below: NDArray[np.float64]) -> Estimate:
+    """In percent, one sum over another, where each sample adds to both (Fieller, 1954). It may be negative."""
+    from scipy.special import stdtrit
+
+    count, means = len(above), np.array([above.mean(), below.mean()])
+    value = float(100 * means[0] / (means[1] or 1))
+    if count > 1:
+        (aa, ab), (_, bb) = np.outer(means, means) - stdtrit(count - 1, 1 - TAIL) ** 2 * np.cov(above, below) / count
+        if bb > 0:  # otherwise the lower sum may be 0, and the ratio anything
+            reach = np.sqrt(max(ab**2 - aa * bb, 0))
+            return Estimate(
+                value=value, low=min(100 * (ab - reach) / bb, value), high=max(100 * (ab + reach) / bb, value)
+            )
+    return Estimate(value=value, low=value - 100, high=value + 100)
 
 
 def jackknife(
