@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from octavo.core.arrays import Array
 from octavo.datasets.sample import Sample
 from octavo.metrics.precision import box_overlaps
+from octavo.metrics.text import canonical
 from octavo.tasks.detection.matches import labelled_objects
 from octavo.tasks.drawing import MARK, Canvas
 from octavo.tasks.prediction import Detection, Prediction
@@ -46,9 +48,13 @@ def mark_change(
     before: Prediction, after: Prediction, canvases: Canvases | None, sample: Sample, labelled: bool
 ) -> Change:
     """Draws on `canvases`, which already show the two answers. A sample that is no image has none."""
-    label = sample.record.label if labelled else None
-    if before.labels and after.labels and label is not None:
-        return Change(right=_RIGHT[before.labels[0].index == label, after.labels[0].index == label])
+    record = sample.record if labelled else sample.record.only()
+    if before.text is not None and after.text is not None:
+        return _texts(before.text, after.text, record.text)
+    if before.tags is not None:
+        return _tags(before, after, record.tags)
+    if before.labels and after.labels and record.label is not None:
+        return Change(right=_RIGHT[before.labels[0].index == record.label, after.labels[0].index == record.label])
     if canvases is None:
         return Change()
     if before.boxes is not None and after.boxes is not None:
@@ -60,6 +66,27 @@ def mark_change(
         canvases[1].tint(changed, MARK, opacity=1)
         return Change("The pixels that changed class are marked in pink.")
     return Change()
+
+
+def _texts(before: str, after: str, truth: str | None) -> Change:
+    edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    changes = [f"“{before[a:b]}” became “{after[c:d]}”" for kind, a, b, c, d in edits if kind != "equal"]
+    right = (
+        None if truth is None else _RIGHT[canonical(before) == canonical(truth), canonical(after) == canonical(truth)]
+    )
+    return Change(f"{', '.join(changes[:MOST_MARKED])}." if changes else "", right)
+
+
+def _tags(before: Prediction, after: Prediction, truth: Sequence[int] | None) -> Change:
+    old, new = (
+        {tag.index: tag.label for tag in (each.labels or ())[: len(each.tags or ())]} for each in (before, after)
+    )
+    lines = [
+        f"{kind}: {', '.join(name for index, name in ours.items() if index not in theirs)}."
+        for kind, ours, theirs in (("Lost", old, new), ("Gained", new, old))
+        if ours.keys() - theirs.keys()
+    ]
+    return Change("\n".join(lines), None if truth is None else _RIGHT[set(old) == set(truth), set(new) == set(truth)])
 
 
 def _points(before: Array, after: Array, canvases: Canvases) -> Change:

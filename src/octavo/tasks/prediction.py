@@ -43,7 +43,10 @@ class OutputSummary(Frozen):
 
 
 class Prediction(Frozen):
-    """One of the lists is set, by the task. `points` are x, y in the pixels of the upright image."""
+    """The task decides which fields are set. `points` are x, y in the pixels of the upright image.
+
+    `tags` names those of the `labels` that the image has, and `confidence` is the mean probability of `text`'s symbols.
+    """
 
     image: str
     labels: tuple[Label, ...] | None = None
@@ -52,9 +55,17 @@ class Prediction(Frozen):
     outputs: tuple[OutputSummary, ...] | None = None
     regions: tuple[Region, ...] | None = None
     vector: tuple[float, ...] | None = None
+    tags: tuple[str, ...] | None = None
+    text: str | None = None
+    confidence: float | None = None
 
     def brief(self) -> str:
         """The answer in a few words."""
+        if self.text is not None:
+            return self.text
+        if self.tags is not None:
+            given = (self.labels or ())[: len(self.tags)]
+            return ", ".join(f"{tag.label} ({tag.score:.0%})" for tag in given) or "no tag"
         if self.labels:
             return f"{self.labels[0].label} ({self.labels[0].score:.0%})"
         if self.boxes is not None:
@@ -70,6 +81,7 @@ class Prediction(Frozen):
     def lines(self) -> list[str]:
         """The whole answer, a line an item."""
         return [
+            *([f"{self.confidence:6.1%}  {self.text}"] if self.text is not None else ()),
             *(f"{label.score:6.1%}  {label.label}" for label in self.labels or ()),
             *(f"{b.score:6.1%}  {b.label}  [{', '.join(f'{side:.0f}' for side in b.box)}]" for b in self.boxes or ()),
             *(f"{index:4}  {x:.1f}, {y:.1f}" for index, (x, y) in enumerate(self.points or ())),
