@@ -30,6 +30,7 @@ class Task(Generic[Answer]):
     needs_image: bool = False  # its answers are places in an image, so the model must take one
     reads_any_output: bool = False  # it also makes sense of outputs that hold infinity, or that lack the batch axis
     uses_anchors: bool = False
+    has_alphabet: bool = False  # its `classes` are characters, so that a space, a comma or a # may be one
     trainable: bool = False
 
     def decoder(self, spec: Spec, model: ModelInfo, base: Path = Path()) -> Decoder[Answer]:

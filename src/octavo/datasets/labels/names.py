@@ -30,6 +30,14 @@ def read_names(path: Path) -> tuple[str, ...]:
     return names
 
 
+def read_alphabet(path: Path) -> tuple[str, ...]:
+    """One character a line, a space too; or all of them on one line; or any form of `read_names`."""
+    lines = [line.strip(" \t") or line[0] for line in re.split("[\r\n]+", read_text(path)) if line]
+    if path.suffix.lower() in (".json", ".yaml", ".yml") or (len(lines) > 1 and sum(map(len, lines)) > 2 * len(lines)):
+        return read_names(path)
+    return tuple(read_text(path).strip("\r\n") if len(lines) == 1 else lines)
+
+
 def names_near(folders: Iterable[Path]) -> tuple[str, ...]:
     """The class names that a data set keeps in the first of these folders that has any."""
     for path in (path for folder in folders for path in entries(folder) if NAME_FILES.fullmatch(path.name.lower())):
