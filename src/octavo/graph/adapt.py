@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.config.spec import Frozen, Spec
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.graph import anchors, batch, boundary, cut, external, image_input, load, opset, probe, shapes, tidy, walk
 from octavo.graph.passes import run_checked
@@ -25,6 +26,7 @@ class Facts(Frozen):
     batch: int = 1
     operators: tuple[str, ...] = ()
     last_operators: dict[str, str] = {}  # by output
+    likeness: float = 0.0
     normalises: boundary.Normalises | None = None
     outputs: tuple[str, ...] = ()  # their names; the values are in the file TRIAL
     anchors: tuple[tuple[float, ...], ...] | None = None
@@ -106,7 +108,7 @@ def _facts(model: ir.Model, size: tuple[int, int] | None, folder: Path) -> Facts
         fault = 'the model\'s input has a free height or width. Choose them, as in -S "preprocess.size=[224,224]".'
         return facts.model_copy(update={"fault": fault})
     try:
-        results = probe.run(model, probe.feed(model, size))
+        results = probe.run(model, feed := probe.feed(model, size))
     except probe.RunError as error:
         fault = (
             f'ONNX Runtime cannot run the model: {error}. Check "shapes:" and preprocess.size, cut before that node '
@@ -114,4 +116,11 @@ def _facts(model: ir.Model, size: tuple[int, int] | None, folder: Path) -> Facts
         )
         return facts.model_copy(update={"fault": fault, "broken": True})
     np.savez(folder / TRIAL, *(x.astype(str) if x.dtype.hasobject else x for x in results.values()))
-    return facts.model_copy(update={"outputs": tuple(results), "batch": image.batch or 1})
+    likeness = _correlation(feed[image.name], next(iter(results.values()), np.zeros(0)))
+    return facts.model_copy(update={"outputs": tuple(results), "batch": image.batch or 1, "likeness": likeness})
+
+
+def _correlation(given: Array, made: Array) -> float:
+    if made.shape != given.shape or made.dtype.kind not in "fiu" or not np.isfinite(made).all() or not np.ptp(made):
+        return 0.0
+    return float(np.corrcoef(given.ravel(), made.ravel())[0, 1])

@@ -33,7 +33,7 @@ def example(
         for canvas, found, prediction in zip(canvases, answers, (before, after), strict=True):
             display.draw(canvas, found.answer, prediction, found.sample.image_framing)
     marked = mark_change(before, after, canvases, sample, labelled)
-    scores = _scores_by_pixel(models[0], answers) if labelled and record.mask else ""
+    scores = _scores_by_pixel(models[0], answers) if labelled and (record.mask or record.target) else ""
     return Example(
         name=record.name,
         change=change,

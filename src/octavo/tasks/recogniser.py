@@ -25,6 +25,7 @@ class ModelInfo:
     classes: int | None = None
     batch: int = 1
     last_operators: Mapping[str, str] = field(default_factory=dict)  # by output: what computed its values
+    likeness: float = 0.0  # the correlation of its first output with its input, where both are pictures of one shape
     answers: bool = False  # whether the file was made with `quant.output: answers`
 
     @property
