@@ -22,7 +22,7 @@ quant:
 
 # The limits that a file must keep to become champion. A model's own `gate:` overrides single keys.
 gate:
-  max_drop: 1.0 # points of top-1, mAP or mIoU, where there are labels
+  max_drop: 1.0 # points of top-1, mAP, mIoU, CER or line accuracy, where there are labels
   max_flips: 15.0 # percent of answers changed, without labels
   min_agreement: 80.0 # mAP50 against the float model's detections, without labels
   min_mask_agreement: 80.0 # the same for masks
@@ -30,7 +30,13 @@ gate:
   min_miou: 80.0 # against the float model's maps, without labels
   min_cosine: 0.98 # between the two models' embeddings
   max_drift: 1.5 # of landmarks, in percent of the input's width
-  min_sqnr: 25.0 # dB, for generic models
+  min_line_agreement: 85.0 # percent of a text reader's lines that read as the float model's, without labels
+  min_tag_agreement: 85.0 # percent of the tags that both models give
+  max_psnr_drop: 0.5 # dB, for a model that gives a picture, with targets
+  max_gain_lost: 4.0 # percent of its gain over bicubic, with targets
+  min_change_sqnr: 20.0 # dB of its change to the picture over the file's noise, without targets
+  min_psnr: 30.0 # dB against the float model's pictures
+  min_sqnr: 25.0 # dB, for pictures and generic models
   min_matches: 95.0 # percent of class numbers or rows that match, for generic models
   max_metric_drop: 0.01 # in a metric of your own: `metric: FILE.py:FUNCTION` in a model
   min_speedup: 1.0

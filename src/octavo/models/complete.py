@@ -3,6 +3,7 @@
 import ast
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 from octavo.config.spec import Preprocess, Spec
 from octavo.core.arrays import Outputs
 from octavo.core.errors import OctavoError
-from octavo.datasets.labels.names import read_names
+from octavo.datasets.labels.names import read_alphabet, read_names
 from octavo.graph.adapt import Facts
 from octavo.graph.metadata import Metadata
 from octavo.sources.fetch import fetch
 from octavo.tasks import TASKS, task_named
 from octavo.tasks.decoder import is_own
 from octavo.tasks.recogniser import ModelInfo
+from octavo.tasks.text import PADDLE_ALPHABET, PADDLE_SIZE
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ def inherit(spec: Spec, metadata: Metadata | None, defaults: Spec | None, proper
     size = _literal(properties.get("imgsz"))
     if isinstance(size, list) and len(size) == 2 and all(isinstance(side, int) and side > 0 for side in size):
         stated.setdefault("size", size)
+    if PADDLE_ALPHABET in properties:
+        stated.setdefault("size", PADDLE_SIZE)
     same_task = known and spec.task in (None, known.task) and _may_read(known.task, spec.decode)
     inherited = {key: getattr(known, key) for key in ("task", "decode", "classes", "anchors")} if same_task else {}
     inherited["classes"] = inherited.get("classes") or (known and known.classes) or _names(properties)
@@ -52,10 +56,14 @@ def describe(
 ) -> tuple[Spec, ModelInfo]:
     """The spec with its class names read, and what the model shows of itself. It gave the outputs `trial`."""
     size = _size(spec, typed, facts) if facts.takes_image else None
-    classes = read_names(fetch(spec.classes, base)) if isinstance(spec.classes, str) else spec.classes
     anchors = typed.anchors or facts.anchors or spec.anchors
-    count = len(classes or ()) or None
-    model = ModelInfo(size, trial, anchors, properties, facts.operators, count, facts.batch, facts.last_operators)
+    model = ModelInfo(
+        size, trial, anchors, properties, facts.operators, None, facts.batch, facts.last_operators, facts.likeness
+    )
+    classes = spec.classes
+    if isinstance(classes, str):
+        classes = (read_alphabet if _has_alphabet(spec.task, model) else read_names)(fetch(classes, base))
+    model = replace(model, classes=len(classes or ()) or None)
     # A stored reading is void where the model has since been cut, or its outputs renamed.
     reading = spec.reading if set(spec.reading.outputs) <= set(trial) else typed.reading
     return spec.model_copy(update={"classes": classes, "reading": reading}), model
@@ -85,6 +93,12 @@ def complete(spec: Spec, model: ModelInfo, facts: Facts, quantized: bool) -> tup
         notes += guessed
     anchors = model.anchors if task.uses_anchors else spec.anchors
     return spec.model_copy(update={"task": name, "decode": decode, "preprocess": preprocess, "anchors": anchors}), notes
+
+
+def _has_alphabet(task: str | None, model: ModelInfo) -> bool:
+    if task:
+        return task_named(task).has_alphabet
+    return any(each.has_alphabet and each.recogniser.recognises(model) for each in TASKS.values())
 
 
 def _owners(decoder: str | None) -> list[str]:
@@ -173,7 +187,9 @@ def _warn_of_double_scaling(settings: Preprocess, facts: Facts) -> None:
 
 
 def _names(properties: Mapping[str, str]) -> tuple[str, ...] | None:
-    """Ultralytics and others write class names as a Python list or dict."""
+    """Ultralytics and others write class names as a Python list or dict, and PaddleOCR a character a line."""
+    if alphabet := properties.get(PADDLE_ALPHABET):
+        return tuple(alphabet.removesuffix("\n").split("\n"))
     names = next(filter(None, (_literal(properties.get(key)) for key in ("names", "classes", "labels"))), None)
     if isinstance(names, dict):
         names = [names.get(index, names.get(str(index), index)) for index in range(len(names))]

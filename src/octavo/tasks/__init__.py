@@ -12,15 +12,21 @@ from octavo.tasks.detection.pose import POSE
 from octavo.tasks.detection.segment import SEGMENT
 from octavo.tasks.embed import EMBED
 from octavo.tasks.generic import GENERIC
+from octavo.tasks.image import IMAGE
 from octavo.tasks.landmarks import LANDMARKS
 from octavo.tasks.semantic import SEMANTIC
+from octavo.tasks.tags import TAGS
+from octavo.tasks.text import TEXT
 
 __all__ = ["TASKS", "Metric", "Task", "metric_named", "metrics", "task_named"]
 
 # By the value of `task`. Where several recognise a model, the last one takes it, so list a special case last.
 TASKS: dict[str, Task[Any]] = {
     "classify": CLASSIFY,
+    "image": IMAGE,
     "detect": DETECT,
+    "text": TEXT,
+    "tags": TAGS,
     "segment": SEGMENT,
     "pose": POSE,
     "semantic": SEMANTIC,
