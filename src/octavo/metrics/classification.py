@@ -50,7 +50,7 @@ class ClassScores:
         return int(self.values.argmax())
 
     def log_probabilities(self) -> Array:
-        return np.log(self.probabilities.clip(1e-30))
+        return np.asarray(np.log(self.probabilities.clip(1e-30)))
 
     def tempered(self) -> Array:
         """The probabilities at each of TEMPERATURES. A higher one makes the model less sure."""

@@ -13,7 +13,7 @@ from octavo.tasks.decoder import Decoder
 from octavo.tasks.detection import box_answers
 from octavo.tasks.detection.boxes import Boxes, as_corners
 from octavo.tasks.detection.head_answers import from_heads
-from octavo.tasks.detection.matches import CONFIDENT
+from octavo.tasks.detection.matches import CONFIDENT, Found
 from octavo.tasks.recogniser import ModelInfo
 
 LARGEST_SHARE = 2  # a box in shares of the input may reach beyond it, but not this far
@@ -73,4 +73,19 @@ class BoxDecoder(Decoder[Boxes]):
         return ending.op("Mul", boxes, sides) if self.reading.units == "shares" else boxes
 
     def same_answer(self, found: Boxes, expected: Boxes) -> bool:
+        return box_answers.same_boxes(found, expected)
+
+
+class ShapeDecoder(Decoder[Found]):
+    """Reads a finer shape from the extras of each box, such as a mask. Its `settle` chooses the decoder of those."""
+
+    _boxes: BoxDecoder
+
+    def fault(self, outputs: Outputs) -> str | None:
+        return self._boxes.fault(outputs)
+
+    def class_count(self, answer: Found) -> int | None:
+        return answer.classes
+
+    def same_answer(self, found: Found, expected: Found) -> bool:
         return box_answers.same_boxes(found, expected)

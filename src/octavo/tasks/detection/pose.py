@@ -15,9 +15,10 @@ from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, Misread, OwnDecoder
+from octavo.tasks.decoder import Misread, OwnDecoder
 from octavo.tasks.detection import grids
-from octavo.tasks.detection.box_answers import IN_GRAPH, same_boxes
+from octavo.tasks.detection.box_answers import IN_GRAPH
+from octavo.tasks.detection.box_decoder import ShapeDecoder
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
 from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
@@ -98,7 +99,7 @@ class PoseRecogniser(ObjectRecogniser):
         return "yolov8_xy" if re.search(r",\s*2\W*$", model.properties.get("kpt_shape", "")) else "yolov8"
 
 
-class PoseDecoder(Decoder[Boxes]):
+class PoseDecoder(ShapeDecoder[Boxes]):
     """An answer's `extras` are x, y and visibility for each point."""
 
     def settle(self, stated: Reading, model: ModelInfo) -> Reading:
@@ -130,17 +131,8 @@ class PoseDecoder(Decoder[Boxes]):
             points[..., :2] *= self.size[::-1]
         return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count)]), boxes.classes)
 
-    def fault(self, outputs: Outputs) -> str | None:
-        return self._boxes.fault(outputs)
-
-    def class_count(self, answer: Boxes) -> int | None:
-        return answer.classes
-
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         return self._boxes.endings()
-
-    def same_answer(self, found: Boxes, expected: Boxes) -> bool:
-        return same_boxes(found, expected)
 
 
 class OwnPoses(OwnDecoder[Boxes]):

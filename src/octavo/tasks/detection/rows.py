@@ -129,7 +129,7 @@ def layout(values: Outputs, extras: int = 0) -> tuple[tuple[str, ...], Columns] 
     if _has_float_count(values) and next(iter(values)) == first:
         lists.reverse()
     lists.sort(key=lambda name: (_role(name) == "class", _role(name) != "score", *_wholeness(others[name])))
-    names, columns = (first, *lists), PLAIN[: width - 3 + len(lists)]
+    names, columns = (first, *lists), PLAIN if width + len(lists) == 6 else PLAIN[:2]
     return ((counts[0], *names), ("count", *columns)) if counts else (names, columns)
 
 

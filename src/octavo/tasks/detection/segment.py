@@ -15,9 +15,10 @@ from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, OwnDecoder
+from octavo.tasks.decoder import OwnDecoder
 from octavo.tasks.detection import grids
-from octavo.tasks.detection.box_answers import IN_GRAPH, same_boxes
+from octavo.tasks.detection.box_answers import IN_GRAPH
+from octavo.tasks.detection.box_decoder import ShapeDecoder
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
 from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
@@ -109,7 +110,7 @@ class MaskRecogniser(ObjectRecogniser):
         return "yolov5" if has_anchors else "yolov8"
 
 
-class MaskDecoder(Decoder[Masks]):
+class MaskDecoder(ShapeDecoder[Masks]):
     """Each row of a table ends in its mask's coefficients, and a second output holds the prototypes."""
 
     def settle(self, stated: Reading, model: ModelInfo) -> Reading:
@@ -125,12 +126,6 @@ class MaskDecoder(Decoder[Masks]):
         boxes, prototypes = self._boxes.decode(outputs), _prototypes(outputs[self.reading.outputs[1]])
         return Masks(boxes.table, boxes.classes, prototypes=prototypes.astype(np.float32), size=self.size)
 
-    def fault(self, outputs: Outputs) -> str | None:
-        return self._boxes.fault(outputs)
-
-    def class_count(self, answer: Masks) -> int | None:
-        return answer.classes
-
     def endings(self) -> Sequence[Callable[["Ending"], bool]]:
         def write(ending: "Ending") -> bool:
             if written := self._boxes.write(ending):
@@ -138,9 +133,6 @@ class MaskDecoder(Decoder[Masks]):
             return written
 
         return [write]
-
-    def same_answer(self, found: Masks, expected: Masks) -> bool:
-        return same_boxes(found, expected)
 
 
 class OwnMasks(OwnDecoder[Masks]):
