@@ -1,18 +1,11 @@
 """Points on an object, scored without labels by how far they drift from the reference's."""
 
-from array import array
 from collections.abc import Sequence
 
-import numpy as np
-
-from octavo.config.spec import Spec
 from octavo.core.arrays import Array, Outputs
-from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.metric import Limit, Metric
-from octavo.metrics.statistics import Mean, Statistic
+from octavo.metrics.drift import DRIFT, Drift
 from octavo.tasks import points
 from octavo.tasks.base import Task
 from octavo.tasks.decoder import OwnDecoder
@@ -22,37 +15,6 @@ from octavo.tasks.objective import Objective
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.recogniser import ModelInfo, Recogniser
 from octavo.tasks.scoring import Scoring
-
-
-def _in_pixels(percent: float, spec: Spec) -> float:
-    """The limit is given in percent of the input's width."""
-    return percent * (spec.preprocess.size[1] if spec.preprocess.size else 0) / 100
-
-
-DRIFT = Metric(
-    "drift_px",
-    "drift",
-    unit="px",
-    higher_is_better=False,
-    decimals=2,
-    limit=Limit("max_drift", 1.5, "Points drift by {}", convert=_in_pixels),
-    perfect=0,
-    tolerance=0.1,
-)
-
-
-class Drift(Accumulator[Array]):
-    def __init__(self) -> None:
-        self._distances = array("d")
-
-    def against_reference(self, answer: Array, reference: Array) -> float:
-        if answer.shape != reference.shape:
-            raise OctavoError(f"expected {len(reference)} points, as the reference gives, received {len(answer)}.")
-        self._distances.append(float(np.linalg.norm(answer - reference, axis=1).mean()) if len(answer) else 0.0)
-        return self._distances[-1]
-
-    def statistics(self) -> dict[str, Statistic]:
-        return {DRIFT.name: Mean(np.array(self._distances))} if self._distances else {}
 
 
 class PointRecogniser(Recogniser):
