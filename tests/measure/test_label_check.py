@@ -193,3 +193,30 @@ def test_255_means_the_same_in_every_mask(tmp_path, values, void):
         octavo.evaluate(painter(tmp_path / "net.onnx", (0, 1)), data, overrides=["task=semantic"]).metrics["miou"]
         == 100
     )
+
+
+def tagger(path):
+    """Gives each colour that the image holds, as a tag."""
+    nodes = [
+        helper.make_node("ReduceMax", ["image"], ["peaks"], axes=[2, 3], keepdims=0),
+        helper.make_node("Gemm", ["peaks", "weight", "bias"], ["logits"]),
+        helper.make_node("Sigmoid", ["logits"], ["out"]),
+    ]
+    weights = {"weight": 10 * np.eye(3, 4, dtype="f4"), "bias": np.full(4, -5, "f4")}
+    return write_model(path, nodes, [1, 3, 16, 16], {"out": [1, 4]}, weights)
+
+
+def test_tags_that_count_from_1_stop_with_the_key_that_mends_them(tmp_path):
+    rows = []
+    for index, colours in enumerate([(0,), (1,), (2,), (0, 2), (0, 1), (1, 2)] * 3):
+        save(Image.new("RGB", (16, 16), tuple(255 * (at in colours) for at in range(3))), tmp_path / f"{index}.png")
+        rows.append(f"{index}.png {' '.join(str(at + 1) for at in colours)}\n")
+    (tmp_path / "tags.txt").write_text("".join(rows))
+    named, scores = mended(tagger(tmp_path / "net.onnx"), tmp_path / "tags.txt", "task=tags")
+    assert (named, scores["map"]) == (["labels.offset=-1"], 100)
+
+
+def test_the_classes_of_an_images_boxes_are_its_tags(tmp_path):
+    data = squares(tmp_path / "d", ALL, lambda x, y: [x, y, 16, 16])
+    overrides = ["task=tags", "classes=thing 1,thing 2,thing 3,other", "preprocess.resize=stretch"]
+    assert octavo.evaluate(tagger(tmp_path / "net.onnx"), data, overrides=overrides).metrics["map"] == 100
