@@ -40,8 +40,7 @@ RECIPES = [
 def check(seed, recipe, **parts):
     net, source, names, sizes = generate(seed, **parts)
     spec = Spec(source="net.onnx", task="generic", quant=Quant(**recipe))
-    # Every tensor of a compiled file has one scale, which can't hold parts that are a thousand times apart.
-    floor = 0 if "concat_far_larger" in names and target_of(spec.quant).qdq else 20 if not recipe else 15
+    floor = 15 if recipe else 20
     feeds = as_feeds(net.images(24, size=sizes[0]))
     try:
         session(source).run(None, feeds[0])
@@ -63,25 +62,26 @@ def check(seed, recipe, **parts):
         expected, found = ([runner.run(None, {"image": x}) for x in batches] for runner in (before, after))
         for index, output in enumerate(source.graph.output):
             if names[-1] == "length_by_image" and index == 1:  # rounding moves a few rows across the threshold
-                assert (
-                    sum(len(each[1]) for each in found) == pytest.approx(sum(len(each[1]) for each in expected), 0.2)
-                    or not floor
-                )
+                assert sum(len(each[1]) for each in found) == pytest.approx(sum(len(each[1]) for each in expected), 0.2)
                 continue
             wanted, got = (np.stack([each[index] for each in side]) for side in (expected, found))
             if wanted.dtype.kind == "f":
-                assert decibels(wanted, got) > floor - (0 if size == sizes[0] else 3) or not floor, (
-                    names,
-                    size,
-                    output.name,
-                )
+                assert decibels(wanted, got) > floor - (0 if size == sizes[0] else 3), (names, size, output.name)
             else:
-                assert (wanted == got).mean() > (0.8 if floor else 0), (names, size, output.name)
+                assert (wanted == got).mean() > 0.8, (names, size, output.name)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_generated_graph_gives_a_working_file_in_its_full_form(seed):
-    check(seed, RECIPES[seed % len(RECIPES)])
+    recipe = RECIPES[seed % len(RECIPES)]
+    if target_of(Quant(**recipe)).compiled and "concat_far_larger" in generate(seed)[2]:  # see the next test
+        recipe = {"target": "arm64"}
+    check(seed, recipe)
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a tensor from float has one scale for all its channels")
+def test_a_compiled_file_holds_parts_that_are_a_thousand_times_apart():
+    check(0, {"target": "accelerator"}, blocks=["concat_far_larger"], last="feature_map")
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(BLOCKS)))
