@@ -114,18 +114,9 @@ class Ending:
         if weights := head.weights:
             step, kept = 0.5, np.resize(channels, max(-(-len(channels) // 8) * 8, 16))  # the fast kernel's multiple
             bias = np.rint((weights.bias[kept] - threshold + 0.51 * step) / weights.scales[kept])
-            found = self.op(
-                "QLinearConv",
-                head.tensor,
-                1.0,
-                weights.zero,
-                np.ascontiguousarray(weights.matrix.T[kept, :, None, None]),
-                weights.scales[kept].astype(np.float32),
-                np.zeros(len(kept), np.int8),
-                step,
-                np.zeros((), np.uint8),
-                bias.clip(-(2**30), 2**30).astype(np.int32),
-            )
+            kernel, scales = weights.matrix.T[kept, :, None, None], weights.scales[kept].astype(np.float32)
+            operands = (head.tensor, 1.0, weights.zero, kernel, scales, np.zeros(len(kept), np.int8), step)
+            found = self.op("QLinearConv", *operands, np.zeros((), np.uint8), bias.clip(-(2**30), 2**30).astype("i4"))
             found = self._by_cell(found, len(kept))
         else:
             found = self.op("Gather", self._by_cell(head.tensor, head.shape[0]), list(channels), axis=1)
