@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.ort import layers as layer_writer
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.planning import placer
+from octavo.targets import TARGETS
 from tests.quantizer.nets import Net, as_feeds, decibels, run, run_engine, swish
 
 
@@ -350,3 +352,12 @@ def test_nan_names_the_tensor_and_the_image():
 def test_a_recipe_that_the_engine_lacks_is_refused():
     with pytest.raises(OctavoError, match="activations=int8 needs mode=static"):
         engines.check(Quant(mode="dynamic", activations="int8"))
+
+
+def test_only_the_operators_that_a_target_allows_run_in_integers(monkeypatch):
+    target = replace(TARGETS["accelerator"], integer_operators=frozenset({"Conv", "Relu"}))
+    monkeypatch.setitem(TARGETS, "accelerator", target)
+    net, model = chain(["inverted"])
+    result = quantized(model, net.images(16), target="accelerator")
+    assert [layer.quantized for layer in result.layers] == [True, False, False, True, True, False]  # no Clip or Gemm
+    assert closeness(net, model, result) > 25
