@@ -1,12 +1,8 @@
-"""A dozen small seeded networks, wide enough that the planner puts most of their layers in integers."""
+"""Small seeded networks, wide enough that the planner puts most of their layers in integers."""
 
 import numpy as np
 
-from tests.quantizer.nets import Net
-
-
-def swish(net, x, gate="Sigmoid"):
-    return net.op("Mul", x, net.op(gate, x))
+from tests.quantizer.nets import Net, swish
 
 
 def stem(net, channels=32):
@@ -94,11 +90,31 @@ def transformer(net):
     return linear(net.op("Add", x, linear(net.op("Gelu", linear(y, 192, 768)), 768, 192)), 192, 16)
 
 
+def resnet(net):
+    """Bottleneck blocks whose sums lie mostly below zero, so that activations are sparse."""
+    x = net.op("MaxPool", stem(net, 64), kernel_shape=[2, 2], strides=[2, 2])
+    for _ in range(4):
+        y = net.conv(net.conv(net.conv(x, 32, 1, then="Relu"), 32, then="Relu"), 64, 1)
+        x = net.op("Relu", net.op("Add", x, net.op("Sub", y, net.random.uniform(0, 1.2, (1, 64, 1, 1)))))
+    return net.classifier(x)
+
+
+def efficientnet(net):
+    """Swishes over channels that differ widely in range, which one scale for a tensor serves badly."""
+    x = swish(net, net.conv(net.input, 32, stride=2, spread=1))
+    for _ in range(2):
+        y = swish(net, net.conv(swish(net, net.conv(x, 128, 1, spread=1.5)), 128, groups=128))
+        gate = net.conv(swish(net, net.conv(net.op("GlobalAveragePool", y), 16, 1)), 128, 1, then="Sigmoid")
+        x = net.op("Add", x, net.conv(net.op("Mul", y, gate), 32, 1))
+    return net.classifier(swish(net, net.conv(x, 128, 1), "HardSigmoid"))
+
+
 NETS = {
     build.__name__: build
     for build in (
         *(plain, residual, inverted, silu, excited, fire),
         *(pyramid, upscaler, grouped, focus, padded, transformer),
+        *(resnet, efficientnet),
     )
 }
 
