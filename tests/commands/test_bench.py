@@ -13,6 +13,7 @@ from octavo.core.errors import OctavoError
 from octavo.jobs.benchmark import benchmark
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.timing import Timing, Untimed
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.tiny.process import compiler
 from tests.runtimes.builders import Graph, beyond_tinygrad, convolution, dense
 from tests.runtimes.cache import empty_cache  # noqa: F401
@@ -100,7 +101,7 @@ def test_a_wrong_option_is_refused(tmp_path, asked, message):
 
 def test_the_stage_writes_paired_rounds_and_profiles(tmp_path):
     files = [convolution(tmp_path / f"{kind}.onnx", kind) for kind in (False, True)]
-    benchmark(*files, out=tmp_path / "out.json", batch=2, runs=6)
+    benchmark(files[0], ModelFile(files[1]), out=tmp_path / "out.json", batch=2, runs=6)
     found = Benchmark.model_validate_json((tmp_path / "out.json").read_text())
     assert len(found.reference.rounds_ms) == len(found.quantized.rounds_ms) == 6
     assert (found.quantized.batch, found.quantized.threads) == (2, 1)
@@ -109,7 +110,7 @@ def test_the_stage_writes_paired_rounds_and_profiles(tmp_path):
 
 
 def test_the_stage_records_what_tinygrad_cannot_run(tmp_path):
-    found = benchmark(dense(tmp_path / "a.onnx"), beyond_tinygrad(tmp_path / "b.onnx"), "tinygrad", runs=2)
+    found = benchmark(dense(tmp_path / "a.onnx"), ModelFile(beyond_tinygrad(tmp_path / "b.onnx")), "tinygrad", runs=2)
     assert (found.reference.runs, found.quantized, found.int8_gain) == (2, None, None)
     assert "lacks the operator Det" in found.error
 

@@ -13,6 +13,7 @@ from octavo.datasets import images
 from octavo.datasets.layouts import open_dataset
 from octavo.jobs.evaluate import evaluate
 from octavo.measure.result import NotFinite
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.ort.runtime import OrtRunner
 from tests.datasets.builders import class_folders, flat, save, tinted
 from tests.graph.builders import build
@@ -121,8 +122,8 @@ def test_infinity_counts_against_a_file_only_where_the_reference_has_a_number(tm
     padded = constant(tmp_path / "p.onnx", [[1.5, 2.5, -np.inf, np.inf]])
     worse = constant(tmp_path / "w.onnx", [[1.5, -np.inf, -np.inf, np.inf]])
     spec, data = spec_of("generic", (64, 64)), open_dataset(str(flat(tmp_path / "d", 3)), tmp_path)
-    assert evaluate(padded, padded, spec, data, tmp_path).not_finite is None
-    assert evaluate(padded, worse, spec, data, tmp_path).not_finite == NotFinite(
+    assert evaluate(padded, ModelFile(padded), spec, data, tmp_path).not_finite is None
+    assert evaluate(padded, ModelFile(worse), spec, data, tmp_path).not_finite == NotFinite(
         samples=3, sample="0.png", output="out"
     )
 

@@ -16,13 +16,13 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Manifest
 from octavo.graph import metadata
 from octavo.jobs.publish import publish
-from octavo.jobs.quantize import Quantization
 from octavo.measure.benchmark import Benchmark
-from octavo.measure.result import Evaluation, Result
+from octavo.measure.result import Evaluation, Quantization, Result
 from octavo.models.resolve import resolve
 from octavo.models.schema import read_params
 from octavo.pipeline.planned import Fetched, PlannedModels, StageConfig
 from octavo.quantizer.calibration.statistics import Statistics
+from octavo.quantizer.model_file import ModelFile
 from octavo.targets import DEFAULT
 from octavo.targets.machine_file import measured_cpu
 from octavo.tracking.registry.pull import pull
@@ -145,9 +145,9 @@ def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path, 
     assert (row.version, row.champion, row.metrics["top1"]) == (1, True, result.score.value)
     assert pull("net", "out.onnx").sha256 == result.quantized.sha256
     assert [move.version for move in moves("net")] == [1]
-    again = publish(result, V1 / "model.onnx", "net")
+    again = publish(result, ModelFile(V1 / "model.onnx"), "net")
     assert (again.run_id, again.new_run, again.new_version) == (run_id, False, False)
     assert pull("net@champion-portable", "out.onnx").version == 1
 
     result.evaluation.quantized.metrics["top5"] = result.score
-    assert publish(result, V1 / "model.onnx", "net").new_run
+    assert publish(result, ModelFile(V1 / "model.onnx"), "net").new_run

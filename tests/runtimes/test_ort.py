@@ -11,6 +11,7 @@ from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError
 from octavo.graph.metadata import KEY, Metadata
 from octavo.jobs.benchmark import benchmark
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes import CannotRun, Port, machine
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.ort import runner as ort_runner
@@ -77,7 +78,7 @@ def test_a_targets_provider_that_is_listed_and_does_not_work_gives_way_to_the_cp
     model = onnx.load(path := dense(tmp_path / "m.onnx"))
     onnx.helper.set_model_props(model, stamp("tensorrt"))
     onnx.save(model, path)
-    assert benchmark(path, path, runs=2).quantized.device == "CPU"
+    assert benchmark(path, ModelFile(path), runs=2).quantized.device == "CPU"
     assert "listed but doesn't work" in caplog.text
     with open_site("onnxruntime") as site:
         assert site.has_working("CPU")
@@ -143,7 +144,7 @@ def test_only_a_file_made_for_exact_sums_is_scored_with_them(tmp_path, exact_ses
 @pytest.mark.parametrize("target", ["accelerator", "x86-vnni"])
 def test_no_file_is_timed_or_profiled_with_exact_sums(tmp_path, exact_sessions, target):
     path = convolution(tmp_path / "m.onnx", quantized=True, metadata=stamp(target))
-    benchmark(path, path, runs=1)
+    benchmark(path, ModelFile(path), runs=1)
     bench([path], runs=1)
     assert set(exact_sessions) == {False}
 

@@ -20,9 +20,10 @@ from octavo.core.files import sha256
 from octavo.jobs.publish import publish
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.champion import Scored, Timed
-from octavo.measure.result import Evaluation, Images, ModelFile, Result, Scores, Verdict
+from octavo.measure.result import Evaluation, FileDigest, Images, Result, Scores, Verdict
 from octavo.measure.timing import Timing
 from octavo.metrics.statistics import Estimate
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.machine import Machine
 from octavo.tracking.registry.pull import pull
 
@@ -80,8 +81,8 @@ def result_for(
     return Result(
         name="net",
         spec=Spec.model_validate({"source": "net.onnx", "task": "classify", "preprocess": {"size": [4, 4]}, **spec}),
-        reference=ModelFile(sha256=digest(float_model), bytes=4 * file.stat().st_size),
-        quantized=ModelFile(sha256=sha256(file), bytes=file.stat().st_size),
+        reference=FileDigest(sha256=digest(float_model), bytes=4 * file.stat().st_size),
+        quantized=FileDigest(sha256=sha256(file), bytes=file.stat().st_size),
         calibration_data=Images(name="calibration", sha256=digest("calibration"), samples=256, labelled=False),
         evaluation_data=Images(
             name=data, sha256=digest(data), samples=1000, labelled=not stand_in, stand_in=stand_in, note=note
@@ -138,7 +139,9 @@ class MadeUp:
 def put(root, seed=0, name="net", uri=None, artifacts=(), champion_scores=None, **figures):
     file = model_file(root / "files", seed)
     result = LAST_PUT[sha256(file)] = result_for(file, **figures)
-    return publish(result, file, name, artifacts, root, tracking_uri=uri, remeasurer=MadeUp(result, champion_scores))
+    return publish(
+        result, ModelFile(file), name, artifacts, root, tracking_uri=uri, remeasurer=MadeUp(result, champion_scores)
+    )
 
 
 def all_runs(client, view=ViewType.ACTIVE_ONLY):

@@ -18,6 +18,7 @@ from sqlalchemy import Engine, event
 
 from octavo.core.files import sha256
 from octavo.jobs.publish import publish
+from octavo.quantizer.model_file import ModelFile
 from tests.tracking.builders import LAST_PUT, model_file, put, result_for
 
 FORK = multiprocessing.get_context("fork")
@@ -33,7 +34,12 @@ def together(folder, uri=None):
             seed = (step + number // 3) % 3
             barrier.wait(300)
             publish(
-                result_for(files[seed], top1=[80, 84, 82][seed]), files[seed], folder.name, (), folder, tracking_uri=uri
+                result_for(files[seed], top1=[80, 84, 82][seed]),
+                ModelFile(files[seed]),
+                folder.name,
+                (),
+                folder,
+                tracking_uri=uri,
             )
 
     workers = [FORK.Process(target=work, args=(number,)) for number in range(4)]

@@ -18,6 +18,7 @@ from octavo.commands.ui import ui
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.measure.result import Action
+from octavo.quantizer.model_file import ModelFile
 from tests.browser import browser, page  # noqa: F401
 from tests.datasets.builders import save, tinted
 from tests.tracking import services
@@ -46,7 +47,7 @@ def test_a_person_compares_two_runs_and_reaches_the_champion(root, page, monkeyp
     monkeypatch.setenv("DVC_EXP_NAME", "ruined")
     result = result_for(file := model_file(root, 2), top1=9, status="fail", data=DATA, quant={"engine": "onnxruntime"})
     verdict = result.verdict.model_copy(update={"actions": (Action(key="max_drop", why="Search.", lines=(LONG,)),)})
-    publish(result.model_copy(update={"verdict": verdict}), file, "net", root=root)
+    publish(result.model_copy(update={"verdict": verdict}), ModelFile(file), "net", root=root)
     (port,), log = services.free_ports(), root / "ui.log"
     page.set_viewport_size(LAPTOP)
     page.route("**/mlflow/assistant/**", lambda route: route.abort())  # it would look for language models nearby

@@ -7,6 +7,7 @@ from octavo.commands.compare import compare
 from octavo.commands.promote import moves, promote
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.registry.rule import beats
@@ -75,7 +76,7 @@ def test_a_champion_measured_otherwise_is_measured_again_in_one_run_and_the_bett
 def test_speeds_from_two_different_times_move_no_alias(root):
     put(root, 0, speedup=1.5)
     file = model_file(root, 1)
-    faster = publish(result_for(file, speedup=3), file, "net", root=root)
+    faster = publish(result_for(file, speedup=3), ModelFile(file), "net", root=root)
     assert (faster.champion, "not timed together" in faster.note) == (1, True)
 
 

@@ -15,6 +15,7 @@ from octavo.core.errors import OctavoError
 from octavo.gate.limits import default_limits
 from octavo.jobs.publish import check_store, publish
 from octavo.measure.result import Result
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry.pull import pull
 from octavo.tracking.store.location import locate
 from tests.tracking.builders import all_runs, model_file, put, result_for, state
@@ -105,7 +106,7 @@ def test_a_key_or_a_metric_that_a_release_adds_makes_no_new_run(root):
     first, file = put(root), model_file(root)
     result = result_for(file)
     result.evaluation.quantized.metrics["added"] = result.score
-    assert publish(result, file, "net", root=root).run_id == first.run_id
+    assert publish(result, ModelFile(file), "net", root=root).run_id == first.run_id
 
     default = default_limits()["min_matches"]  # a key that the first release lacked
     assert put(root, gate={"min_matches": default}).run_id == first.run_id
@@ -132,7 +133,7 @@ def test_the_card_tells_source_recipe_data_and_verdict_with_users_text_inert(roo
 def test_a_file_other_than_the_measured_one_is_refused(root, client):
     result = result_for(model_file(root, 1))
     with pytest.raises(OctavoError, match="not the file that was measured"):
-        publish(result, model_file(root, 2), "net", root=root)
+        publish(result, ModelFile(model_file(root, 2)), "net", root=root)
     assert not all_runs(client)
 
 
@@ -163,7 +164,7 @@ def test_a_long_card_and_a_long_reason_fit_the_registry(root, client):
     put(root)
     file = model_file(root, 1)
     result = result_for(file, top1=70, quant={"exclude": [f"Conv_{n}" for n in range(900)]})
-    publish(result.model_copy(update={"notes": ("long " * 1500,)}), file, "net", root=root)
+    publish(result.model_copy(update={"notes": ("long " * 1500,)}), ModelFile(file), "net", root=root)
     promote("net/2", '"' * 6000)
     version = client.get_model_version("net", "2")
     assert max(map(len, [version.description, *version.tags.values()])) <= 5000

@@ -30,6 +30,7 @@ from octavo.measure.result import Result
 from octavo.metrics import own_metric
 from octavo.models.schema import parse_spec
 from octavo.quantizer.engines import check_recipe
+from octavo.quantizer.model_file import ModelFile, check_suffix
 from octavo.runtimes.remote.host import Host
 from octavo.targets import target_of
 
@@ -77,11 +78,13 @@ def quantize(
         in_python, metric = metric is not None, metric or own_metric.load(spec.metric, base)
         inputs = [model, *resolved.files, data, eval_data]
         check_destination(out, MODEL, inputs)
+        target = target_of(spec.quant)
+        check_suffix(out, target.suffix)
         if report:
             check_destination(report, REPORT, [*inputs, out])
         check_recipe(spec, base, arrays=resolved.example is not None)
         if host is not None:
-            Host(host, target_of(spec.quant).runtime).close()
+            Host(host, target.runtime).close()
         reference = prepared(resolved)
         check_exclusions(reference, spec.quant)
         whole = given.data(resolved)
@@ -96,9 +99,9 @@ def quantize(
                 first = replace(scoring, dataset=scoring.dataset.first(1))
                 tally(first, predictor, predictor, description=None, metric=metric)
 
-        statistics, quantized = scratch / "statistics.npz", scratch / f"{out.stem}.onnx"
+        statistics, quantized = scratch / "statistics.npz", ModelFile(scratch / f"{out.stem}{target.suffix}")
         calibrate(reference, located(spec, base), sets.calibration, statistics)
-        found = quantize_file(reference, located(spec, base), sets.calibration, statistics, quantized, base)
+        found = quantize_file(reference, located(spec, base), sets.calibration, statistics, quantized.path, base)
         scored = evaluate(reference, quantized, spec, scoring.dataset, base, metric=metric)
         try:
             timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example, host=host)
@@ -114,12 +117,12 @@ def quantize(
             name, spec, reference, quantized, sets.calibration, sets.evaluation, *measured, found, retry, notes
         )
         _deliver(quantized, out)
-        remeasurer = SideBySide(result, reference, out, lambda: sets.evaluation, base, metric)
+        remeasurer = SideBySide(result, reference, ModelFile(out), lambda: sets.evaluation, base, metric)
         _report_and_register(result, out, report, register, scratch, remeasurer)
     return result
 
 
-def _deliver(quantized: Path, out: Path) -> None:
+def _deliver(quantized: ModelFile, out: Path) -> None:
     with atomic(out) as draft:
         shutil.copyfile(quantized, draft)
     log.info("Wrote %s.", out)
@@ -146,4 +149,6 @@ def _report_and_register(
     if register:
         from octavo.jobs.publish import publish
 
-        publish(result, model, register, [page, *write_plots(result, scratch / "plots")], remeasurer=remeasurer)
+        publish(
+            result, ModelFile(model), register, [page, *write_plots(result, scratch / "plots")], remeasurer=remeasurer
+        )

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-import onnx
-
 from octavo import runtimes
-from octavo.graph import metadata
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.int8_gain import int8_gain
 from octavo.measure.profile import profile
 from octavo.measure.timing import Timing, interleave
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes import CannotRun, Feed, Port, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
-from octavo.runtimes.made_for import made_for
 from octavo.runtimes.site import open_site
 
 log = logging.getLogger(__name__)
@@ -23,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def benchmark(
     reference: Path,
-    quantized: Path,
+    quantized: ModelFile,
     runtime: str | None = None,
     out: Path | None = None,
     *,
@@ -40,8 +37,7 @@ def benchmark(
     Another runtime that can't run one is a finding, and is recorded. Only the judged one is timed on the
     `host`, and on the target's own device where that works.
     """
-    stamped = metadata.properties(onnx.load(quantized, format="protobuf", load_external_data=False))
-    target = made_for(stamped)
+    target = quantized.target
     runtime = runtime or target.runtime
     judged = runtime == target.runtime
     ready: dict[str, tuple[Runner, Feed]] = {}
@@ -49,7 +45,7 @@ def benchmark(
     with ExitStack() as stack:
         site = stack.enter_context(open_site(runtime, host if judged else None))
         device = target.device if judged and target.device and site.has_working(target.device) else None
-        for role, path in (("reference", reference), ("quantized", quantized)):
+        for role, path in (("reference", reference), ("quantized", quantized.path)):
             try:
                 runner = stack.enter_context(site.load(path, device, threads))
                 feed = timing_feed(runner.inputs, batch, size, example)
@@ -70,7 +66,7 @@ def benchmark(
         reference=timings.get("reference"),
         quantized=timings.get("quantized"),
         reference_profile=profile(reference, ready["reference"][1], threads, runtime) if profiled else None,
-        quantized_profile=profile(quantized, ready["quantized"][1], threads, runtime) if profiled else None,
+        quantized_profile=profile(quantized.path, ready["quantized"][1], threads, runtime) if profiled else None,
         int8_gain=gain,
         error=" ".join(errors) or None,
     )

@@ -11,6 +11,7 @@ from octavo.measure.labels import prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Evaluation
 from octavo.metrics import own_metric
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes import CannotRun, runtime_named
 from octavo.targets import target_of
 from octavo.tasks import metric_named
@@ -22,7 +23,7 @@ SECOND_OPINION = 32  # images for a runtime that the gate doesn't judge, unless 
 
 def evaluate(
     reference: Path,
-    quantized: Path,
+    quantized: ModelFile,
     spec: Spec,
     images: Dataset,
     base: Path,
@@ -40,13 +41,13 @@ def evaluate(
     try:
         with (
             Predictor(reference, spec, base, runtime, data=sample) as before,
-            Predictor(quantized, spec, base, runtime, spec.quant, sample) as after,
+            Predictor(quantized.path, spec, base, runtime, spec.quant, sample) as after,
         ):
             data = prepare(sample, before, probes=PROBES if judged else 0)
             evaluation = compare(data, after, before, runtime, metric)
             evaluation = evaluation.model_copy(update={"precision": before.precision})
             if not judged:
-                with Predictor(quantized, spec, base, judged_runtime, spec.quant, sample) as usual:
+                with Predictor(quantized.path, spec, base, judged_runtime, spec.quant, sample) as usual:
                     between = tally(data.unlabelled(), after, usual, description=None).model.statistics()
                 values = {name: statistic.value for name, statistic in between.items()}
                 evaluation = _with_agreement(evaluation, values, judged_runtime)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from octavo.config.spec import Spec
-from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import judged_metrics
 from octavo.gate.actions import actions, few_samples_warning
@@ -15,11 +14,11 @@ from octavo.gate.retry import Retry
 from octavo.gate.speed import Speed
 from octavo.gate.verdict import decide
 from octavo.graph import metadata
-from octavo.jobs.quantize import Quantization
 from octavo.measure import intervals
 from octavo.measure.benchmark import Benchmark
-from octavo.measure.result import Evaluation, Images, ModelFile, Result
+from octavo.measure.result import Evaluation, FileDigest, Images, Quantization, Result
 from octavo.metrics.own_metric import OWN
+from octavo.quantizer.model_file import ModelFile
 from octavo.targets import target_of
 from octavo.tasks import task_named
 
@@ -32,7 +31,7 @@ def judge(
     name: str,
     spec: Spec,
     reference: Path,
-    quantized: Path,
+    quantized: ModelFile,
     calibration: Dataset,
     evaluation: Dataset,
     evaluations: Sequence[Evaluation],
@@ -47,14 +46,14 @@ def judge(
     timed = next(found for found in benchmarks if found.runtime == runtime)
     assert timed.reference and timed.quantized, "this runtime has just scored both files"
     speedup = intervals.speedup(timed.reference.rounds_ms, timed.quantized.rounds_ms)
-    before, after = (ModelFile(sha256=files.sha256(path), bytes=path.stat().st_size) for path in (reference, quantized))
+    before, after = (FileDigest(sha256=file.sha256, bytes=file.size) for file in (ModelFile(reference), quantized))
     speed = Speed(speedup, timed.machine.cpu_class, timed.int8_gain, timed.quantized.device)
     evidence = Evidence(
         scored,
         speed,
         size_ratio=after.bytes / before.bytes,
         layers=quantization.layers,
-        float_layers=float_layers(spec, quantized, quantization.layers),
+        float_layers=float_layers(spec, quantized.path, quantization.layers),
         calibration_samples=len(calibration),
         stand_in=evaluation.stand_in,
         scored_on_calibration=bool(_hashes(calibration) & _hashes(evaluation)),

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
 from octavo.measure.champion import Remeasurer
 from octavo.measure.result import Result
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry.publishing import Published, Publisher
 from octavo.tracking.runs.origin import origin
 from octavo.tracking.store.client import locked, open_store
@@ -30,7 +30,7 @@ def check_store(root: Path | None = None) -> None:
 
 def publish(
     result: Result,
-    model: Path,
+    model: ModelFile,
     name: str,
     artifacts: Sequence[Path] = (),
     root: Path | None = None,
@@ -43,10 +43,10 @@ def publish(
     The `remeasurer` measures a champion's file beside this one. Without it, only scores that the store holds decide.
     """
     check_name(name)
-    if missing := [path for path in (model, *artifacts) if not path.exists()]:
+    if missing := [path for path in (model.path, *artifacts) if not path.exists()]:
         raise OctavoError(f"can't publish {name}: {missing[0]} is missing. Run `dvc repro` to make it again.")
-    if files.sha256(model) != result.quantized.sha256:
-        raise OctavoError(f"can't publish {name}: {model} is not the file that was measured. Run `dvc repro` again.")
+    if model.sha256 != result.quantized.sha256:
+        raise OctavoError(f"can't publish {name}: {model.path} is not the file that was measured. Run `dvc repro`.")
 
     root = root or nearest_root() or Path.cwd()
     location = locate(tracking_uri, root)

@@ -3,29 +3,18 @@
 from pathlib import Path
 
 from octavo.config.spec import Spec
-from octavo.config.stored import Stored
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.calibrate import model_inputs
 from octavo.measure.labels import shown_classes
-from octavo.measure.layers import Layer
 from octavo.measure.predictor import Predictor
-from octavo.measure.result import Trial
+from octavo.measure.result import Quantization, Trial
 from octavo.quantizer import engines
 from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.search import search
 from octavo.targets import target_of
-
-
-class Quantization(Stored):
-    """What the quantizer tells beside the file. `notes` say what stayed in float or was left out, and why."""
-
-    version: int = 3
-    layers: tuple[Layer, ...]
-    notes: tuple[str, ...] = ()
-    trials: tuple[Trial, ...] = ()
 
 
 def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Path, base: Path) -> Quantization:

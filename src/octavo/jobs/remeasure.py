@@ -22,6 +22,7 @@ from octavo.metrics import own_metric
 from octavo.metrics.statistics import Estimate, Statistic
 from octavo.models.example import first_run
 from octavo.models.resolve import Resolved, resolve_spec
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes import CannotRun
 from octavo.runtimes.site import open_site
 from octavo.targets import target_of
@@ -39,7 +40,7 @@ class SideBySide:
 
     result: Result
     reference: Path
-    quantized: Path
+    quantized: ModelFile
     open_images: Callable[[], Dataset]
     base: Path
     metric: own_metric.Function | None = None
@@ -68,7 +69,7 @@ class SideBySide:
                 recipe = own.quant if quantized else None
                 return stack.enter_context(Predictor(path, own, self.base, result.judged_runtime, recipe, images))
 
-            new, old = load(self.quantized, spec), load(champion.path, champion.spec)
+            new, old = load(self.quantized.path, spec), load(champion.path, champion.spec)
             # The user's metric may compare with float too, where a sample has no labels.
             reference = load(self.reference, spec, False) if same_weights and (self.metric or not by_labels) else None
             if old.classes and set(old.classes) < set(new.classes):  # It gets each class that came later wrong.
@@ -102,8 +103,8 @@ class SideBySide:
         like = result.benchmark.quantized
         assert like, "the judged runtime has timed the new file"
         device = target.device if like.device.lower() == (target.device or "").lower() else None
-        example = first_run(self.quantized, self.images)[0] if self.images.holds_arrays else None
-        files = (champion.path, champion.spec, champion.example), (self.quantized, result.spec, example)
+        example = first_run(self.quantized.path, self.images)[0] if self.images.holds_arrays else None
+        files = (champion.path, champion.spec, champion.example), (self.quantized.path, result.spec, example)
         with (
             open_site(result.judged_runtime, result.benchmark.machine.host) as site,
             # Only a file that can't run settles the matter. A host that is lost stops the publish, for a rerun.

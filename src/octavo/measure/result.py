@@ -14,7 +14,7 @@ from octavo.targets import target_of
 from octavo.tasks import metric_named
 
 
-class ModelFile(Frozen):
+class FileDigest(Frozen):
     sha256: str
     bytes: int
 
@@ -164,6 +164,15 @@ class Trial(Frozen):
         return min(self.figures, key=lambda figure: figure.room, default=None)
 
 
+class Quantization(Stored):
+    """What the quantizer tells beside the file. `notes` say what stayed in float or was left out, and why."""
+
+    version: int = 3
+    layers: tuple[Layer, ...]
+    notes: tuple[str, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+
 class Verdict(Frozen):
     """`summary` is the answer in a sentence or two, and `reasons` holds the checks that didn't pass.
 
@@ -212,8 +221,8 @@ class Result(Stored):
     version: int = 3
     name: str
     spec: Spec
-    reference: ModelFile
-    quantized: ModelFile
+    reference: FileDigest
+    quantized: FileDigest
     calibration_data: Images | None
     evaluation_data: Images
     evaluations: tuple[Evaluation, ...]
@@ -230,6 +239,11 @@ class Result(Stored):
     def float_weights(self) -> str:
         """The hash that tells one training from another. Up to version 2, a result had only the float file's."""
         return self.source_sha256 or self.reference.sha256
+
+    @property
+    def file_name(self) -> str:
+        """A name to suggest for the quantized file."""
+        return f"{self.name}.int8{target_of(self.spec.quant).suffix}"
 
     @property
     def judged_runtime(self) -> str:

@@ -58,8 +58,8 @@ def obtain(spec: Spec, base: Path, arrays: Dataset | None = None) -> Origin:
             from octavo.tracking.registry.pull import pull
 
             with _temporary_folder() as folder:
-                pull(spec.source, folder / "model.onnx")
-                return _from_onnx(spec, fetch(str(_move_to_cache(folder / "model.onnx")), base, spec.sha256))
+                pulled = pull(spec.source, folder / "model", own_suffix=True).path
+                return _from_onnx(spec, fetch(str(_move_to_cache(pulled)), base, spec.sha256))
         case "catalog":
             defaults = Spec(source=spec.source, task="classify", preprocess=CATALOG[spec.source].preprocess)
             return _from_onnx(spec, fetch(spec.source, base, spec.sha256), defaults)

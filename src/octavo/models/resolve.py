@@ -1,9 +1,9 @@
-"""Any MODEL as a runnable ONNX file on this machine, with its complete spec."""
+"""Any MODEL as a runnable file on this machine, with its complete spec."""
 
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from octavo.models.example import arrays_in, first_run
 from octavo.models.origin import obtain
 from octavo.models.reading import with_reading
 from octavo.models.schema import parse_spec
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
 from octavo.sources.kinds import kind
@@ -90,6 +91,13 @@ def resolve(
 
 def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arrays: Dataset | None = None) -> Resolved:
     origin = obtain(spec, base, arrays)
+    shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
+    named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
+    if not (file := ModelFile(origin.path)).is_onnx:  # its graph is not ours to read, so its metadata must do
+        filled = _inherited(spec, file.metadata, origin.defaults, {}, name, images).model_copy(update=shown)
+        example = first_run(file.path, arrays)[0] if arrays else None
+        found = Resolved(file.path, filled, name, base, file.metadata, file.sha256, quantized=True, example=example)
+        return replace(found, files=(file.path, *named), data=spec.data)
     try:
         proto = load.parse(origin.path)
     except OctavoError:
@@ -102,15 +110,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         load.is_quantized(proto),
     )
     del proto
-    if stamped and is_own(stamped.decode) and not spec.decode:
-        if images:
-            raise OctavoError(
-                f'{name} is decoded by "{stamped.decode}", which is code. Octavo runs it only if you name it yourself: '
-                f"add -S decode={stamped.decode} if you trust it."
-            )
-        filled = inherit(spec, stamped.model_copy(update={"decode": None}), origin.defaults, properties)
-    else:
-        filled = inherit(spec, stamped, origin.defaults, properties)
+    filled = _inherited(spec, stamped, origin.defaults, properties, name, images)
     hashes = [files.sha256(part) for part in parts]
     # A retraining may change the external weights alone.
     whole = hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
@@ -129,14 +129,26 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
         assumed = [note for note in assumed if not (arrays and note.startswith("preprocess."))]
     elif images:
         raise OctavoError(f"{name}: {facts.fault}")
-    shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
     resolved = Resolved(
         path, filled.model_copy(update=shown), name, base, stamped, whole, quantized, tuple(assumed), fault, example
     )
     if images:
         announce(resolved)
-    named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
     return replace(resolved, outputs={key: x.shape for key, x in trial.items()}, files=(*parts, *named), data=spec.data)
+
+
+def _inherited(
+    spec: Spec, stamped: Metadata | None, defaults: Spec | None, properties: Mapping[str, str], name: str, decodes: bool
+) -> Spec:
+    """The spec with what the file says of itself, but never with code that only the file names."""
+    if stamped and is_own(stamped.decode) and not spec.decode:
+        if decodes:
+            raise OctavoError(
+                f'{name} is decoded by "{stamped.decode}", which is code. Octavo runs it only if you name it yourself: '
+                f"add -S decode={stamped.decode} if you trust it."
+            )
+        stamped = stamped.model_copy(update={"decode": None})
+    return inherit(spec, stamped, defaults, properties)
 
 
 def announce(resolved: Resolved) -> None:

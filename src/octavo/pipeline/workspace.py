@@ -54,8 +54,9 @@ class Workspace:
         return data / model if step == "data" else models / model / step
 
     def model(self, model: str, step: str) -> Path:
-        """The ONNX file of `fetch`, `export` or `quantize`."""
-        return self.output(model, step) / MODEL
+        """The file of `fetch`, `export` or `quantize`. The last has the suffix of its target."""
+        folder = self.output(model, step)
+        return next(folder.glob("model.*"), folder / MODEL)
 
     def result(self, model: str) -> Path:
         return self.reports / "results" / model

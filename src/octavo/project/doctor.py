@@ -162,7 +162,7 @@ def _store(root: Path | None) -> Iterator[Finding]:
         return
     with open_store(location) as store:
         champions = lookup.champions(store)
-        lost = [f"{v.name}/{v.version}" for v in champions if not lookup.has_file(store, v)]
+        lost = [f"{v.name}/{v.version}" for v in champions if not lookup.file_name(store, v)]
     yield Finding("ok", "store", f"{location} answers; champions: {len(champions)}")
     if lost:
         yield Finding(

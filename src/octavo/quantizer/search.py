@@ -18,7 +18,6 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure import intervals
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
-from octavo.quantizer.backends import backend_of
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
@@ -54,7 +53,7 @@ def search(
 
         def attempt(index: int, options: PlanOptions) -> _Tried:
             result = first_that_works(model, Feeds.of(feeds).only(fitting), statistics, spec, options)
-            (path := folder / f"{index}{backend_of(target).suffix}").write_bytes(result.content)
+            (path := folder / f"{index}{target.suffix}").write_bytes(result.content)
             _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers)), len(result.layers))
             return _Tried(result, path, trial)
 

@@ -42,7 +42,7 @@ def installed(name: str) -> Runtime:
 
 def load(
     path: Path,
-    runtime: str = DEFAULT,
+    runtime: str | None = None,
     *,
     device: str | None = None,
     threads: int | None = None,
@@ -51,5 +51,6 @@ def load(
     target: targets.Target | None = None,
     for_timing: bool = False,
 ) -> Runner:
-    """Opens an ONNX file. Use the result as a context manager. `Options` explains the keywords."""
+    """Opens a file, by default on the runtime of its kind. It is a context manager. `Options` has the keywords."""
+    runtime = runtime or targets.for_file(Path(path)).runtime
     return installed(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))

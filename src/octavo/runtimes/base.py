@@ -130,7 +130,7 @@ Profiler = Callable[[Path, Feed | None, int, int, int], list[Kernel]]
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """A library that runs ONNX files. `name` is the value of `--runtime`, and `title` is for prose."""
+    """A library that runs model files. `name` is the value of `--runtime`, and `title` is for prose."""
 
     name: str
     title: str

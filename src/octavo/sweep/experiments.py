@@ -20,9 +20,11 @@ from octavo.jobs.publish import publish
 from octavo.measure.result import Result
 from octavo.pipeline.planned import PlannedModels
 from octavo.pipeline.workspace import RESULT, Workspace
+from octavo.quantizer.model_file import ModelFile
 from octavo.sources.urls import scrub
 from octavo.sweep.grid import Combination, overrides
 from octavo.sweep.pareto import Trial
+from octavo.targets import target_of
 
 log = logging.getLogger(__name__)
 
@@ -98,8 +100,9 @@ def _trials(root: Path, experiment: str, commit: str, combination: Combination) 
 
         for name in PlannedModels.load(bring(inside.model_list)).models:
             result = Result.load(bring(inside.result(name) / RESULT))
+            file = bring(inside.model(name, "quantize").with_suffix(target_of(result.spec.quant).suffix))
             # The experiment has published this already, so the repeat only gives the version's number.
-            version = publish(result, bring(inside.model(name, "quantize")), name, root=root).version
+            version = publish(result, ModelFile(file), name, root=root).version
             trials.append(Trial(combination.shown, result, version, experiment))
     return trials
 

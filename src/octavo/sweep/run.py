@@ -71,7 +71,7 @@ def _advice(ranking: Ranking) -> str:
     name = chosen.result.name
     lines = [
         f"Recommended: {' '.join(chosen.settings)}; {ranking.why}",
-        f"  octavo pull {name}/{chosen.version} -o {name}.int8.onnx",
+        f"  octavo pull {name}/{chosen.version} -o {chosen.result.file_name}",
     ]
     return "\n".join([*lines, f"  dvc exp apply {chosen.experiment}"] if chosen.experiment else lines)
 

@@ -55,6 +55,8 @@ class Target:
     cpu: Cpu | None
     # What writes its files: a key of `BACKENDS` in `quantizer/backends/`.
     backend: str = "qdq"
+    # How the names of its files end, which tells the kinds of file apart.
+    suffix: str = ".onnx"
     # The formats that it allows for each. Where it has just one, that overrules the recipe.
     activations: tuple[Format, ...] = (UINT8, INT8)
     weights: tuple[Format, ...] = (SYMMETRIC_INT8, SYMMETRIC_UINT8)
@@ -109,7 +111,7 @@ class Target:
 
     @property
     def is_onnx(self) -> bool:
-        return self.backend in ("ort", "qdq")
+        return self.suffix == ".onnx"
 
     @property
     def runs_on_cpu(self) -> bool:

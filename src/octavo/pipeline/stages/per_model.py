@@ -9,8 +9,10 @@ from octavo.config.spec import Spec
 from octavo.pipeline.context import FINDINGS, SPEC, STATISTICS, WEIGHTS, StageContext
 from octavo.pipeline.planned import Fetched
 from octavo.pipeline.workspace import MODEL
+from octavo.quantizer.model_file import ModelFile
 from octavo.sources.kinds import kind
 from octavo.sources.urls import redact
+from octavo.targets import target_of
 
 
 def data(context: StageContext) -> None:
@@ -92,7 +94,8 @@ def quantize(context: StageContext) -> None:
     with Predictor(context.file("export"), spec, context.base(spec.decode), data=scored) as model:
         prepare(scored, model)
     statistics = context.workspace.output(context.model, "calibrate") / STATISTICS
-    found = quantize(context.file("export"), spec, images, statistics, context.out / MODEL, context.base(spec.decode))
+    out = (context.out / MODEL).with_suffix(target_of(spec.quant).suffix)
+    found = quantize(context.file("export"), spec, images, statistics, out, context.base(spec.decode))
     found.save(context.out / FINDINGS)
 
 
@@ -101,7 +104,7 @@ def evaluate(context: StageContext) -> None:
     from octavo.metrics import own_metric
 
     spec, images = context.spec(), context.images("evaluation")
-    reference, quantized = context.file("export"), context.file("quantize")
+    reference, quantized = context.file("export"), ModelFile(context.file("quantize"))
     metric = own_metric.load(spec.metric, context.base(spec.metric))
     evaluation = evaluate(
         reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit, metric
@@ -115,7 +118,7 @@ def benchmark(context: StageContext) -> None:
     reference, asked = context.file("export"), context.config.benchmark
     benchmark(
         reference,
-        context.file("quantize"),
+        ModelFile(context.file("quantize")),
         context.runtime,
         context.out / FINDINGS,
         threads=asked.threads,

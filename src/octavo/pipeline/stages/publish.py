@@ -10,6 +10,7 @@ from octavo.metrics import own_metric
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import PlannedModels, StageConfig
 from octavo.pipeline.workspace import RESULT, Workspace
+from octavo.quantizer.model_file import ModelFile
 from octavo.report import summary
 
 
@@ -24,7 +25,7 @@ def run(workspace: Workspace) -> None:
 def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
     published = []
     for name in PlannedModels.load(workspace.model_list).models:
-        folder, model = workspace.result(name), workspace.model(name, "quantize")
+        folder, model = workspace.result(name), ModelFile(workspace.model(name, "quantize"))
         result = Result.load(folder / RESULT)
         artifacts = [folder / "report.html", *sorted(folder.glob("plots/*.png"))]
         remeasurer = _remeasurer(workspace, name, result)
@@ -41,18 +42,18 @@ def _remeasurer(workspace: Workspace, name: str, result: Result) -> SideBySide:
     named = config.settings.get("metric")
     metric = own_metric.load(named, stage.base(named))
     return SideBySide(
-        result, stage.file("export"), stage.file("quantize"), images, stage.base(result.spec.decode), metric
+        result, stage.file("export"), ModelFile(stage.file("quantize")), images, stage.base(result.spec.decode), metric
     )
 
 
 def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedModels) -> str:
     if not published:
         return "" if planned.skipped else "There is no model yet. Add one with: octavo add NAME MODEL --data PATH"
-    best = max((found for _, found in published), key=lambda found: found.champion is not None)
+    result, best = max(published, key=lambda pair: pair[1].champion is not None)
     reference, what = (best.name, "champion") if best.champion else (f"{best.name}/{best.version}", "file")
     change = "quant.calibration=minmax" if published[0][0].spec.quant.per_channel else "quant.per_channel=true"
     commands = {
-        f"octavo pull {reference} -o {best.name}.int8.onnx": f"take the {what}",
+        f"octavo pull {reference} -o {result.file_name}": f"take the {what}",
         f"dvc exp run -S {change}": "try another recipe",
         "octavo compare": "set the runs side by side",
         "octavo ui": "browse them in MLflow",

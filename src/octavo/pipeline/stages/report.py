@@ -8,14 +8,14 @@ from octavo.config.reading import read_json
 from octavo.core import files
 from octavo.datasets.dataset import Dataset, Manifest
 from octavo.jobs.judge import judge
-from octavo.jobs.quantize import Quantization
 from octavo.jobs.report import report, write_overview, write_page
 from octavo.measure.benchmark import Benchmark
-from octavo.measure.result import Evaluation, Result
+from octavo.measure.result import Evaluation, Quantization, Result
 from octavo.pipeline.context import FINDINGS, SPEC
 from octavo.pipeline.planned import Fetched, PlannedModels
 from octavo.pipeline.retry import NextExperiment
 from octavo.pipeline.workspace import RESULT, Workspace, atomic_folder
+from octavo.quantizer.model_file import ModelFile
 from octavo.sources.urls import redact
 from octavo.tasks import metric_named
 
@@ -55,7 +55,7 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
             update={"quant": asked.quant, "gate": asked.gate, "metric": asked.metric, "train": train, "data": data}
         ),
         workspace.model(name, "export"),
-        workspace.model(name, "quantize"),
+        ModelFile(workspace.model(name, "quantize")),
         _listed(workspace.output(name, "data") / "calibration.json"),
         _listed(workspace.output(name, "data") / "evaluation.json"),
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in planned.runtimes],

@@ -1,7 +1,5 @@
 """Last: a back end writes a `QuantizedNetwork` as one kind of file. Only it knows that file's operators."""
 
-from pathlib import Path
-
 from octavo.quantizer.backends import qdq
 from octavo.quantizer.backends.base import Backend
 from octavo.quantizer.backends.onnx.backend import OnnxBackend
@@ -13,8 +11,3 @@ BACKENDS: dict[str, Backend] = {"ort": OnnxBackend(ort.write_integer), "qdq": On
 
 def backend_of(target: Target) -> Backend:
     return BACKENDS[target.backend]
-
-
-def backend_for(path: Path) -> Backend:
-    """A back end for files with that suffix. A file with any other is taken for ONNX."""
-    return next((each for each in BACKENDS.values() if each.suffix == path.suffix.lower()), BACKENDS["ort"])

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar
 
 from octavo import runtimes
 from octavo.core.scratch import scratch_folder
@@ -16,8 +15,6 @@ from octavo.targets import Target
 
 
 class Backend(ABC):
-    suffix: ClassVar[str]
-
     @abstractmethod
     def write(self, network: QuantizedNetwork) -> bytes:
         """The file. It raises `CheckFailed` where a plainer form of the network may succeed."""
@@ -43,7 +40,7 @@ class Backend(ABC):
     ) -> Iterator[Mapping[str, object]]:
         """The file's outputs for each feed, by name, with those of the `inner` tensors that its runtime can show."""
         with scratch_folder() as folder:
-            (path := folder / f"model{self.suffix}").write_bytes(content)
+            (path := folder / f"model{target.suffix}").write_bytes(content)
             with runtimes.load(path, target.runtime, threads=1, target=target) as runner:
                 names = [port.name for port in runner.outputs]
                 yield from (dict(zip(names, runner.run(feed), strict=True)) for feed in feeds)

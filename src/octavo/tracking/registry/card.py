@@ -51,7 +51,7 @@ def card(result: Result, name: str, version: str, signature: ModelSignature, add
     fact_blocks = [
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
-        _commands(name, version),
+        _commands(name, version, target_of(spec.quant).suffix),
         *_through_mlflow(spec, f"models:/{name}/{version}", signature, address),
     ]
     # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
@@ -110,8 +110,8 @@ def _tensors(schema: Schema) -> str:
     )
 
 
-def _commands(name: str, version: str) -> str:
-    reference, file = shlex.quote(f"{name}/{version}"), shlex.quote(f"{name}.int8.onnx")
+def _commands(name: str, version: str, suffix: str) -> str:
+    reference, file = shlex.quote(f"{name}/{version}"), shlex.quote(f"{name}.int8{suffix}")
     return f"```bash\noctavo pull {reference} -o {file}\noctavo predict {file} image.jpg\n```"
 
 

@@ -1,8 +1,7 @@
 """A new file against the version that holds an alias, on the same images and in the same rounds of timing."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from octavo.tracking.registry.rule import beats, comparable, differ
 from octavo.tracking.runs import fields, records, remeasurement
 from octavo.tracking.runs.measurement import Measurement
 from octavo.tracking.store.client import Store
-from octavo.tracking.store.names import MODEL_FILE, WEIGHTS_TAG
+from octavo.tracking.store.names import WEIGHTS_TAG
 
 
 @dataclass
@@ -94,9 +93,9 @@ class Duel:
 
     @contextmanager
     def _file_of(self, holder: ModelVersion) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as folder:
+        with ExitStack() as stack:
             try:
-                lookup.download(self.store, holder, file := Path(folder, MODEL_FILE))
+                file = stack.enter_context(lookup.fetched(self.store, holder))
             except OctavoError as error:
                 raise Incomparable(f"can't be fetched ({str(error).rstrip('.')})") from error
-            yield file
+            yield file.path

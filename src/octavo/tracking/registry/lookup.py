@@ -1,17 +1,18 @@
 """Finding a registered version, and fetching its file."""
 
-import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
-from octavo.core import files
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.measure.status import stored_status
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.store.client import Store, if_present, pages
-from octavo.tracking.store.names import CHAMPION, FORMAT_TAG, MODEL_FILE, SHA256_TAG, Reference, check_format
+from octavo.tracking.store.names import CHAMPION, FORMAT_TAG, MODEL_STEM, SHA256_TAG, Reference, check_format
 
 _LISTED = 10
 
@@ -57,12 +58,15 @@ def files_of(store: Store, version: ModelVersion) -> ArtifactRepository:
     return store.files(store.client.get_model_version_download_uri(version.name, str(version.version)))
 
 
-def has_file(store: Store, version: ModelVersion) -> bool:
-    return MODEL_FILE in {entry.path for entry in files_of(store, version).list_artifacts()}
+def file_name(store: Store, version: ModelVersion) -> str | None:
+    """None where the version's file is gone."""
+    names = (entry.path for entry in files_of(store, version).list_artifacts())
+    return next((name for name in names if name == MODEL_STEM + ModelFile(Path(name)).suffix), None)
 
 
-def download(store: Store, version: ModelVersion, out: Path) -> str:
-    """Writes the version's ONNX file, if it has the hash that was registered, and returns that hash.
+@contextmanager
+def fetched(store: Store, version: ModelVersion) -> Iterator[ModelFile]:
+    """A temporary copy of the version's file, if it has the hash that was registered.
 
     Nothing else of the MLflow model is read, so a store can't make this import or unpickle anything.
     """
@@ -72,18 +76,16 @@ def download(store: Store, version: ModelVersion, out: Path) -> str:
             f"{label} was not registered by Octavo, so there is no hash to check its file against. "
             f"Fetch it with `mlflow artifacts download -u 'models:/{version.name}/{version.version}'`."
         )
-    if not has_file(store, version):
+    if not (name := file_name(store, version)):
         raise OctavoError(f"the file of {label} is gone from the store. Publish it again (`dvc repro`) to restore it.")
     with tempfile.TemporaryDirectory() as folder:
-        fetched = Path(files_of(store, version).download_artifacts(MODEL_FILE, folder))
-        if (received := files.sha256(fetched)) != expected:
+        file = ModelFile(Path(files_of(store, version).download_artifacts(name, folder)))
+        if (received := file.sha256) != expected:
             raise OctavoError(
                 f"the file of {label} has changed since it was registered: expected sha256 {expected}, received "
                 f"{received}. Try again; if it stays so, delete the version in `octavo ui` and publish it again."
             )
-        with files.atomic(out) as draft:
-            shutil.copyfile(fetched, draft)
-    return str(expected)
+        yield file
 
 
 def doubt(version: ModelVersion) -> str | None:

@@ -1,8 +1,6 @@
 """Moving a model's aliases by hand."""
 
 import logging
-import tempfile
-from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
 
@@ -47,8 +45,8 @@ def _assign(
         return None
     holder = lookup.holder(store, version.name, alias)
 
-    with tempfile.TemporaryDirectory() as folder:
-        lookup.download(store, version, Path(folder, "check.onnx"))  # a champion that can't be pulled is an outage
+    with lookup.fetched(store, version):
+        pass  # a champion that can't be pulled is an outage
     if doubt := lookup.doubt(version):
         log.warning("%s", doubt)
     before = records.target_of_version(store, holder) if holder else None

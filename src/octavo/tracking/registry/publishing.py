@@ -19,6 +19,7 @@ from mlflow.exceptions import MlflowException
 
 from octavo.measure.champion import Remeasurer
 from octavo.measure.result import Result
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry import lookup, notes, versions
 from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.duel import Duel
@@ -50,7 +51,7 @@ class Published:
 class Publisher:
     store: Store
     result: Result
-    file: Path
+    file: ModelFile
     name: str
     artifacts: Sequence[Path]
     origin: Mapping[str, str]

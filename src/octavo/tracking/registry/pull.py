@@ -1,10 +1,12 @@
-"""A registered model as one ONNX file."""
+"""A registered model as one file."""
 
 import logging
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.tracking.store.names import Reference
 
@@ -28,12 +30,16 @@ class Pulled:
     retrained: int | None = None
 
 
-def pull(reference: str, out: str | Path, tracking_uri: str | None = None) -> Pulled:
-    """Writes NAME (its champion), NAME@alias or NAME/version to `out`, after checking the file's hash."""
+def pull(reference: str, out: str | Path, tracking_uri: str | None = None, *, own_suffix: bool = False) -> Pulled:
+    """Writes NAME (its champion), NAME@alias or NAME/version to `out`, after checking the file's hash.
+
+    With `own_suffix`, the file's suffix takes the place of that of `out`.
+    """
     wanted, out = Reference.parse(reference), Path(out)
     if out.is_dir():
         raise OctavoError(f"expected a file to write, and {out} is a folder. Try {out / f'{wanted.name}.onnx'}.")
 
+    from octavo.quantizer.model_file import check_suffix
     from octavo.tracking.registry import lookup, weights
     from octavo.tracking.runs.records import target_of_version
     from octavo.tracking.store.client import open_store
@@ -41,9 +47,13 @@ def pull(reference: str, out: str | Path, tracking_uri: str | None = None) -> Pu
 
     with open_store(locate(tracking_uri)) as store:
         version = lookup.version(store, wanted)
-        sha256 = lookup.download(store, version, out)
+        with lookup.fetched(store, version) as file:
+            out = out.with_suffix(file.suffix) if own_suffix else out
+            check_suffix(out, file.suffix)
+            with files.atomic(out) as draft:
+                shutil.copyfile(file, draft)
+            sha256, own = file.sha256, weights.of_file(version, file)
         target = version.tags.get("target") or target_of_version(store, version)
-        own = weights.of_file(version, out)
         newer = weights.retrained(store, version, own)
     if doubt := lookup.doubt(version):
         log.warning("%s", doubt)

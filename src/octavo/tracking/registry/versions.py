@@ -9,13 +9,14 @@ from mlflow.entities import LoggedModel, LoggedModelOutput, Run
 from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.result import Result
+from octavo.quantizer.model_file import ModelFile
 from octavo.tasks import metrics
 from octavo.tracking.registry import notes
 from octavo.tracking.registry.card import card, model_description
 from octavo.tracking.runs import fields
 from octavo.tracking.serving import packaging
 from octavo.tracking.store.client import Store, if_present, pages
-from octavo.tracking.store.names import FORMAT, FORMAT_TAG, MODEL_FILE, SHA256_TAG, check_format
+from octavo.tracking.store.names import FORMAT, FORMAT_TAG, MODEL_STEM, SHA256_TAG, check_format
 
 _MODEL_ID = re.compile(r"/(m-[0-9a-f]{32})\b")
 
@@ -40,7 +41,7 @@ def logged_model(store: Store, version: ModelVersion) -> LoggedModel | None:
     return if_present(store.client.get_logged_model, match[1]) if match else None
 
 
-def upload(store: Store, run: Run, result: Result, name: str, file: Path) -> LoggedModel:
+def upload(store: Store, run: Run, result: Result, name: str, file: ModelFile) -> LoggedModel:
     """Stores the file as the run's output, in the logged model of an earlier attempt where there is one."""
     client, run_id = store.client, run.info.run_id
     query = f"source_run_id = '{run_id}'"
@@ -74,18 +75,18 @@ def drop_spare_models(store: Store, run_ids: set[str], version: ModelVersion) ->
                 store.client.delete_logged_model(model.model_id)
 
 
-def restore(store: Store, version: ModelVersion, file: Path) -> bool:
+def restore(store: Store, version: ModelVersion, file: ModelFile) -> bool:
     """Puts the file back where it has gone from the store or has the wrong size. Returns whether it had to."""
     place = store.client.get_model_version_download_uri(version.name, str(version.version))
     sizes = {entry.path: entry.file_size for entry in store.files(place).list_artifacts()}
-    if "MLmodel" in sizes and sizes.get(MODEL_FILE) == file.stat().st_size:
+    if "MLmodel" in sizes and sizes.get(MODEL_STEM + file.suffix) == file.size:
         return False
     model = logged_model(store, version)
     _put(store, file, place, version.run_id, model.model_id if model else None)
     return True
 
 
-def describe(store: Store, version: ModelVersion, result: Result, file: Path) -> None:
+def describe(store: Store, version: ModelVersion, result: Result, file: ModelFile) -> None:
     """Makes the version's tags and card those of this result."""
     client, name, number = store.client, version.name, str(version.version)
     tags = fields.headline(result)
@@ -103,7 +104,7 @@ def describe(store: Store, version: ModelVersion, result: Result, file: Path) ->
     client.update_model_version(name, number, "\n\n".join(filter(None, [note, text])))
 
 
-def _put(store: Store, file: Path, place: str, run_id: str | None, model_id: str | None) -> None:
+def _put(store: Store, file: ModelFile, place: str, run_id: str | None, model_id: str | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
         packaging.package(file, folder, run_id, model_id)

@@ -1,10 +1,8 @@
 """Which float weights a version comes from."""
 
-from pathlib import Path
-
 from mlflow.entities.model_registry import ModelVersion
 
-from octavo.graph import metadata
+from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.runs import fields, records
 from octavo.tracking.store.client import Store
 from octavo.tracking.store.names import WEIGHTS_TAG
@@ -12,11 +10,11 @@ from octavo.tracking.store.names import WEIGHTS_TAG
 _NEWEST = 50  # versions that are looked at for a retraining
 
 
-def of_file(version: ModelVersion, file: Path) -> str | None:
+def of_file(version: ModelVersion, file: ModelFile) -> str | None:
     """The start of the float model's hash. A version of an earlier release has it only in its file's metadata."""
     if WEIGHTS_TAG in version.tags:
         return str(version.tags[WEIGHTS_TAG])
-    stamped = metadata.read(file)
+    stamped = file.metadata
     return fields.short(stamped.hashes["source"]) if stamped and "source" in stamped.hashes else None
 
 

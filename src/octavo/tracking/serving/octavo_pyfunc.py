@@ -21,7 +21,7 @@ SERVING = "__pyfunc_model_path__"
 
 class Answering:
     def __init__(self, path: str) -> None:
-        self._path, self._raw = path, mlflow.onnx._load_pyfunc(path)
+        self._path, self._raw = path, mlflow.onnx._load_pyfunc(path) if path.endswith(".onnx") else None
         self._schema = Model.load(Path(path).parent).get_input_schema()
 
     def predict(self, data: Any, params: Any = None) -> Any:
@@ -32,6 +32,8 @@ class Answering:
         images = list(data) if isinstance(data, list | tuple) else [data]
         if images and all(isinstance(each, str | bytes | os.PathLike) or hasattr(each, "getbands") for each in images):
             return self._answers(images)
+        if self._raw is None:
+            raise ValueError("expected images. For arrays, pull the file and give it to its own runtime.")
         if isinstance(data, list):  # from JSON
             data = {self._schema.input_names()[0]: data}
         if isinstance(data, dict):

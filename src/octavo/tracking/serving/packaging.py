@@ -1,6 +1,7 @@
-"""An ONNX file as an MLflow model, which `mlflow.pyfunc` loads and `mlflow models serve` answers with."""
+"""A file as an MLflow model, which `mlflow.pyfunc` loads and `mlflow models serve` answers with."""
 
 import shutil
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,50 +10,40 @@ import onnx
 from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 
-from octavo.tracking.store.names import MODEL_FILE
+from octavo.quantizer.model_file import ModelFile
+from octavo.runtimes import Port
+from octavo.tracking.store.names import MODEL_STEM
 
 LOADER = Path(__file__).with_name("octavo_pyfunc.py")
 
 
-def package(file: Path, folder: Path, run_id: str | None, model_id: str | None) -> None:
-    graph = onnx.load(file, load_external_data=False)
-    mlflow.onnx.save_model(
-        graph,
-        str(folder),
-        mlflow_model=Model(run_id=run_id, model_id=model_id),
-        signature=signature(file),
-        pip_requirements=[f"{name}=={version(name)}" for name in ("onnx", "onnxruntime")],
-        onnx_execution_providers=["CPUExecutionProvider"],
-        save_as_external_data=False,
-    )
-    _take_images_too(folder)
-    # MLflow serializes the model anew, and a version is known by the hash of the very bytes that were measured.
-    shutil.copyfile(file, folder / MODEL_FILE)
-
-
-def _take_images_too(folder: Path) -> None:
-    """Puts our loader in place of MLflow's own. The signature stays, but the loader enforces it, and only on arrays."""
-    (folder / "code").mkdir()
+def package(file: ModelFile, folder: Path, run_id: str | None, model_id: str | None) -> None:
+    model, name = Model(run_id=run_id, model_id=model_id, signature=signature(file)), MODEL_STEM + file.suffix
+    if file.is_onnx:  # the one kind that MLflow has a flavour for
+        mlflow.onnx.save_model(
+            onnx.load(file.path, format="protobuf", load_external_data=False),
+            str(folder),
+            mlflow_model=model,
+            pip_requirements=[f"{library}=={version(library)}" for library in ("onnx", "onnxruntime")],
+            onnx_execution_providers=["CPUExecutionProvider"],
+            save_as_external_data=False,
+        )
+    # Our loader takes images too. The signature stays, but the loader enforces it, and only on arrays.
+    (folder / "code").mkdir(parents=True)
     shutil.copyfile(LOADER, folder / "code" / LOADER.name)
-    model = Model.load(folder)
-    model.flavors["python_function"] |= {"loader_module": LOADER.stem, "code": "code"}
+    ours = {"loader_module": LOADER.stem, "code": "code", "data": name}
+    model.flavors["python_function"] = model.flavors.get("python_function", {}) | ours
     model.signature._is_signature_from_type_hint = True
     model.save(folder / "MLmodel")
+    # MLflow serializes the model anew, and a version is known by the hash of the very bytes that were measured.
+    shutil.copyfile(file, folder / name)
 
 
-def signature(file: Path) -> ModelSignature:
-    graph = onnx.load(file, format="protobuf", load_external_data=False).graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    return ModelSignature(Schema([*_tensors(inputs)]), Schema([*_tensors(list(graph.output))]))
+def signature(file: ModelFile) -> ModelSignature:
+    return ModelSignature(*map(_schema, file.ports()))
 
 
-def _tensors(values: list[onnx.ValueInfoProto]) -> list[TensorSpec]:
-    return [
-        TensorSpec(
-            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
-            [size.dim_value or -1 for size in value.type.tensor_type.shape.dim],
-            value.name,
-        )
-        for value in values
-    ]
+def _schema(ports: Sequence[Port]) -> Schema:
+    """MLflow writes a free size as -1."""
+    shapes = ([size if isinstance(size, int) and size > 0 else -1 for size in port.shape] for port in ports)
+    return Schema([TensorSpec(port.dtype, shape, port.name) for port, shape in zip(ports, shapes, strict=True)])

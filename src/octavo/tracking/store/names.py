@@ -13,7 +13,7 @@ RUN_FORMAT = 3
 FORMAT_TAG = "octavo.format"
 SHA256_TAG = "sha256"
 WEIGHTS_TAG = "float_weights"
-MODEL_FILE = "model.onnx"
+MODEL_STEM = "model"  # of a version's file, whose suffix is its target's
 
 # MLflow's filters can't escape quotes, and its model addresses give "/", ":", "@", "?" and "#" a meaning.
 _NAME = r"\w(?:[\w .+-]{0,198}[\w+-])?"

@@ -20,7 +20,6 @@ from octavo.targets import Target
 @dataclass(frozen=True)
 class OnnxBackend(Backend):
     write_integer: WriteInteger
-    suffix = ".onnx"
 
     def write(self, network: QuantizedNetwork) -> bytes:
         return bytes(finish_model(self.simulator(network).write_all()).SerializeToString(deterministic=True))
