@@ -248,7 +248,8 @@ def test_a_graph_that_scales_its_own_pixels_is_fed_them_as_they_are(first, numbe
     text = f"""g (float[1,8,8,3] x) => (float[1,3,8,8] y) {{
         cast = Cast<to=1>(k)\n s = {first}\n t = Transpose<perm=[0,3,1,2]>(s)\n y = Relu(t) }}"""
     onnx.save(build(text, k=np.float32(numbers)), "net.onnx")
-    assert resolve("net.onnx", ["preprocess.channels=bgr"]).spec.preprocess.divide == divide and not caplog.records
+    assert resolve("net.onnx", ["preprocess.channels=bgr"]).spec.preprocess.divide == divide
+    assert "already normalises" not in caplog.text
     resolve("net.onnx", ["preprocess.divide=255"])
     assert ("already normalises" in caplog.text) == (divide == 1)
 
@@ -263,3 +264,10 @@ def test_sizes_of_minus_one_are_free():
     graph = onnx.load(resolve("net.onnx", ["preprocess.size=8"]).path).graph
     for value in (*graph.input, *graph.value_info, *graph.output):
         assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == [0, 3, 0, 0]
+
+
+def test_a_model_of_one_bare_image_is_given_a_batch_of_one(caplog):
+    text = "g (float[3,16,16] x) => (float[1,3] y) { m = ReduceMean<axes=[1,2]>(x)\n y = Reshape(m, row) }"
+    onnx.save(build(text, row=[1, 3]), "net.onnx")
+    Image.new("RGB", (16, 16), "blue").save("blue.png")
+    assert octavo.predict("net.onnx", "blue.png")[0].labels[0].index == 2 and "batch of one" in caplog.text

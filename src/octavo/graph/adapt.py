@@ -24,6 +24,7 @@ class Facts(Frozen):
     pixels: bool = False  # the input is uint8, so the graph does its own normalising
     sides: tuple[int | None, int | None] = (None, None)
     batch: int = 1
+    gained_batch: bool = False  # the source's input has no batch axis, and MODEL's has
     operators: tuple[str, ...] = ()
     last_operators: dict[str, str] = {}  # by output
     likeness: float = 0.0
@@ -34,7 +35,7 @@ class Facts(Frozen):
     broken: bool = False  # it is an image model, and failed on an image
 
 
-def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) -> Facts:
+def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path, for_images: bool = False) -> Facts:
     """Writes MODEL into the folder only where the file will not do as it is. `size` is for sides that are free."""
     proto = load.parse(path)
     inlined, quantized = bool(external.locations(proto, path)), load.is_quantized(proto)
@@ -44,6 +45,7 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) ->
     freed = shapes.free_negative_sizes(model)
     try:
         tidy.tidy(model)
+        batched = for_images and batch.add_axis(model)
         found = _anchors(model, spec, size)
         model, reshaped = _reshape(model, spec, size)
     except (ir.passes.PassError, ValueError) as error:
@@ -52,11 +54,11 @@ def adapt(path: Path, spec: Spec, size: tuple[int, int] | None, folder: Path) ->
     if not quantized:
         model = shapes.refreshed(model) or model
         model = batch.thaw(model, size) or model
-    if inlined or outdated or freed or reshaped or model is not original:
+    if inlined or outdated or freed or batched or reshaped or model is not original:
         (folder / MODEL).write_bytes(ir.serde.serialize_model(model).SerializeToString())
     operators = tuple(sorted({node.op_type for node in model.graph.all_nodes()}))
     seen = {"anchors": found, "operators": operators, "last_operators": boundary.last_operators(model)}
-    return _facts(model, size, folder).model_copy(update=seen)
+    return _facts(model, size, folder).model_copy(update=seen | {"gained_batch": batched})
 
 
 def trial_outputs(facts: Facts, folder: Path) -> probe.Arrays:

@@ -10,6 +10,8 @@ from octavo.graph.walk import activations, add_constant, array, forget_shapes, i
 
 logger = logging.getLogger(__name__)
 
+SMALLEST_SIDE = 16  # of an input without a batch axis that is taken for an image
+
 
 def _frozen_reshapes(model: ir.Model) -> list[ir.Node]:
     live = activations(model)
@@ -56,3 +58,19 @@ def thaw(model: ir.Model, size: tuple[int, int] | None) -> ir.Model | None:
     value = inputs(pinned)[0]
     value.shape = ir.Shape([1, *(value.shape or ())[1:]])
     return pinned
+
+
+def add_axis(model: ir.Model) -> bool:
+    """Makes a model of one bare image, as torchvision's detectors are, take a batch of one. Returns whether it did."""
+    values = inputs(model)
+    if len(values) != 1 or len(sizes := image_input.sizes(bare := values[0])) != 3 or not bare.shape:
+        return False
+    is_planes = sizes[0] == 3 and all(side is None or side >= SMALLEST_SIDE for side in sizes[1:])
+    if not is_planes or not (bare.dtype and bare.dtype.is_floating_point()):
+        return False
+    first = ir.val(f"{bare.name}/first", bare.dtype, bare.shape)
+    bare.replace_all_uses_with(first)
+    bare.shape = ir.Shape([1, *bare.shape])
+    index = add_constant(model.graph, f"{bare.name}/index", np.array(0))
+    model.graph.insert_before(model.graph[0], ir.node("Gather", [bare, index], outputs=[first], name=first.name))
+    return True

@@ -114,7 +114,9 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     hashes = [files.sha256(part) for part in parts]
     # A retraining may change the external weights alone.
     whole = hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
-    path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size)
+    path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size, images and not arrays)
+    if facts.gained_batch:
+        logger.warning("%s takes an image with no batch axis. Files made from it take a batch of one instead.", name)
     fault, example, assumed = facts.fault if facts.broken and not arrays else None, None, list[str]()
     if arrays:
         example, trial = first_run(path, arrays)
@@ -156,12 +158,14 @@ def announce(resolved: Resolved) -> None:
         logger.info("Assumed for %s: %s. Change any with -S key=value.", resolved.name, ", ".join(resolved.assumed))
 
 
-def _adapted(path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | None) -> tuple[Path, Facts, Outputs]:
+def _adapted(
+    path: Path, hashes: list[str], spec: Spec, size: tuple[int, int] | None, for_images: bool
+) -> tuple[Path, Facts, Outputs]:
     def fill(draft: Path) -> None:
-        (draft / "facts.json").write_text(adapt(path, spec, size, draft).model_dump_json(), "utf-8")
+        (draft / "facts.json").write_text(adapt(path, spec, size, draft, for_images).model_dump_json(), "utf-8")
 
     asked = spec.model_dump(include={"outputs", "shapes", "opset", "task", "anchors"})
-    folder = cache.ensure(cache.entry("adapted", hashes, asked, size, graph_code()), fill)
+    folder = cache.ensure(cache.entry("adapted", hashes, asked, size, for_images, graph_code()), fill)
     changed, facts = folder / MODEL, read_json(Facts, folder / "facts.json")
     return changed if changed.exists() else path, facts, trial_outputs(facts, folder)
 
