@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
-from octavo.graph.ending import Ending
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
 from octavo.graph.pixels import find_pixels, take_pixels
+from octavo.graph.postprocess import Postprocess
 from octavo.graph.probe import REFUSALS
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.scheme import Scheme
@@ -47,7 +47,7 @@ def with_ends(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec
 
 
 def _with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec) -> Quantized:
-    """Takes the first of the task's endings whose answers are the decoder's. Without one, the outputs stay raw."""
+    """Takes the first postprocessor whose answers are the decoder's. Without one, the outputs stay raw."""
     if is_own(spec.decode):
         return _left_raw(result, "your own decoder is Python code, which can't go into a graph")
     trials, float_model = list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
@@ -62,12 +62,12 @@ def _with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: 
     raw, fault = run(plain), "it knows no such outputs"
     task, info = task_named(spec.task), ModelInfo(spec.preprocess.size, raw[0], classes=len(spec.classes or ()) or None)
     decoder = task.decoder(spec, info)
-    if not (endings := decoder.endings()):
+    if not (postprocessors := decoder.postprocessors()):
         return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
-    for write in endings:
+    for write in postprocessors:
         try:
-            if write(ending := Ending(plain, raw[0], result.heads, float_model)):
-                model = ending.finish()
+            if write(post := Postprocess(plain, raw[0], result.heads, float_model)):
+                model = post.finish()
                 answers = run(model)
                 reader = task.decoder(spec, replace(info, values=answers[0], answers=True))
                 if all(map(decoder.same_answer, map(reader.decode, answers), map(decoder.decode, raw))):

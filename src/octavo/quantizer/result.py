@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from octavo.measure.layers import Layer
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Head
+    from octavo.graph.postprocess import Head
 
 
 @dataclass(frozen=True)

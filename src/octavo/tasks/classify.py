@@ -21,7 +21,7 @@ from octavo.tasks.recogniser import ModelInfo, Recogniser, is_row
 from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 
 SHOWN = 5  # the best classes, in an answer
@@ -58,18 +58,18 @@ class ClassDecoder(Decoder[ClassScores]):
     def class_count(self, answer: ClassScores) -> int:
         return len(answer.values)
 
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         return [self._best_classes]
 
-    def _best_classes(self, ending: "Ending") -> bool:
+    def _best_classes(self, post: "Postprocess") -> bool:
         """The scores of all classes stay the first output, since they cost nothing and scoring needs them."""
         (name,) = self.reading.outputs
-        count, rows = min(SHOWN, self._count), ending.op("Reshape", name, [-1, self._count])
-        rows = rows if self.reading.scores == "probabilities" else ending.op("Softmax", rows)
-        shares, classes = ending.ops("TopK", 2, rows, [count])
-        ending.keep(name)
-        ending.give("best_classes", classes, np.int64, [count])
-        ending.give("best_scores", shares, np.float32, [count])
+        count, rows = min(SHOWN, self._count), post.op("Reshape", name, [-1, self._count])
+        rows = rows if self.reading.scores == "probabilities" else post.op("Softmax", rows)
+        shares, classes = post.ops("TopK", 2, rows, [count])
+        post.keep(name)
+        post.give("best_classes", classes, np.int64, [count])
+        post.give("best_scores", shares, np.float32, [count])
         return True
 
     def same_answer(self, found: ClassScores, expected: ClassScores) -> bool:

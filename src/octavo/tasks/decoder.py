@@ -15,7 +15,7 @@ from octavo.metrics.accumulator import Answer
 from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 
 class Misread(OctavoError):
@@ -85,7 +85,7 @@ class Decoder(ABC, Generic[Answer]):
     def class_count(self, answer: Answer) -> int | None:
         return None
 
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         """Ways to write `decode` into the graph, the fastest first. Each says whether it knew the model's outputs."""
         return ()
 

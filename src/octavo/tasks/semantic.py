@@ -22,7 +22,7 @@ from octavo.tasks.recogniser import ModelInfo, Recogniser, planes_of
 from octavo.tasks.scoring import Scoring
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 
 VOC = "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person"
@@ -103,22 +103,22 @@ class MapDecoder(Decoder[ClassMap]):
     def class_count(self, answer: ClassMap) -> int | None:
         return answer.classes
 
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         return [] if self.reading.scores == "classes" else [self._class_numbers]
 
-    def _class_numbers(self, ending: "Ending") -> bool:
-        op, (name,), output = ending.op, self.reading.outputs, self.output(ending.outputs)
+    def _class_numbers(self, post: "Postprocess") -> bool:
+        op, (name,), output = post.op, self.reading.outputs, self.output(post.outputs)
         planes = planes_of(output, self.size)
         assert planes is not None
         last = output.ndim == 4 and output.shape[1:] != planes.shape
         found = op("Transpose", name, perm=[0, 3, 1, 2]) if last else op("Reshape", name, [-1, *planes.shape])
-        found = found if output.dtype == np.float32 else ending.as_float(found)
+        found = found if output.dtype == np.float32 else post.as_float(found)
         if planes.shape[1] < self.size[0]:
             zoom = np.array([1, 1, *np.divide(self.size, planes.shape[1:]) + 1e-6], np.float32)
             found = op("Resize", found, np.zeros(0, np.float32), zoom, mode="linear")
         if len(planes) == 1:  # the threshold stands for the background
             found = op("Pad", found, [0, 1, 0, 0, 0, 0, 0, 0], self._threshold)
-        ending.give("classes", op("ArgMax", found, axis=1, keepdims=0), np.int64, [None, None])
+        post.give("classes", op("ArgMax", found, axis=1, keepdims=0), np.int64, [None, None])
         return True
 
     def same_answer(self, found: ClassMap, expected: ClassMap) -> bool:

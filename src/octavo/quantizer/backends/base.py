@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from octavo import runtimes
 from octavo.core.scratch import scratch_folder
-from octavo.graph.ending import Head
 from octavo.graph.exact.trace import Feed
 from octavo.graph.metadata import Metadata
+from octavo.graph.postprocess import Head
 from octavo.quantizer.backends import qdq
 from octavo.quantizer.backends.onnx.steps import StepWriter
 from octavo.quantizer.network.quantized import QuantizedNetwork

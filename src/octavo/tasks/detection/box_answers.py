@@ -13,7 +13,7 @@ from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
 from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_OVERLAP, Boxes
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 DETECTIONS = "detections"
 IN_GRAPH = Reading(
@@ -34,54 +34,54 @@ class Found:
     extra_columns: int = 0
 
 
-def best_class(ending: "Ending", scores: str) -> tuple[str, str]:
+def best_class(post: "Postprocess", scores: str) -> tuple[str, str]:
     """Each row's highest value and its column."""
-    return ending.op("ReduceMax", scores, axes=[1]), ending.as_float(ending.op("ArgMax", scores, axis=1))
+    return post.op("ReduceMax", scores, axes=[1]), post.as_float(post.op("ArgMax", scores, axis=1))
 
 
-def as_corners(ending: "Ending", centres: str, sides: str) -> str:
-    half = ending.op("Mul", sides, 0.5)
-    return ending.op("Concat", ending.op("Sub", centres, half), ending.op("Add", centres, half), axis=1)
+def as_corners(post: "Postprocess", centres: str, sides: str) -> str:
+    half = post.op("Mul", sides, 0.5)
+    return post.op("Concat", post.op("Sub", centres, half), post.op("Add", centres, half), axis=1)
 
 
-def image_numbers(ending: "Ending", table: str) -> str:
+def image_numbers(post: "Postprocess", table: str) -> str:
     """The number of the image, for each row of a batch of tables."""
-    op = ending.op
-    numbers = op("Unsqueeze", op("Range", np.array(0), ending.batch_size(), np.array(1)), [1])
+    op = post.op
+    numbers = op("Unsqueeze", op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
     return op("Expand", numbers, op("Slice", op("Shape", table), [0], [2]))
 
 
-def give_detections(ending: "Ending", found: Found, width: int, *, suppress: bool = True) -> None:
-    op = ending.op
+def give_detections(post: "Postprocess", found: Found, width: int, *, suppress: bool = True) -> None:
+    op = post.op
     extras = [found.extras] if found.extras else []
     # With blank rows at the end, there are always enough to choose from.
     table = op("Concat", found.corners, found.scores, found.classes, *extras, axis=1)
     table = op("Pad", table, [0, 0, MAX_DETECTIONS, 0])
-    images = op("Unsqueeze", op("Range", np.array(0), ending.batch_size(), np.array(1)), [1])
+    images = op("Unsqueeze", op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
     own = op(
         "Where", op("Equal", op("Reshape", found.images, [1, -1]), images), op("Reshape", found.scores, [1, -1]), 0.0
     )
     scores = op("Pad", own, [0, 0, 0, MAX_DETECTIONS])  # a row for each image, with 0 for the others' candidates
     if suppress:
-        scores, order = ending.ops(
+        scores, order = post.ops(
             "TopK", 2, scores, op("Min", op("Slice", op("Shape", table), [0], [1]), [MAX_CANDIDATES])
         )
         rows = op("Gather", table, order)
-        aside = op("Mul", ending.columns(rows, 5, 6), np.array([APART * width, 0] * 2, np.float32))
+        aside = op("Mul", post.columns(rows, 5, 6), np.array([APART * width, 0] * 2, np.float32))
         listed = op("Unsqueeze", scores, [1])
         kept = op(
             "NonMaxSuppression",
-            op("Add", ending.columns(rows, 0, 4), aside),
+            op("Add", post.columns(rows, 0, 4), aside),
             listed,
             [MAX_DETECTIONS],
             MAX_OVERLAP,
             MIN_SCORE,
         )
         scores = op("Squeeze", op("ScatterND", op("Mul", listed, 0.0), kept, op("GatherND", listed, kept)), [1])
-    scores, best = ending.ops("TopK", 2, scores, [MAX_DETECTIONS])
+    scores, best = post.ops("TopK", 2, scores, [MAX_DETECTIONS])
     rows = op("Gather", table, op("GatherElements", order, best, axis=1) if suppress else best)
     rows = op("Where", op("Greater", op("Unsqueeze", scores, [2]), MIN_SCORE), rows, 0.0)
-    ending.give(DETECTIONS, rows, np.float32, [MAX_DETECTIONS, 6 + found.extra_columns])
+    post.give(DETECTIONS, rows, np.float32, [MAX_DETECTIONS, 6 + found.extra_columns])
 
 
 def same_boxes(found: Boxes, expected: Boxes) -> bool:

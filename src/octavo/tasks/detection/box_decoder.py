@@ -3,18 +3,21 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.core.arrays import Array, Outputs
-from octavo.graph.ending import Ending
 from octavo.tasks.decoder import Decoder
 from octavo.tasks.detection import box_answers
 from octavo.tasks.detection.boxes import Boxes, as_corners
 from octavo.tasks.detection.head_answers import from_heads
 from octavo.tasks.detection.matches import CONFIDENT, Found
 from octavo.tasks.recogniser import ModelInfo
+
+if TYPE_CHECKING:
+    from octavo.graph.postprocess import Postprocess
 
 LARGEST_SHARE = 2  # a box in shares of the input may reach beyond it, but not this far
 
@@ -54,23 +57,23 @@ class BoxDecoder(Decoder[Boxes]):
             return f"Most boxes lie far outside the image, as {first} does. Set reading.units or reading.boxes."
         return None
 
-    def endings(self) -> Sequence[Callable[[Ending], bool]]:
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         if self.extras or not str(self.spec.decode).startswith("yolo"):
             return [self.write]
         return [partial(from_heads, spec=self.spec, size=self.size), self.write]
 
     @abstractmethod
-    def write(self, ending: Ending) -> bool:
+    def write(self, post: "Postprocess") -> bool:
         """Decodes the model's own outputs in the graph. Returns whether it could."""
 
-    def write_corners(self, ending: Ending, boxes: str) -> str:
+    def write_corners(self, post: "Postprocess", boxes: str) -> str:
         """What `corners` does, in the graph."""
         if self.reading.boxes == "corners_yx":
-            boxes = ending.op("Gather", boxes, [1, 0, 3, 2], axis=1)
+            boxes = post.op("Gather", boxes, [1, 0, 3, 2], axis=1)
         elif self.reading.boxes == "centres":
-            boxes = box_answers.as_corners(ending, ending.columns(boxes, 0, 2), ending.columns(boxes, 2))
+            boxes = box_answers.as_corners(post, post.columns(boxes, 0, 2), post.columns(boxes, 2))
         sides = np.tile(self.size[::-1], 2).astype(np.float32)
-        return ending.op("Mul", boxes, sides) if self.reading.units == "shares" else boxes
+        return post.op("Mul", boxes, sides) if self.reading.units == "shares" else boxes
 
     def same_answer(self, found: Boxes, expected: Boxes) -> bool:
         return box_answers.same_boxes(found, expected)

@@ -1,17 +1,20 @@
 """The outputs of DETR and its successors: one box for each query, as shares of the input, and no NMS."""
 
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
-from octavo.graph.ending import Ending
 from octavo.metrics.precision import MAX_DETECTIONS
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections, image_numbers
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, best_first
 from octavo.tasks.recogniser import ModelInfo
+
+if TYPE_CHECKING:
+    from octavo.graph.postprocess import Postprocess
 
 # Exports may also give the encoder's proposals and the hidden states, which have the same shapes.
 _USUAL_BOXES, _USUAL_SCORES = "(pred_)?b?boxes|dets", "(pred_)?(logits|labels|scores)"
@@ -67,22 +70,20 @@ class Queries(BoxDecoder):
             return 'Most queries are sure of the last class, as they are where that is "no object". Set decode=detr.'
         return super().fault(outputs)
 
-    def write(self, ending: Ending) -> bool:
-        op, names, are_logits = ending.op, self.reading.outputs, self.reading.scores == "logits"
-        queries, count = self._table(ending.outputs)[:, 4:].shape
-        boxes, shares = names if names[1:] else (ending.columns(names[0], 0, 4), ending.columns(names[0], 4))
+    def write(self, post: "Postprocess") -> bool:
+        op, names, are_logits = post.op, self.reading.outputs, self.reading.scores == "logits"
+        queries, count = self._table(post.outputs)[:, 4:].shape
+        boxes, shares = names if names[1:] else (post.columns(names[0], 0, 4), post.columns(names[0], 4))
         if self.spec.decode == "detr":
             shares = op("Reshape", shares, [-1, count])
-            scores, classes = best_class(ending, ending.columns(op("Softmax", shares) if are_logits else shares, 0, -1))
+            scores, classes = best_class(post, post.columns(op("Softmax", shares) if are_logits else shares, 0, -1))
         else:
-            best, pairs = ending.ops("TopK", 2, op("Reshape", shares, [0, -1]), [min(MAX_DETECTIONS, queries * count)])
+            best, pairs = post.ops("TopK", 2, op("Reshape", shares, [0, -1]), [min(MAX_DETECTIONS, queries * count)])
             boxes = op("GatherND", boxes, op("Unsqueeze", op("Div", pairs, [count]), [2]), batch_dims=1)
             scores = op("Reshape", op("Sigmoid", best) if are_logits else best, [-1, 1])
-            classes = op("Reshape", ending.as_float(op("Mod", pairs, [count])), [-1, 1])
-        corners = self.write_corners(ending, op("Reshape", boxes, [-1, 4]))
-        give_detections(
-            ending, Found(corners, scores, classes, image_numbers(ending, boxes)), self.size[1], suppress=False
-        )
+            classes = op("Reshape", post.as_float(op("Mod", pairs, [count])), [-1, 1])
+        corners = self.write_corners(post, op("Reshape", boxes, [-1, 4]))
+        give_detections(post, Found(corners, scores, classes, image_numbers(post, boxes)), self.size[1], suppress=False)
         return True
 
 

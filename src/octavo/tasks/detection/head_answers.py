@@ -16,99 +16,99 @@ from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending, Head
+    from octavo.graph.postprocess import Head, Postprocess
 
 MIN_LOGIT = math.log(MIN_SCORE / (1 - MIN_SCORE))
 Levels = dict[int, list["Head"]]  # by stride, finest first
 
 
-def from_heads(ending: "Ending", spec: Spec, size: grids.Size) -> bool:
+def from_heads(post: "Postprocess", spec: Spec, size: grids.Size) -> bool:
     levels: Levels = {}
-    for head in ending.heads:
+    for head in post.heads:
         if stride := grids.stride_of(head.shape[1:], size):
             levels.setdefault(stride, []).append(head)
     levels = dict(sorted(levels.items()))
     if len({tuple(head.shape[0] for head in heads) for heads in levels.values()}) != 1:
         return False
     family = {"yolov5": _yolov5, "yolov7": _yolov5, "yolox": _yolox}.get(str(spec.decode), _yolov8)
-    if found := family(ending, levels, spec, size):
-        give_detections(ending, found, size[1])
+    if found := family(post, levels, spec, size):
+        give_detections(post, found, size[1])
     return found is not None
 
 
-def _yolov5(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+def _yolov5(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     from octavo.graph.anchors import from_tail
 
-    op, heads = ending.op, [head for level in levels.values() for head in level]
-    anchors = spec.anchors or from_tail(ending.source, [head.name for head in heads], size)
+    op, heads = post.op, [head for level in levels.values() for head in level]
+    anchors = spec.anchors or from_tail(post.source, [head.name for head in heads], size)
     if not anchors or not len(anchors) == len(heads) == len(levels):
         return None
     sides = np.array(sorted(anchors, key=lambda row: float(np.mean(row))), np.float32).reshape(len(levels), -1, 2)
     count, width = sides.shape[1], heads[0].shape[0] // sides.shape[1]
-    rows, cells, level, images = _cells_that_pass(ending, levels, 0, range(4, count * width, width))
+    rows, cells, level, images = _cells_that_pass(post, levels, 0, range(4, count * width, width))
     rows = op("Reshape", rows, [-1, count, width])
-    first = op("Sigmoid", ending.columns(rows, 0, 5))
-    shifts = op("Sub", op("Mul", ending.columns(first, 0, 2), 2.0), 0.5)
+    first = op("Sigmoid", post.columns(rows, 0, 5))
+    shifts = op("Sub", op("Mul", post.columns(first, 0, 2), 2.0), 0.5)
     centres = op(
-        "Mul", op("Add", shifts, op("Unsqueeze", cells, [1])), op("Unsqueeze", _strides(ending, levels, level), [1])
+        "Mul", op("Add", shifts, op("Unsqueeze", cells, [1])), op("Unsqueeze", _strides(post, levels, level), [1])
     )
-    growth = ending.columns(first, 2, 4)
+    growth = post.columns(first, 2, 4)
     sizes = op("Mul", op("Mul", growth, growth), op("Gather", 4 * sides, op("Reshape", level, [-1])))
-    logits, classes = best_class(ending, op("Reshape", ending.columns(rows, 5), [-1, width - 5]))
-    scores = op("Mul", op("Sigmoid", logits), op("Reshape", ending.columns(first, 4), [-1, 1]))
-    corners = as_corners(ending, op("Reshape", centres, [-1, 2]), op("Reshape", sizes, [-1, 2]))
+    logits, classes = best_class(post, op("Reshape", post.columns(rows, 5), [-1, width - 5]))
+    scores = op("Mul", op("Sigmoid", logits), op("Reshape", post.columns(first, 4), [-1, 1]))
+    corners = as_corners(post, op("Reshape", centres, [-1, 2]), op("Reshape", sizes, [-1, 2]))
     return Found(corners, scores, classes, op("Tile", images, [1, count]))
 
 
-def _yolox(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
-    op, ordered = ending.op, {}
+def _yolox(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+    op, ordered = post.op, {}
     for stride, heads in levels.items():
         ordered[stride] = sorted(heads, key=lambda head: {4: 0, 1: 1}.get(head.shape[0], 2))
     apart = len(next(iter(ordered.values()))) == 3
-    rows, cells, level, images = _cells_that_pass(ending, ordered, int(apart), [0 if apart else 4])
-    strides = _strides(ending, levels, level)
-    centres = op("Mul", op("Add", ending.columns(rows, 0, 2), cells), strides)
-    sizes = op("Mul", op("Exp", ending.columns(rows, 2, 4)), strides)
-    logits, classes = best_class(ending, ending.columns(rows, 5))
-    scores = op("Mul", op("Sigmoid", logits), op("Sigmoid", ending.columns(rows, 4, 5)))
-    return Found(as_corners(ending, centres, sizes), scores, classes, images)
+    rows, cells, level, images = _cells_that_pass(post, ordered, int(apart), [0 if apart else 4])
+    strides = _strides(post, levels, level)
+    centres = op("Mul", op("Add", post.columns(rows, 0, 2), cells), strides)
+    sizes = op("Mul", op("Exp", post.columns(rows, 2, 4)), strides)
+    logits, classes = best_class(post, post.columns(rows, 5))
+    scores = op("Mul", op("Sigmoid", logits), op("Sigmoid", post.columns(rows, 4, 5)))
+    return Found(as_corners(post, centres, sizes), scores, classes, images)
 
 
-def _yolov8(ending: "Ending", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
-    op, first = ending.op, next(iter(levels.values()))
+def _yolov8(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+    op, first = post.op, next(iter(levels.values()))
     if len(first) != 2:
         return None
     if first[0].shape[0] / 4 not in grids.BINS or first[0].shape[0] == len(spec.classes or ()) != first[1].shape[0]:
         levels = {stride: heads[::-1] for stride, heads in levels.items()}
     box_channels, class_count = (head.shape[0] for head in next(iter(levels.values())))
-    rows, cells, level, images = _cells_that_pass(ending, levels, 1, range(class_count))
-    distances = ending.columns(rows, 0, box_channels)
+    rows, cells, level, images = _cells_that_pass(post, levels, 1, range(class_count))
+    distances = post.columns(rows, 0, box_channels)
     if (bins := box_channels // 4) > 1:
         shares = op("Softmax", op("Reshape", distances, [-1, bins]))
         distances = op("Reshape", op("MatMul", shares, np.arange(bins, dtype=np.float32)[:, None]), [-1, 4])
     outwards = op("Mul", distances, np.array([-1, -1, 1, 1], np.float32))
     corners = op("Add", op("Tile", op("Add", cells, 0.5), [1, 2]), outwards)
-    logits, classes = best_class(ending, ending.columns(rows, box_channels))
-    return Found(op("Mul", corners, _strides(ending, levels, level)), op("Sigmoid", logits), classes, images)
+    logits, classes = best_class(post, post.columns(rows, box_channels))
+    return Found(op("Mul", corners, _strides(post, levels, level)), op("Sigmoid", logits), classes, images)
 
 
 def _cells_that_pass(
-    ending: "Ending", levels: Levels, deciding: int, channels: Sequence[int]
+    post: "Postprocess", levels: Levels, deciding: int, channels: Sequence[int]
 ) -> tuple[str, str, str, str]:
     """For the cells where one of these channels of the `deciding` head is a high enough logit.
 
     Returns the outputs of all heads side by side, x and y in the grid, the number of the level, and that of the image.
     """
-    op, rows, places = ending.op, [], []
+    op, rows, places = post.op, [], []
     for number, heads in enumerate(levels.values()):
-        cells, (_, height, width) = ending.above(heads[deciding], channels, MIN_LOGIT), heads[0].shape
-        rows.append(op("Concat", *(ending.rows(head, cells) for head in heads), axis=1))
+        cells, (_, height, width) = post.above(heads[deciding], channels, MIN_LOGIT), heads[0].shape
+        rows.append(op("Concat", *(post.rows(head, cells) for head in heads), axis=1))
         digits = op("Div", op("Unsqueeze", cells, [1]), [1, width, height * width, 1])
         places.append(op("Add", op("Mod", digits, [width, height, 1 << 30, 1]), [0, 0, 0, number]))
     place = op("Concat", *places, axis=0)
-    cells = ending.as_float(ending.columns(place, 0, 2))
-    return op("Concat", *rows, axis=0), cells, ending.columns(place, 3), ending.columns(place, 2, 3)
+    cells = post.as_float(post.columns(place, 0, 2))
+    return op("Concat", *rows, axis=0), cells, post.columns(place, 3), post.columns(place, 2, 3)
 
 
-def _strides(ending: "Ending", levels: Levels, level: str) -> str:
-    return ending.op("Gather", np.array(list(levels), np.float32), level)
+def _strides(post: "Postprocess", levels: Levels, level: str) -> str:
+    return post.op("Gather", np.array(list(levels), np.float32), level)

@@ -39,7 +39,7 @@ from octavo.tasks.prediction import Prediction
 from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 POSE_MAP = Metric("pose_map", "keypoint mAP", floor=lambda classes: LEAST_MAP)
 POSE_AGREEMENT = Metric(
@@ -131,8 +131,8 @@ class PoseDecoder(ShapeDecoder[Boxes]):
             points[..., :2] *= self.size[::-1]
         return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count)]), boxes.classes)
 
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
-        return self._boxes.endings()
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+        return self._boxes.postprocessors()
 
 
 class OwnPoses(OwnDecoder[Boxes]):

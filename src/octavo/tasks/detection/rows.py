@@ -1,18 +1,21 @@
 """Finished detections, from a graph that ends in NMS or needs none: a box, a score and a class in each row."""
 
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Column, OutputBoxes, Reading, Spec
 from octavo.core.arrays import Array, Outputs, are_whole, sigmoid, within_unit
-from octavo.graph.ending import Ending
 from octavo.metrics.precision import MAX_DETECTIONS
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import Found, give_detections, image_numbers
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, are_corners, best_first
 from octavo.tasks.recogniser import ModelInfo
+
+if TYPE_CHECKING:
+    from octavo.graph.postprocess import Postprocess
 
 Columns = tuple[Column, ...]
 PLAIN: Columns = ("box", "score", "class")
@@ -91,17 +94,15 @@ class Rows(BoxDecoder):
             )
         return super().fault(outputs)
 
-    def write(self, ending: Ending) -> bool:
+    def write(self, post: "Postprocess") -> bool:
         name, *others = self.reading.outputs
-        if others or self.reading.columns != PLAIN or ending.outputs[name].ndim != 3:
+        if others or self.reading.columns != PLAIN or post.outputs[name].ndim != 3:
             return False
-        rows = ending.op("Reshape", name, [-1, 6 + self.extras])
-        boxes, scores, classes = (ending.columns(rows, *span) for span in ((0, 4), (4, 5), (5, 6)))
-        extras = ending.columns(rows, 6) if self.extras else None
-        found = Found(
-            self.write_corners(ending, boxes), scores, classes, image_numbers(ending, name), extras, self.extras
-        )
-        give_detections(ending, found, self.size[1], suppress=False)
+        rows = post.op("Reshape", name, [-1, 6 + self.extras])
+        boxes, scores, classes = (post.columns(rows, *span) for span in ((0, 4), (4, 5), (5, 6)))
+        extras = post.columns(rows, 6) if self.extras else None
+        found = Found(self.write_corners(post, boxes), scores, classes, image_numbers(post, name), extras, self.extras)
+        give_detections(post, found, self.size[1], suppress=False)
         return True
 
 

@@ -38,7 +38,7 @@ from octavo.tasks.prediction import Detection, Prediction
 from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
-    from octavo.graph.ending import Ending
+    from octavo.graph.postprocess import Postprocess
 
 MASK_MAP = Metric("mask_map", "mask mAP", floor=lambda classes: LEAST_MAP)
 MASK_AGREEMENT = Metric(
@@ -126,10 +126,10 @@ class MaskDecoder(ShapeDecoder[Masks]):
         boxes, prototypes = self._boxes.decode(outputs), _prototypes(outputs[self.reading.outputs[1]])
         return Masks(boxes.table, boxes.classes, prototypes=prototypes.astype(np.float32), size=self.size)
 
-    def endings(self) -> Sequence[Callable[["Ending"], bool]]:
-        def write(ending: "Ending") -> bool:
-            if written := self._boxes.write(ending):
-                ending.keep(self.reading.outputs[1])
+    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+        def write(post: "Postprocess") -> bool:
+            if written := self._boxes.write(post):
+                post.keep(self.reading.outputs[1])
             return written
 
         return [write]

@@ -1,16 +1,20 @@
 """A YOLO's table: a row for each cell or anchor, with a box, perhaps an objectness, and a score for each class."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from octavo.config.spec import OutputBoxes, Reading
 from octavo.core.arrays import Array, Outputs, sigmoid, within_unit
-from octavo.graph.ending import Ending
 from octavo.metrics.precision import MIN_SCORE
 from octavo.tasks.detection import box_answers, grids
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, are_corners, as_corners, from_scores
 from octavo.tasks.recogniser import ModelInfo
+
+if TYPE_CHECKING:
+    from octavo.graph.postprocess import Postprocess
 
 ANCHORED = ("yolov5", "yolov7")
 
@@ -94,9 +98,9 @@ class Table(BoxDecoder):
             corners = self.corners(rows[:, :4])
         return from_scores(corners, scores, rows[:, self._end :])
 
-    def write(self, ending: Ending) -> bool:
-        op, has_objectness = ending.op, self._first_class == 5
-        count, width = self._rows(ending.outputs).shape
+    def write(self, post: "Postprocess") -> bool:
+        op, has_objectness = post.op, self._first_class == 5
+        count, width = self._rows(post.outputs).shape
 
         def activate(scores: str) -> str:
             return op("Sigmoid", scores) if self.reading.scores == "logits" else scores
@@ -104,23 +108,23 @@ class Table(BoxDecoder):
         tables = [
             op("Transpose", name, perm=[0, 2, 1]) if turned else name for name, turned in self._transposed.items()
         ]
-        table = ending.as_float(op("Reshape", op("Concat", *tables, axis=2) if tables[1:] else tables[0], [-1, width]))
-        surest = op("ReduceMax", ending.columns(table, 4, 5 if has_objectness else self._end), axes=[1], keepdims=0)
-        picked = ending.where(op("Greater", activate(surest), MIN_SCORE))
+        table = post.as_float(op("Reshape", op("Concat", *tables, axis=2) if tables[1:] else tables[0], [-1, width]))
+        surest = op("ReduceMax", post.columns(table, 4, 5 if has_objectness else self._end), axes=[1], keepdims=0)
+        picked = post.where(op("Greater", activate(surest), MIN_SCORE))
         rows = op("Gather", table, picked)
-        scores, classes = best_class(ending, activate(ending.columns(rows, self._first_class, self._end)))
-        scores = op("Mul", scores, activate(ending.columns(rows, 4, 5))) if has_objectness else scores
+        scores, classes = best_class(post, activate(post.columns(rows, self._first_class, self._end)))
+        scores = op("Mul", scores, activate(post.columns(rows, 4, 5))) if has_objectness else scores
         if self.reading.boxes == "cells":
             assert self._places is not None
-            own = ending.as_float(op("Gather", self._places.astype(np.int32), op("Mod", picked, [count])))
-            strides = ending.columns(own, 2)
-            centres = op("Mul", op("Add", ending.columns(rows, 0, 2), ending.columns(own, 0, 2)), strides)
-            corners = box_answers.as_corners(ending, centres, op("Mul", op("Exp", ending.columns(rows, 2, 4)), strides))
+            own = post.as_float(op("Gather", self._places.astype(np.int32), op("Mod", picked, [count])))
+            strides = post.columns(own, 2)
+            centres = op("Mul", op("Add", post.columns(rows, 0, 2), post.columns(own, 0, 2)), strides)
+            corners = box_answers.as_corners(post, centres, op("Mul", op("Exp", post.columns(rows, 2, 4)), strides))
         else:
-            corners = self.write_corners(ending, ending.columns(rows, 0, 4))
-        extras = ending.columns(rows, self._end) if self.extras else None
+            corners = self.write_corners(post, post.columns(rows, 0, 4))
+        extras = post.columns(rows, self._end) if self.extras else None
         found = Found(corners, scores, classes, op("Div", picked, [count]), extras, self.extras)
-        give_detections(ending, found, self.size[1])
+        give_detections(post, found, self.size[1])
         return True
 
 

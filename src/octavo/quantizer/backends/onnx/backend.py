@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import onnx
 
 from octavo.graph import metadata as in_onnx
-from octavo.graph.ending import Head
 from octavo.graph.exact.trace import Feed, session
 from octavo.graph.metadata import Metadata
+from octavo.graph.postprocess import Head
 from octavo.quantizer.backends.base import Backend
 from octavo.quantizer.backends.onnx.finish import finish_model
 from octavo.quantizer.backends.onnx.heads import find_heads

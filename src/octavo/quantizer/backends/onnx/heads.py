@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from octavo.graph.ending import Head, IntegerWeights
 from octavo.graph.exact.trace import fixed_shape
+from octavo.graph.postprocess import Head, IntegerWeights
 from octavo.quantizer.backends.onnx.writer import Writer
 from octavo.quantizer.network.steps import UNBOUNDED, Kind
 

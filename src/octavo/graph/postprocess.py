@@ -43,7 +43,7 @@ class Head:
     weights: IntegerWeights | None = None
 
 
-class Ending:
+class Postprocess:
     """`outputs` are what the model gave for one trial image, and `source` is the float model that it was made from."""
 
     def __init__(
