@@ -28,7 +28,7 @@ def test_the_drop_is_paired_and_the_changed_images_are_drawn(tmp_path, images):
     assert len(found.examples) == 8
     for example in found.examples:
         assert example.reference.startswith(example.truth) and not example.quantized.startswith(example.truth)
-        assert Image.open(io.BytesIO(base64.b64decode(example.quantized_image))).width == 288
+        assert Image.open(io.BytesIO(base64.b64decode(example.quantized_image))).width == 360
     found.save(tmp_path / "scores.json")
     assert Evaluation.load(tmp_path / "scores.json") == found
 

@@ -42,7 +42,7 @@ def test_a_bare_file_is_used_as_it_is_and_the_assumptions_are_printed(caplog):
 
 def test_channels_last_is_read_from_the_shape():
     found = resolved(build("g (float[N,6,8,3] x) => (float[N,6,8,3] y) { y = Relu(x) }"))
-    assert (found.spec.task, found.spec.preprocess.size, found.spec.preprocess.resize) == ("generic", (6, 8), "stretch")
+    assert (found.spec.task, found.spec.preprocess.size, found.spec.preprocess.resize) == ("image", (6, 8), "stretch")
 
 
 @pytest.mark.parametrize(("rows", "decode"), [([63, 7], "yolov5"), ([21, 7], "yolox"), ([6, 21], "yolov8")])

@@ -23,12 +23,12 @@ __all__ = ["TASKS", "Metric", "Task", "metric_named", "metrics", "task_named"]
 # By the value of `task`. Where several recognise a model, the last one takes it, so list a special case last.
 TASKS: dict[str, Task[Any]] = {
     "classify": CLASSIFY,
-    "image": IMAGE,
     "detect": DETECT,
     "text": TEXT,
     "tags": TAGS,
     "segment": SEGMENT,
     "pose": POSE,
+    "image": IMAGE,
     "semantic": SEMANTIC,
     "embed": EMBED,
     "landmarks": LANDMARKS,
