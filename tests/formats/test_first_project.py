@@ -28,7 +28,12 @@ def test_it_runs_with_its_own_files_and_what_it_stored_still_opens(tmp_path, mon
     assert {"quantize@net", "evaluate@net-tinygrad", "publish"} <= ran
     assert (tmp_path / "params.yaml").read_bytes() == (HERE / "project_v1/params.yaml").read_bytes()
     monkeypatch.chdir(tmp_path)
-    assert [(row.version, row.champion, row.verdict) for row in compare()] == [(1, True, "pass"), (2, False, "pass")]
+    # The stored champion comes from a far narrower model, and loses to today's on today's images.
+    assert [(row.version, row.champion, row.verdict) for row in compare()] == [
+        (1, False, "pass"),
+        (2, True, "pass"),
+        (1, False, "measured again"),
+    ]
     assert octavo.pull("net/2", "new.onnx").sha256 == project.result("net").quantized.sha256
-    assert octavo.pull("net", "old.onnx").path.read_bytes() == (HERE / "v1/model.onnx").read_bytes()
+    assert octavo.pull("net/1", "old.onnx").path.read_bytes() == (HERE / "v1/model.onnx").read_bytes()
     assert len(octavo.predict("old.onnx", "data/digits/0/0.png")) == 1

@@ -1,6 +1,7 @@
 """A champion's real file, measured again beside a new one."""
 
 import numpy as np
+import onnx
 import pytest
 
 import octavo
@@ -8,9 +9,10 @@ from octavo.commands.compare import compare
 from octavo.jobs import remeasure
 from octavo.measure.timing import interleave
 from octavo.pipeline.stages.publish import publish_all
-from tests.datasets.builders import class_folders, flat
+from tests.datasets.builders import class_folders, flat, save, tinted
 from tests.pipeline.projects import NET, Project
-from tests.tasks.builders import colour_classifier
+from tests.runtimes.sshd import board  # noqa: F401
+from tests.tasks.builders import colour_classifier, red_finder
 
 LENIENT = ["gate.min_speedup=0", "gate.max_size=9", "gate.max_drop=30", "gate.min_float=0", "quant.samples=8"]
 NAMES = "classes=red,green,blue"
@@ -43,10 +45,16 @@ def quickly(monkeypatch):
     monkeypatch.setattr("octavo.report.plots.pngs", lambda result: {})
 
 
-def register(root, scored_on, *settings, metric=None, **model):
+def register(root, scored_on, *settings, metric=None, host=None, **model):
     """Gives the champion's version afterwards."""
     source, calibration = colour_classifier(root / "net.onnx", **model), flat(root / "calibration", 8)
-    options = {"eval_data": scored_on, "register": "net", "overrides": [*LENIENT, *settings], "metric": metric}
+    options = {
+        "eval_data": scored_on,
+        "register": "net",
+        "overrides": [*LENIENT, *settings],
+        "metric": metric,
+        "host": host,
+    }
     assert octavo.quantize(source, calibration, root / "int8.onnx", **options).verdict.eligible
     return octavo.pull("net", root / "pulled.onnx").version
 
@@ -161,3 +169,47 @@ def test_the_users_own_metric_ranks_a_retraining(root):
 
     register(root, labelled(root, 14), *settings, "quant.samples=4", metric=halved)
     assert measured_again()[-1].metrics["metric"] == 0.5
+
+
+def test_on_a_host_the_champion_is_timed_there_beside_the_new_file(root, board):  # noqa: F811
+    register(root, labelled(root), NAMES, order=MIXED_UP)
+    assert register(root, labelled(root), NAMES, host=board.name) == 2
+    (again,) = measured_again()
+    assert again.machine.startswith(f"{board.name}: ")
+
+
+def test_a_champion_is_measured_again_on_arrays_unless_it_cannot_take_them(root, client):
+    def arrays(count, side=16):
+        labels = np.arange(count) % 3
+        pixels = (
+            np.random.default_rng(count).uniform(0, 0.4, (count, 3, side, side)) + np.eye(3)[labels, :, None, None] / 2
+        )
+        np.savez(path := root / f"{count}.npz", image=pixels.astype("f4"), labels=labels)
+        return path
+
+    def put(model, data):
+        octavo.quantize(model, data, root / "int8.onnx", register="net", overrides=[*LENIENT, "task=classify"])
+        return octavo.pull("net", root / "pulled.onnx").version
+
+    put(colour_classifier(root / "net.onnx", order=MIXED_UP), arrays(60))
+    assert put(colour_classifier(root / "net.onnx"), arrays(90)) == 2
+    larger = onnx.load(root / "net.onnx")
+    for side in larger.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_value = 20
+    assert put(larger, arrays(120, 20)) == 2
+    assert "version 2 can't be run on today's data" in client.get_model_version("net", "3").description
+
+
+def test_a_detector_with_the_users_own_decoder_is_measured_again_by_todays(root):
+    (root / "decode.py").write_text("def rows(outputs):\n    return outputs[0][:, [1, 2, 3, 4, 6, 5]]\n")
+    for count, settings in ((12, []), (14, ["preprocess.interpolation=nearest"])):
+        for number in range(count):
+            save(tinted(0, 100 + number, (64, 64)), root / f"boxes/images/val/{number}.png")
+            (root / "boxes/labels/val").mkdir(parents=True, exist_ok=True)
+            (root / f"boxes/labels/val/{number}.txt").write_text("1 0.5 0.5 0.5 0.5\n")
+        overrides = [*LENIENT, "task=detect", "decode=decode.py:rows", "classes=ant,bee", *settings]
+        model, images = red_finder(root / "net.onnx"), flat(root / "calibration", 8)
+        octavo.quantize(
+            model, images, root / "int8.onnx", eval_data=root / "boxes", register="net", overrides=overrides
+        )
+    assert [(row.version, row.metrics["map"]) for row in measured_again()] == [(1, 100)]
