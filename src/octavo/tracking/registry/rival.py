@@ -15,7 +15,7 @@ from octavo.tracking.store.names import CHAMPION, SHA256_TAG
 
 @dataclass(frozen=True)
 class Rival:
-    """`version` is None where the result is itself the first champion. `measured` is None on other data or metrics."""
+    """`version` is None where the result is the first champion, and `measured` where their scores don't compare."""
 
     version: int | None
     replaced: bool = False
@@ -37,8 +37,12 @@ def _rival(store: Store, result: Result) -> Rival | None:
         version = if_present(store.client.get_model_version, result.name, str(earlier[0])) if earlier else None
         if version is None:
             return Rival(None)
-    basis = (result.evaluation_data.sha256, result.metric)
-    measurement = next(
-        (each for each in records.measurements(store, version) if (each.data, each.metric) == basis), None
-    )
-    return Rival(int(version.version), replaced, measurement, float(version.tags.get("size_mb", 0)) or None)
+    ours = Measurement.of(result)
+    measured = next((each for each in records.measurements(store, version) if _on_same_scale(each, ours)), None)
+    return Rival(int(version.version), replaced, measured, float(version.tags.get("size_mb", 0)) or None)
+
+
+def _on_same_scale(theirs: Measurement, ours: Measurement) -> bool:
+    """Without labels, a score is the closeness to one float model."""
+    same_weights = bool(theirs.float_hashes & ours.float_hashes)
+    return (theirs.data, theirs.metric) == (ours.data, ours.metric) and (ours.by_labels or same_weights)
