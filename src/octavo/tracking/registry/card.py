@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 from mlflow.models import ModelSignature
-from mlflow.types import Schema
+from mlflow.types import TensorSpec
 
 from octavo.config.spec import Spec
 from octavo.measure.result import Images, Result
@@ -40,8 +40,8 @@ def card(result: Result, name: str, version: str, signature: ModelSignature, add
         "Scored on": _images(result.evaluation_data),
         "Timed on": plain(str(result.benchmark.machine)),
         **({"Expects": plain(_preprocessing(spec))} if spec.preprocess.size else {}),
-        "Inputs": _tensors(signature.inputs),
-        "Outputs": _tensors(signature.outputs),
+        "Inputs": _tensors(signature.inputs.inputs),
+        "Outputs": _tensors(signature.outputs.inputs),
         "SHA-256": result.quantized.sha256,
     }
     verdict_blocks = [
@@ -102,12 +102,10 @@ def _preprocessing(spec: Spec) -> str:
     return f"{kind}{order}, {resized}, as (pixel / {how.divide:g} − {mean}) / {std}"
 
 
-def _tensors(schema: Schema) -> str:
+def _tensors(ports: list[TensorSpec]) -> str:
     """As in "image: float32 [N, 3, 224, 224]", where N is a size that the file leaves free."""
-    shapes = (", ".join("N" if size < 0 else str(size) for size in port.shape) for port in schema.inputs)
-    return plain(
-        "; ".join(f"{port.name}: {port.type} [{shape}]" for port, shape in zip(schema.inputs, shapes, strict=True))
-    )
+    shapes = {port.name: ", ".join("N" if size < 0 else str(size) for size in port.shape) for port in ports}
+    return plain("; ".join(f"{port.name}: {port.type} [{shapes[port.name]}]" for port in ports))
 
 
 def _commands(name: str, version: str, suffix: str) -> str:
