@@ -118,7 +118,7 @@ def layout(values: Outputs, extras: int = 0) -> tuple[tuple[str, ...], Columns] 
     if not tables:
         return None
     first = max(tables, key=lambda name: (_role(name) == "box", values[name].ndim))
-    table = values[first].reshape(values[first].shape[-2:])
+    table: Array = values[first].reshape(values[first].shape[-2:])
     if (width := table.shape[1] - extras) in ORDERS:
         return (first,), next((order for order in ORDERS[width] if _fits(order, table)), ORDERS[width][0])
     others = {name: x for name, x in values.items() if name != first}
