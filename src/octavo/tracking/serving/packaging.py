@@ -40,7 +40,8 @@ def package(file: ModelFile, folder: Path, run_id: str | None, model_id: str | N
 
 
 def signature(file: ModelFile) -> ModelSignature:
-    return ModelSignature(*map(_schema, file.ports()))
+    inputs, outputs = file.ports()
+    return ModelSignature(_schema(inputs), _schema(outputs))
 
 
 def _schema(ports: Sequence[Port]) -> Schema:
