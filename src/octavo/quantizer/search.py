@@ -67,10 +67,11 @@ def search(
             by_index[index] = attempt(index, candidates[index])
             missing, keeping = (missing, index) if by_index[index].trial.keeps_limits else (index, keeping)
         tried = [by_index[index] for index in sorted(by_index)]
-        float_ms, *rounds_ms = _time([model, *(each.path for each in tried)], feeds[0], spec)
+        decides = sum(each.trial.keeps_limits for each in tried) > 1 and _timing_decides(spec)
+        float_ms, *rounds_ms = _time([model, *(each.path for each in tried)], feeds[0], target.runtime, decides)
 
     trials = [_with_speed(each.trial, float_ms, own_ms) for each, own_ms in zip(tried, rounds_ms, strict=True)]
-    chosen = choose(trials, rounds_ms if _timing_decides(spec) else None, spec.gate.max_size)
+    chosen = choose(trials, rounds_ms if decides else None, spec.gate.max_size)
     trials[chosen] = trials[chosen].model_copy(update={"chosen": True})
     return with_ends(tried[chosen].result, model, feeds, spec), tuple(trials)
 
@@ -119,12 +120,11 @@ def _timing_decides(spec: Spec) -> bool:
     return quant.mode == "static" and not quant.machine and target_of(quant).stands_for(fingerprint().cpu_class)
 
 
-def _time(paths: Sequence[Path], feed: Feed, spec: Spec) -> list[tuple[float, ...]]:
-    """Each file's time in the same rounds. Beside float, a single file leaves no choice, so a few runs will do."""
-    runtime = target_of(spec.quant).runtime
+def _time(paths: Sequence[Path], feed: Feed, runtime: str, decides: bool) -> list[tuple[float, ...]]:
+    """Each file's time in the same rounds. Where the times decide nothing, one run a round will do."""
     with ExitStack() as stack:
         runners = [stack.enter_context(runtimes.load(path, runtime, threads=1, for_timing=True)) for path in paths]
-        timings = interleave(runners, [feed] * len(paths), None if len(paths) > 2 else ROUNDS)
+        timings = interleave(runners, [feed] * len(paths), None if decides else ROUNDS)
     return [timing.rounds_ms for timing in timings]
 
 
