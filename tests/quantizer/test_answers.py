@@ -1,6 +1,7 @@
 """`quant.output: answers`: each file gives what the task's decoder makes of the raw file's outputs."""
 
 import numpy as np
+import onnx
 import pytest
 
 from octavo.graph.exact.trace import session
@@ -33,6 +34,7 @@ def both(net, model, task, decode=None, **more):
     )
     assert not [note for note in finished.notes if "quant.output" in note]
     assert {node.domain for node in finished.model.graph.node} == {""}
+    assert onnx.TensorProto.INT16 not in {each.data_type for each in finished.model.graph.initializer}  # for TensorRT
 
     def read(values):
         found = ModelInfo(spec.preprocess.size, values, classes=len(spec.classes or ()), answers=True)

@@ -7,6 +7,7 @@ import pytest
 import octavo
 from octavo.core.errors import OctavoError
 from octavo.gate.limits import exactly
+from octavo.jobs.judge import SEARCH_FAILED
 from octavo.measure.result import Trial
 from octavo.quantizer import search, trials
 from tests.cli.test_actions import LENIENT, user  # noqa: F401
@@ -49,7 +50,15 @@ def test_it_never_sees_the_images_of_the_verdict(monkeypatch):
 def test_where_no_file_keeps_the_limit_it_gives_the_most_exact():
     result = searched("gate.min_sqnr=140")
     assert result.verdict.status == "fail" and not any(trial.keeps_limits for trial in result.trials)
-    assert max(result.trials, key=lambda trial: trial.score.value).chosen
+    assert max(result.trials, key=lambda trial: trial.score.value).chosen and SEARCH_FAILED in result.notes
+
+
+def test_a_file_that_misses_only_the_searchs_margin_passes_with_no_word_against_it(monkeypatch):
+    figure = trials._figure
+    monkeypatch.setattr(trials, "_figure", lambda *given: figure(*given).model_copy(update={"judged": 0}))
+    result = searched()
+    assert not any(trial.keeps_limits for trial in result.trials)
+    assert result.verdict.status == "pass" and SEARCH_FAILED not in result.notes
 
 
 def test_on_an_integer_only_target_it_returns_no_layer_to_float():
