@@ -22,7 +22,7 @@ quant:
 
 # The limits that a file must keep to become champion. A model's own `gate:` overrides single keys.
 gate:
-  max_drop: 1.0 # points of top-1, mAP, mIoU, CER or line accuracy, where there are labels
+  max_drop: 1.0 # points of top-1, mAP, mIoU or CER, where there are labels
   max_flips: 15.0 # percent of answers changed, without labels
   min_agreement: 80.0 # mAP50 against the float model's detections, without labels
   min_mask_agreement: 80.0 # the same for masks
@@ -30,6 +30,7 @@ gate:
   min_miou: 80.0 # against the float model's maps, without labels
   min_cosine: 0.98 # between the two models' embeddings
   max_drift: 1.5 # of landmarks, in percent of the input's width
+  max_line_drop: 3.0 # points of a text reader's line accuracy, with labels
   min_line_agreement: 85.0 # percent of a text reader's lines that read as the float model's, without labels
   min_tag_agreement: 85.0 # percent of the tags that both models give
   max_psnr_drop: 0.5 # dB, for a model that gives a picture, with targets

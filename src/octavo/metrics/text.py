@@ -19,7 +19,8 @@ from octavo.metrics.statistics import TAIL, Estimate, Share, Statistic, ratio_of
 
 # A float model that gets three in four characters wrong has the wrong alphabet, blank or preprocessing.
 CER = Metric("cer", "character error rate", higher_is_better=False, decimals=2, perfect=0, floor=lambda classes: 75.0)
-LINE_ACCURACY = Metric("line_accuracy", "line accuracy")
+# One wrong character of many loses a whole line, so this has a wider limit than the characters have.
+LINE_ACCURACY = Metric("line_accuracy", "line accuracy", limit=Limit("max_line_drop", 3.0, ""))
 LINE_AGREEMENT = Metric(
     "line_agreement",
     "lines that read alike",
