@@ -19,6 +19,7 @@ from octavo.metrics.text import ErrorRate
 from octavo.models.resolve import resolve
 from tests.browser import browser, page  # noqa: F401
 from tests.datasets.builders import save
+from tests.report.builders import compared
 from tests.tasks.builders import write_model
 
 STEPS = 12
@@ -67,7 +68,7 @@ def test_a_ctc_head_is_recognised_and_merges_repeats_but_not_across_a_blank(tmp_
 
 @pytest.mark.parametrize(
     "typed",
-    ["a\n#\n,\n \n", "\ufeffa\r\n#\r\n\r\n,\r\n", "a#, \n", "-\na\n#\n,\n \n"],
+    ["a\n#\n,\n \n", "\ufeffa\r\n#\r\n\r\n,\r\n   \r\n", "a#, \n", "-\na\n#\n,\n \n"],
     ids=["whole", "no space", "one line", "blank"],
 )
 def test_an_alphabet_keeps_its_signs_in_each_form(tmp_path, typed):
@@ -89,8 +90,23 @@ def test_without_the_right_alphabet_labels_are_refused_but_two_models_are_compar
         octavo.evaluate(model, data)
     with pytest.raises(OctavoError, match=r"expected an alphabet of 4 .* received 2"):
         resolve(model, ["classes=a,b"])
+    with pytest.raises(OctavoError, match="received 5"):
+        resolve(model, ["classes=a,b,c,d,e"])
     data.unlink()
     assert octavo.evaluate(model, data.parent, reference=model).metrics["line_agreement"] == 100
+
+
+def test_the_same_reader_passes_and_one_that_misreads_a_symbol_fails(tmp_path):
+    texts = ["".join(symbols) for symbols in itertools.product("a#,", repeat=5)][::2]
+    data = lines(tmp_path / "data", [("-".join(text), text) for text in texts])
+    sound, deaf = reader(tmp_path / "a.onnx"), onnx.load(tmp_path / "a.onnx")
+    bias = next(weight for weight in deaf.graph.initializer if weight.name == "bias")
+    bias.CopyFrom(onnx.numpy_helper.from_array(np.array([-5, 0, -9, 0, 0], "f4"), "bias"))
+    onnx.save(deaf, tmp_path / "b.onnx")
+    assert compared(tmp_path, sound, sound, data, [CLASSES]).verdict.status == "pass"
+    result = compared(tmp_path, sound, tmp_path / "b.onnx", data, [CLASSES])
+    assert [check.key for check in result.verdict.checks if check.status == "fail"] == ["max_drop", "max_line_drop"]
+    assert (result.evaluation.examples[0].finding[:7], result.evaluation.examples[0].right) == ("Lost “#", "float")
 
 
 def test_the_interval_of_a_rise_in_errors_covers_the_truth():

@@ -70,11 +70,12 @@ def mark_change(
 
 def _texts(before: str, after: str, truth: str | None) -> Change:
     edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-    changes = [f"“{before[a:b]}” became “{after[c:d]}”" for kind, a, b, c, d in edits if kind != "equal"]
+    says = {"delete": "Lost “{0}”.", "insert": "Gained “{1}”.", "replace": "“{0}” became “{1}”."}
+    changes = [says[kind].format(before[a:b], after[c:d]) for kind, a, b, c, d in edits if kind in says]
     right = (
         None if truth is None else _RIGHT[canonical(before) == canonical(truth), canonical(after) == canonical(truth)]
     )
-    return Change(f"{', '.join(changes[:MOST_MARKED])}." if changes else "", right)
+    return Change(" ".join(changes[:MOST_MARKED]), right)
 
 
 def _tags(before: Prediction, after: Prediction, truth: Sequence[int] | None) -> Change:

@@ -131,7 +131,8 @@ TEXT = Task(
 def _symbols(alphabet: Sequence[str] | None, count: int, blank_last: bool) -> list[str]:
     """What each of the `count` classes writes. The alphabet may name the blank, or leave out it and a last space."""
     letters = list(alphabet or (f"[{index + (not blank_last)}]" for index in range(count - 1)))
-    if len(letters) == count:
+    blank = letters[-1 if blank_last else 0]
+    if len(letters) == count and not (len(blank) == 1 and blank.isalnum()):  # a letter there means one too many
         letters = letters[:-1] if blank_last else letters[1:]
     elif len(letters) == count - 2 and " " not in letters:
         letters.append(" ")

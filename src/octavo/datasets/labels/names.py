@@ -32,10 +32,12 @@ def read_names(path: Path) -> tuple[str, ...]:
 
 def read_alphabet(path: Path) -> tuple[str, ...]:
     """One character a line, a space too; or all of them on one line; or any form of `read_names`."""
-    lines = [line.strip(" \t") or line[0] for line in re.split("[\r\n]+", read_text(path)) if line]
-    if path.suffix.lower() in (".json", ".yaml", ".yml") or (len(lines) > 1 and sum(map(len, lines)) > 2 * len(lines)):
+    text = read_text(path).strip("\r\n")
+    lines = [line.strip(" \t") or line for line in re.split("[\r\n]+", text) if line == " " or line.strip(" \t")]
+    is_list = len(lines) > 1 and sum(map(len, lines)) > 2 * len(lines)
+    if not lines or is_list or path.suffix.lower() in (".json", ".yaml", ".yml"):
         return read_names(path)
-    return tuple(read_text(path).strip("\r\n") if len(lines) == 1 else lines)
+    return tuple(text if len(lines) == 1 else lines)
 
 
 def names_near(folders: Iterable[Path]) -> tuple[str, ...]:
