@@ -55,7 +55,7 @@ def test_where_no_file_keeps_the_limit_it_gives_the_most_exact():
 
 def test_a_file_that_misses_only_the_searchs_margin_passes_with_no_word_against_it(monkeypatch):
     figure = trials._figure
-    monkeypatch.setattr(trials, "_figure", lambda *given: figure(*given).model_copy(update={"judged": 0}))
+    monkeypatch.setattr(trials, "_figure", lambda *given: figure(*given).model_copy(update={"judged": -999}))
     result = searched()
     assert not any(trial.keeps_limits for trial in result.trials)
     assert result.verdict.status == "pass" and SEARCH_FAILED not in result.notes
