@@ -120,7 +120,7 @@ class Pictures(Accumulator[Picture]):
         found, peak = answer.as_saved()[window], answer.peak(truth)
         self._psnr.append(psnr(found, truth, peak))
         if min(truth.shape[:2]) >= SSIM_WINDOW:
-            self._ssim.append(structural_similarity(found, truth, data_range=peak, channel_axis=-1))  # type: ignore[no-untyped-call]
+            self._ssim.append(structural_similarity(found, truth, data_range=peak, channel_axis=-1))
         if self._rivals:
             reference, plain = (_squared_error(rival.as_saved()[window], truth) for rival in self._rivals)
             self._by_targets.append((_squared_error(found, truth) - reference, plain - reference))
@@ -148,7 +148,9 @@ def as_pixels(values: Array, fed: Preprocess) -> Array:
         pixels = values / np.float32(255)
     else:
         white = fed.divide if fed.divide > 256 else 255  # a larger divisor is that of deeper images
-        pixels = (values * np.float32(fed.std) + np.float32(fed.mean)) * np.float32(fed.divide / white)
+        pixels = (values * np.asarray(fed.std, np.float32) + np.asarray(fed.mean, np.float32)) * np.float32(
+            fed.divide / white
+        )
     return np.asarray(pixels[..., ::-1] if fed.channels == "bgr" else pixels, np.float32)
 
 
@@ -190,4 +192,5 @@ def _target(sample: Sample, like: Picture) -> tuple[tuple[slice, slice], Array]:
 def _resized(planes: Array, size: tuple[int, ...], box: tuple[float, float, float, float] | None = None) -> Array:
     """Pillow resizes floats one channel at a time. `size` is height first."""
     each = (Image.fromarray(planes[..., at]) for at in range(planes.shape[2]))
-    return np.stack([plane.resize((size[1], size[0]), Image.Resampling.BICUBIC, box) for plane in each], axis=-1)
+    resized = (plane.resize((size[1], size[0]), Image.Resampling.BICUBIC, box) for plane in each)
+    return np.stack([np.asarray(plane) for plane in resized], axis=-1)
