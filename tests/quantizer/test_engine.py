@@ -32,7 +32,7 @@ def quantized(model, images, **recipe):
         feeds = as_feeds(images)
         engines.calibrate(path, feeds, spec).save(saved := Path(folder, "statistics.npz"))
         result = run_engine(path, feeds, spec, Statistics.load(saved))
-    assert all("has no integer form" in note for note in result.notes)
+    assert all("has no integer form" in note or "int4 weights" in note for note in result.notes)
     onnx.checker.check_model(result.model, full_check=True)
     assert {node.domain for node in result.model.graph.node} == {""}
     assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)

@@ -32,7 +32,7 @@ def test_error_feedback_beats_nearest_rounding(inputs):
     integers, steps, bias = rounding.round_layer(
         weights, moments(weights, x, wanted), 1, INT8, pair_constraint=True, per_channel=True
     )
-    nearest = outputs(x, rounding.round_to_nearest(weights, steps, 127, pair_constraint=True), steps)
+    nearest = outputs(x, rounding.round_to_nearest(weights, steps, (-127, 127), pair_constraint=True), steps)
     assert (outputs(x, integers, steps, bias) - wanted).std() < (nearest - wanted).std(axis=1).mean() / 2
 
 
@@ -61,10 +61,10 @@ def test_no_pair_can_overflow(seed, inputs, per_channel, feedback):
     steps = rounding.weight_scales(weights, 127, pair_constraint=True, per_channel=per_channel)
     if feedback:
         integers = rounding.round_with_feedback(
-            rounding.rounding_problem(weights, moments(weights, x, 0)), steps, 127, pair_constraint=True
+            rounding.rounding_problem(weights, moments(weights, x, 0)), steps, (-127, 127), pair_constraint=True
         )
     else:
-        integers = rounding.round_to_nearest(weights, steps, 127, pair_constraint=True)
+        integers = rounding.round_to_nearest(weights, steps, (-127, 127), pair_constraint=True)
     pairs = np.pad(integers.astype(int), ((0, 0), (0, 0), (0, inputs % 2))).reshape(-1, 2)
     assert abs(pairs @ np.array([[255, 255, 0], [255, 0, 255]])).max() <= 32767
     assert not saturates(integers)

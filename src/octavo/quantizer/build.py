@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
-from octavo.graph.exact.edit import operand, origins
+from octavo.graph.exact.edit import constant, operand, origins
 from octavo.graph.exact.trace import dims, is_float
 from octavo.graph.walk import activations
 from octavo.measure.layers import Layer
@@ -17,9 +19,11 @@ from octavo.quantizer.fitting.examples import Corrections
 from octavo.quantizer.fitting.fit import fit
 from octavo.quantizer.network.layers import FEWEST_WEIGHTS, weight_axes
 from octavo.quantizer.network.rewritten import Network
+from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import SIGMOIDS, Kind, Step
 from octavo.quantizer.planning.layout import lay_out
 from octavo.quantizer.planning.plan import Plan, PlanOptions, plan
+from octavo.quantizer.planning.weight_formats import choose_weight_formats, weight_bytes
 from octavo.quantizer.result import Quantized
 from octavo.tasks import task_named
 
@@ -31,29 +35,49 @@ def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOpt
     """Changes `network` in place."""
     scheme, backend = network.scheme, backend_of(network.scheme.target)
     planned = plan(network, statistics, spec, options)
-    layers = _describe(planned.errors, planned.placement.integer)
-    notes = (*network.notes, *(_without_integer_form(network, planned) if scheme.static else ()))
+    scheme, planned = choose_weight_formats(network, statistics, planned, options)
+    network = replace(network, scheme=scheme)
+    layers = _describe(planned.errors, planned.placement.integer, scheme)
+    notes = (
+        *network.notes,
+        *_narrow_weights(network),
+        *(_without_integer_form(network, planned) if scheme.static else ()),
+    )
     unfitted = lay_out(network, statistics, planned, options)
     corrections = Corrections(refit=not scheme.per_channel, means=not task_named(spec.task).objective.answers_are_local)
     fitted = fit(unfitted, backend.simulator(unfitted), network.feeds, corrections)
     heads = backend.heads(fitted) if spec.quant.output == "answers" else ()
-    return Quantized(backend.write(fitted), layers, notes, sum(planned.errors.values()), planned.placements, heads)
+    error, size = sum(planned.errors.values()), weight_bytes(scheme, planned)
+    return Quantized(backend.write(fitted), layers, notes, error, planned.placements, heads, size)
 
 
-def _describe(errors: dict[Step, float], integer: Collection[Step]) -> tuple[Layer, ...]:
+def _describe(errors: dict[Step, float], integer: Collection[Step], scheme: Scheme) -> tuple[Layer, ...]:
     """One entry for each of the float file's nodes, though a rewrite may have split it into several steps."""
     total, layers = max(sum(errors.values()), 1e-30), dict[str, Layer]()
     for step, error in errors.items():
         name, quantized, loss = _own_name(step.node), step in integer, error / total
+        narrow = format.name if (format := scheme.weights_of(step)).narrow else None
         if earlier := layers.get(name):
-            quantized, loss = quantized and earlier.quantized, loss + earlier.loss
-        layers[name] = Layer(name=name, op=step.node.op_type, quantized=quantized, loss=loss)
+            quantized, loss, narrow = quantized and earlier.quantized, loss + earlier.loss, narrow or earlier.narrow
+        layers[name] = Layer(name=name, op=step.node.op_type, quantized=quantized, loss=loss, narrow=narrow)
     return tuple(layers.values())
 
 
 def _own_name(node: ir.Node) -> str:
     """A node that a rewrite made has the name of the one that it came from, followed by its own operator."""
     return max((name for name in origins(node) if str(node.name).startswith(name)), key=len, default=min(origins(node)))
+
+
+def _narrow_weights(network: Network) -> list[str]:
+    """A sentence on the layers that have narrow weights, where any were asked for or needed."""
+    scheme, narrow = network.scheme, network.scheme.target.narrow_weights
+    if not (narrow and (scheme.prefers_narrow or scheme.narrow_layers)):
+        return []
+    nodes = [node for node in network.model.graph.all_nodes() if weight_axes(node)]
+    sizes = {node: sum(np.size(constant(node, i)) for i in weight_axes(node)) for node in nodes}
+    share = sum(sizes[node] for node in nodes if node in scheme.narrow_layers) / max(sum(sizes.values()), 1)
+    count, total = (len(set(map(_own_name, each))) for each in (scheme.narrow_layers, nodes))
+    return [f"{count} of {total} layers, which hold {share:.0%} of the weights, have {narrow.name} weights."]
 
 
 def _without_integer_form(network: Network, planned: Plan) -> list[str]:

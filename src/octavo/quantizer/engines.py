@@ -13,6 +13,7 @@ from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.result import Quantized
 from octavo.runtimes import Feed, installed
 from octavo.targets import target_of
+from octavo.targets.formats import SYMMETRIC_INT4
 from octavo.targets.machine_file import measured_cpu
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def quantize(model: Path, feeds: Sequence[Feed], statistics: "Statistics", spec:
 def check(quant: Quant) -> None:
     """Refuses a recipe that its engine or its target lacks."""
     target, needs_onnx = target_of(quant), quant.mode != "static" or quant.input == "uint8" or quant.output == "answers"
+    narrow = quant.weights == SYMMETRIC_INT4.name
     if quant.engine == STOCK:
         sentence = "the onnxruntime engine has no {}. Change that, or use quant.engine=octavo."
         refusals = {
@@ -61,6 +63,7 @@ def check(quant: Quant) -> None:
             "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
             "quant.max_error": quant.max_error is not None,
             "quant.search": quant.search,
+            f"quant.weights={quant.weights}": narrow,
             "quant.machine": quant.machine is not None,
             "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
             "quant.activations=int8 with quant.weights=uint8": (quant.activations, quant.weights) == ("int8", "uint8"),
@@ -72,6 +75,8 @@ def check(quant: Quant) -> None:
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
             f"target={target.name} has no mode=dynamic": target.backend != "ort" and quant.mode == "dynamic",
             f"target={target.name} has only mode=static, input=float and output=raw": needs_onnx and not target.is_onnx,
+            f"target={target.name} has no weights={quant.weights}": narrow and not target.narrow_weights,
+            f"mode=fp16 has no weights={quant.weights}": narrow and quant.mode == "fp16",
             "search=true needs mode=static": quant.search and quant.mode != "static",
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }

@@ -19,3 +19,4 @@ class Quantized:
     predicted_error: float = 0.0  # noise over signal at the outputs, as planning expects it
     placements: int = 0  # how many placements a search can choose among
     heads: tuple["Head", ...] = ()  # the last layers, for a task that puts its decoding in the graph
+    weight_bytes: float = 0  # what its layers' weights take, as `PlanOptions.most_weight_bytes` counts them

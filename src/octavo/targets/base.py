@@ -60,6 +60,8 @@ class Target:
     # The formats that it allows for each. Where it has just one, that overrules the recipe.
     activations: tuple[Format, ...] = (UINT8, INT8)
     weights: tuple[Format, ...] = (SYMMETRIC_INT8, SYMMETRIC_UINT8)
+    # The format that single layers' weights may have instead, for a smaller file.
+    narrow_weights: Format | None = None
     # Whether its weights must have a scale for each output.
     always_per_channel: bool = False
     # The float model's operators that it can run in integers. None is all that the quantizer has an integer form for.
@@ -107,6 +109,8 @@ class Target:
     def recipe(self, quant: Quant) -> Quant:
         """The recipe as it is carried out for this target."""
         used = {"static": list(self.fixed), "fp16": []}.get(quant.mode, ["weights"])
+        if self.narrow_weights and quant.weights == self.narrow_weights.name:
+            used = [key for key in used if key != "weights"]
         return quant.model_copy(update={key: value for key, value in self.fixed.items() if key in used})
 
     @property

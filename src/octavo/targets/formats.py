@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+BYTE = 8
+
 
 @dataclass(frozen=True)
 class Format:
@@ -37,10 +39,20 @@ class Format:
     def offset(self) -> int:
         return self.middle if self.signed else 0
 
+    @property
+    def narrow(self) -> bool:
+        """Whether its values are smaller than a byte, which is the least that a CPU's kernels multiply."""
+        return self.bits < BYTE
+
+    def bytes(self, count: int) -> float:
+        """What so many values take in a file."""
+        return count * self.bits / BYTE
+
 
 FLOAT32 = Format(32, floating=True)
 UINT8, INT8 = Format(8), Format(8, signed=True)
 SYMMETRIC_UINT8, SYMMETRIC_INT8 = Format(8, symmetric=True), Format(8, signed=True, symmetric=True)
+SYMMETRIC_INT4 = Format(4, signed=True, symmetric=True)
 
 # x86 without VNNI adds two neighbouring uint8 × int8 products in 16 bits. Two weights of one sign may add up to this.
 PAIR_LIMIT = Format(16, signed=True).largest // UINT8.top

@@ -101,11 +101,13 @@ def _fit_layer(
         return Moments.of_inputs(x.swapaxes(1, 2), mean)
 
     moments = reduce(Moments.add, in_parallel(measure, batches))
-    pairs = scheme.pair_constraint and step in network.integer and not layer.depthwise  # those widen each product
+    format = scheme.weights_of(step)
+    # A depthwise kernel widens each product, and narrow weights are too small to overflow.
+    pairs = scheme.pair_constraint and step in network.integer and not layer.depthwise and not format.narrow
     reads_pixels = network.pixel_stem and network.pixel_stem.node is step.node
     # Weights on pixels are laid out anew, so any two may become neighbours.
     largest, pairs = (PAIR_LIMIT // 2, False) if pairs and reads_pixels else (None, pairs)
     integers, scales, bias = rounding.round_layer(
-        weights, moments, scale, scheme.weights, pair_constraint=pairs, per_channel=scheme.per_channel, largest=largest
+        weights, moments, scale, format, pair_constraint=pairs, per_channel=scheme.per_channel, largest=largest
     )
-    return Rounded(scheme.weights, integers, scales.ravel(), bias.ravel())
+    return Rounded(format, integers, scales.ravel(), bias.ravel())

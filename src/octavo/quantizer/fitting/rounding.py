@@ -21,6 +21,7 @@ MOST_INPUTS = 6144  # the Hessian of a wider layer would take gigabytes and minu
 # The pull towards the float weights, as a share of the inputs' mean variance: a base, and more for few samples.
 RIDGE = 0.0005
 RIDGE_BY_SCARCITY = 0.5
+CLIPPING = np.geomspace(1, 0.3, 14, dtype=np.float32)  # the shares of their range that narrow weights may cover
 
 
 @dataclass
@@ -62,6 +63,11 @@ class RoundingProblem:
     factor: Array
     order: Array
 
+    @property
+    def importance(self) -> Array:
+        """What an error in each input's weight costs once feedback has made up for it: (groups, 1, inputs)."""
+        return np.asarray(np.einsum("gii->gi", self.factor)[:, None, np.argsort(self.order)] ** 2)
+
 
 def round_layer(
     weights: Array,
@@ -79,12 +85,18 @@ def round_layer(
     best = problem.best if problem else weights
     # Weights near zero would get a scale so fine that the bias, counted in it, overflows.
     floor = np.maximum(abs(corrected_bias(best - weights, moments))[..., None] / (input_scale * LARGEST_BIAS), 1e-12)
-    scales = weight_scales(best, format.largest, pair_constraint=pair_constraint, per_channel=per_channel)
-    scales = np.maximum(scales * (format.largest / largest), floor if per_channel else floor.max()).astype(np.float32)
-    if problem:
-        integers = round_with_feedback(problem, scales, largest, pair_constraint=pair_constraint)
+    if format.narrow:  # with so few levels, clipping pays, and so does the one level that has no opposite
+        bounds = (-format.middle, largest)
+        scales = clipping_scales(best, problem.importance if problem else np.ones(1), bounds, per_channel=per_channel)
     else:
-        integers = round_to_nearest(best, scales, largest, pair_constraint=pair_constraint)
+        bounds = (-largest, largest)
+        scales = weight_scales(best, format.largest, pair_constraint=pair_constraint, per_channel=per_channel)
+        scales = scales * (format.largest / largest)
+    scales = np.maximum(scales, floor if per_channel else floor.max()).astype(np.float32)
+    if problem:
+        integers = round_with_feedback(problem, scales, bounds, pair_constraint=pair_constraint)
+    else:
+        integers = round_to_nearest(best, scales, bounds, pair_constraint=pair_constraint)
     return integers, scales, corrected_bias(integers * scales - weights, moments)
 
 
@@ -126,20 +138,34 @@ def weight_scales(weights: Array, largest: int, *, pair_constraint: bool, per_ch
     return np.asarray(scales if per_channel else np.full_like(scales, scales.max()))
 
 
+def clipping_scales(weights: Array, importance: Array, bounds: tuple[int, int], *, per_channel: bool) -> Array:
+    """The scales under which rounding and clipping together cause the least error: (groups, outputs, 1)."""
+    covering = np.maximum(weights.min(2, keepdims=True) / bounds[0], weights.max(2, keepdims=True) / bounds[1])
+    covering = np.maximum(covering if per_channel else np.full_like(covering, covering.max()), 1e-20)
+    levels, errors = (weights / covering).astype(np.float32), []
+    for share in CLIPPING:
+        missed = levels - share * np.rint(levels / share).clip(*bounds)
+        error = (missed * missed * importance).sum(axis=2, keepdims=True)
+        errors.append(error if per_channel else np.full_like(error, error.sum()))
+    return np.asarray(covering * CLIPPING[np.argmin(errors, axis=0)])
+
+
 def _pair_sums(weights: Array) -> Array:
     return np.add.reduceat(weights, np.arange(0, weights.shape[-1], 2), axis=-1)
 
 
-def round_to_nearest(weights: Array, scales: Array, largest: int, *, pair_constraint: bool) -> Array:
-    rounded = np.rint(weights / scales).clip(-largest, largest)
+def round_to_nearest(weights: Array, scales: Array, bounds: tuple[int, int], *, pair_constraint: bool) -> Array:
+    rounded = np.rint(weights / scales).clip(*bounds)
     if pair_constraint:
         second = rounded[..., 1::2]
         first = rounded[..., ::2][..., : second.shape[-1]]
         second[:] = second.clip(-PAIR_LIMIT - first, PAIR_LIMIT - first)
-    return np.asarray(rounded, np.min_scalar_type(-largest))
+    return np.asarray(rounded, np.min_scalar_type(bounds[0]))
 
 
-def round_with_feedback(problem: RoundingProblem, scales: Array, largest: int, *, pair_constraint: bool) -> Array:
+def round_with_feedback(
+    problem: RoundingProblem, scales: Array, bounds: tuple[int, int], *, pair_constraint: bool
+) -> Array:
     """Rounds one input at a time, and lets those still to come make up for it (GPTQ: Frantar et al., 2022).
 
     Inputs are correlated, so a weight that was rounded up can be offset by lowering those of similar inputs. The
@@ -158,9 +184,9 @@ def round_with_feedback(problem: RoundingProblem, scales: Array, largest: int, *
         for k in range(end - 1, start - 1, -1):
             row = k - start
             target = targets[:, row] + (within[:, row : row + 1, row + 1 :] @ errors[:, k + 1 : end])[:, 0]
-            nearest = np.minimum(np.maximum(np.rint(target), -largest), largest)
+            nearest = np.minimum(np.maximum(np.rint(target), bounds[0]), bounds[1])
             if pair_constraint and (partner := order[k] ^ 1) < size:
                 other = rounded[:, place[partner]]  # its neighbour in the kernel's order, or 0 if that is still to come
                 nearest = np.minimum(np.maximum(nearest, -PAIR_LIMIT - other), PAIR_LIMIT - other)
             rounded[:, k], errors[:, k] = nearest, wanted[:, k] - nearest
-    return np.asarray(rounded[:, place].swapaxes(1, 2), np.min_scalar_type(-largest))
+    return np.asarray(rounded[:, place].swapaxes(1, 2), np.min_scalar_type(bounds[0]))

@@ -13,7 +13,7 @@ from octavo.graph.exact.trace import dims
 from octavo.quantizer.network.layers import channel_axis
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Step
-from octavo.targets.formats import Format
+from octavo.targets.formats import INT8, Format
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,9 @@ class QuantizedNetwork:
 
 
 def stored_weights(integers: Array, format: Format) -> Array:
-    """Signed integers as a file holds them in that format."""
-    return np.asarray(integers if format.signed else integers.astype(np.int32) + format.middle, format.name, order="C")
+    """Signed integers as a file holds them in that format. Narrow ones get a byte each, to be packed later."""
+    held = (INT8 if format.narrow else format).name
+    return np.asarray(integers if format.signed else integers.astype(np.int32) + format.middle, held, order="C")
 
 
 def converts_by_channel(value: ir.Value, scheme: Scheme, transposed: Container[ir.Value]) -> bool:

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import onnx_ir as ir
+
 from octavo.config.spec import Quant
+from octavo.quantizer.network.steps import Step
 from octavo.targets import Target, target_of
 from octavo.targets.cpus import Cpu
 from octavo.targets.formats import UINT8, Format
@@ -22,13 +25,16 @@ class Scheme:
     static: bool  # activations have scales fixed by calibration
     dynamic: bool  # matrix products take their input's scale anew at each run
     pair_constraint: bool  # no two neighbouring weights can overflow x86's sums; see `fitting/rounding.py`
+    prefers_narrow: bool = False  # `quant.weights` names the target's `narrow_weights`
+    narrow_layers: frozenset[ir.Node] = frozenset()  # those that have them in place of `weights`, once that is planned
 
     @classmethod
     def of(cls, quant: Quant) -> Self:
         target = target_of(quant)
         quant, static = target.recipe(quant), quant.mode == "static"
         activations = {each.name: each for each in target.activations}[quant.activations] if static else UINT8
-        weights = {each.name: each for each in target.weights}[quant.weights]
+        narrow = bool(target.narrow_weights and target.narrow_weights.name == quant.weights)
+        weights = target.weights[0] if narrow else {each.name: each for each in target.weights}[quant.weights]
         return cls(
             target=target.with_activations(activations),
             cpu=measured_cpu(Path(quant.machine), target) if quant.machine else target.cpu,
@@ -39,4 +45,9 @@ class Scheme:
             static=static,
             dynamic=quant.mode == "dynamic",
             pair_constraint=not target.exact_sums and weights.signed,
+            prefers_narrow=narrow,
         )
+
+    def weights_of(self, step: Step) -> Format:
+        narrow = self.target.narrow_weights
+        return narrow if narrow and step.node in self.narrow_layers else self.weights

@@ -35,6 +35,10 @@ class PlanOptions:
     excluded_nodes: Collection[str] = ()  # the names of nodes that stay as they are
     only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float
     placement_index: int | None = None  # which of `Placer.options` to take in place of the placer's own choice
+    most_weight_bytes: float | None = None  # layers get narrow weights until all weights take no more
+
+    def excludes(self, step: Step) -> bool:
+        return step.node.name in self.excluded_nodes or not step.origins.isdisjoint(self.excluded_nodes)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         # Calibration keeps no statistics of a tensor that holds infinities, or whose size depends on the image.
         if any(value.name not in statistics.tensors for value in step.calibrated):
             step.leave_in_float()
-    names, allowed = options.excluded_nodes, scheme.target.integer_operators
-    excluded = {step for step in steps if step.node.name in names or not step.origins.isdisjoint(names)}
+    allowed = scheme.target.integer_operators
+    excluded = {step for step in steps if options.excludes(step)}
     candidates = frozenset(
         step
         for step in steps
