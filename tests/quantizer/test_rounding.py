@@ -95,5 +95,19 @@ def test_weights_fill_the_range_of_any_format(bits):
     found = rounding.round_layer(
         weights, moments(weights, x, wanted), 1, format, pair_constraint=False, per_channel=True
     )
-    assert abs(found[0].astype(int)).max() == 2 ** (bits - 1) - 1
+    assert found[0].max() == 2 ** (bits - 1) - 1
     assert (outputs(x, *found) - wanted).std() < 2.0 ** (1 - bits) * wanted.std()
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_four_bit_scales_clip_the_tails_and_use_all_sixteen_levels(per_channel):
+    weights = np.random.default_rng(0).laplace(size=(1, 8, 500)).astype("f4")
+
+    def rounded(scales):
+        integers = rounding.round_to_nearest(weights, scales, (-8, 7), pair_constraint=False)
+        return len(np.unique(integers)), (integers * scales - weights).std()
+
+    clipping = rounding.clipping_scales(weights, np.ones(1), (-8, 7), per_channel=per_channel)
+    covering = rounding.weight_scales(weights, 7, pair_constraint=False, per_channel=per_channel)
+    assert rounded(clipping)[0] == 16 and rounded(clipping)[1] < 0.85 * rounded(covering)[1]
+    assert (np.ptp(clipping) > 0) == per_channel
