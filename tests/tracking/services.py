@@ -58,7 +58,7 @@ def postgres(folder):
     """Yields a function that makes a database and returns its URI."""
     pytest.importorskip("psycopg", reason='needs the "postgres" extra')
     places = [os.environ["PATH"], *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
-    initdb = shutil.which("initdb", path=os.pathsep.join(places)) or pytest.skip("needs PostgreSQL: see docs/team.md")
+    initdb = shutil.which("initdb", path=os.pathsep.join(places)) or pytest.skip("needs PostgreSQL: see .ci/run")
     programs, (port,) = Path(initdb).resolve().parent, free_ports()
     address = ["-h", HOST, "-p", str(port), "-U", "team"]
     # PostgreSQL refuses to run as root, and no other user may enter pytest's folders.
@@ -84,7 +84,7 @@ def postgres(folder):
 def s3(folder):
     """Yields the environment that reaches a server with the bucket "team"."""
     boto3 = pytest.importorskip("boto3", reason='needs the "s3" extra')
-    weed = shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed` on the PATH: see docs/team.md")
+    weed = shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed` on the PATH: see .ci/run")
     key, secret = "team", "made-up-for-the-tests"
     identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -1,1 +1,1 @@
-"""Evaluation, timing, profile, intervals, the gate and its verdict."""
+"""Scoring, timing and profiling a file, and the `Result` that holds what was found."""
