@@ -123,6 +123,7 @@ class Gate(Settings):
     min_speedup: NonNegativeFloat = 1.0
     max_size: PositiveFloat = 0.55
     min_float: NonNegativeFloat | None = None
+    max_file_kb: PositiveFloat | None = None
 
     @model_validator(mode="before")
     @classmethod

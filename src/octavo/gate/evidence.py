@@ -6,6 +6,8 @@ from octavo.gate.speed import Speed
 from octavo.measure.layers import Layer
 from octavo.measure.result import Evaluation
 
+KB = 1000  # bytes, as reports show sizes
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -19,3 +21,4 @@ class Evidence:
     calibration_samples: int | None = None
     stand_in: bool = False
     scored_on_calibration: bool = False
+    file_kb: float = 0

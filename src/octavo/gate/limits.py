@@ -39,9 +39,10 @@ def check(limit: Bound, measured: Estimate, samples: int | None = None) -> Check
         needed = _two_digits(samples * ((worst - point if point < 0 else point - best) / point) ** 2)
     kept, missed = ("within", "over") if limit.upper else ("no less than", "below")
     relation = {"pass": kept, "fail": missed, "undecided": "too close to"}[status]
+    digits = 3 if limit.value < 100 else 9  # a size in kB is shown whole
     sentence = (
         f"{finding(limit, measured)}, {relation} the {'limit' if limit.upper else 'minimum'} "
-        f"of {limit.value:.3g} (gate.{limit.key})."
+        f"of {limit.value:.{digits}g} (gate.{limit.key})."
     )
     return Check(
         key=limit.key,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from octavo.config.spec import Spec
+from octavo.config.spec import Gate, Spec
 from octavo.gate.accuracy import accuracy_checks
 from octavo.gate.baseline import BASELINE
 from octavo.gate.evidence import Evidence
@@ -15,12 +15,11 @@ from octavo.targets import target_of
 
 
 def decide(spec: Spec, evidence: Evidence) -> Verdict:
-    size = Bound("max_size", spec.gate.max_size, True, "The file is {} of the float model's size", "")
     checks = (
         *accuracy_checks(spec, evidence),
         *integer_checks(spec, evidence.float_layers),
         *speed_checks(spec, evidence.speed),
-        check(size, exactly(evidence.size_ratio)),
+        *_size_checks(spec.gate, evidence),
     )
     failed = [each for each in checks if each.status == "fail"]
     undecided = [each for each in checks if each.status == "undecided"]
@@ -51,6 +50,15 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
         checks=checks,
         images_needed=needed,
     )
+
+
+def _size_checks(gate: Gate, evidence: Evidence) -> list[Check]:
+    share = Bound("max_size", gate.max_size, True, "The file is {} of the float model's size", "")
+    checks = [check(share, exactly(evidence.size_ratio))]
+    if gate.max_file_kb is not None:
+        size = Bound("max_file_kb", gate.max_file_kb, True, "The file takes {}", " kB", decimals=1)
+        checks.append(check(size, exactly(evidence.file_kb)))
+    return checks
 
 
 def _undecided(spec: Spec, evidence: Evidence, undecided: Sequence[Check], within_limits: bool) -> str:

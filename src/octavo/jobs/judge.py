@@ -7,7 +7,7 @@ from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import judged_metrics
 from octavo.gate.actions import actions, few_samples_warning
-from octavo.gate.evidence import Evidence
+from octavo.gate.evidence import KB, Evidence
 from octavo.gate.float_layers import float_layers
 from octavo.gate.limits import with_default_limits
 from octavo.gate.retry import Retry
@@ -52,6 +52,7 @@ def judge(
         scored,
         speed,
         size_ratio=after.bytes / before.bytes,
+        file_kb=after.bytes / KB,
         layers=quantization.layers,
         float_layers=float_layers(spec, quantized.path, quantization.layers),
         calibration_samples=len(calibration),
