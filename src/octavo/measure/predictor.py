@@ -84,7 +84,7 @@ class Predictor:
             answers, count = recipe is not None and recipe.output == "answers", len(spec.classes or ()) or None
             model = ModelInfo(spec.preprocess.size, finite(blank), classes=count, answers=answers)
             self.decoder = self.task.decoder(spec, model, base)
-            self.class_count = self.decoder.class_count(self.decoder.decode(finite(blank)))
+            self.class_count = self.task.scoring.class_count(self.decoder.decode(finite(blank)))
             self.classes = _classes(self.decoder.class_names(tuple(spec.classes or ())), self.class_count)
         except BaseException:
             self._runner.close()

@@ -55,9 +55,6 @@ class ClassDecoder(Decoder[ClassScores]):
         scores = self.decode(outputs)
         return beyond_unit(scores.values) if scores.are_probabilities else None
 
-    def class_count(self, answer: ClassScores) -> int:
-        return len(answer.values)
-
     def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         return [self._best_classes]
 
@@ -88,18 +85,16 @@ class OwnScores(OwnDecoder[ClassScores]):
     def decode(self, outputs: Outputs) -> ClassScores:
         return ClassScores(self._scores(outputs), self.reading.scores == "probabilities")
 
-    def class_count(self, answer: ClassScores) -> int:
-        return len(answer.values)
-
 
 class ClassScoring(Scoring[ClassScores]):
+    accumulator = TopK
     with_labels = (TOP1,)
     labels = ("label",)
     against_float = (FLIPS,)
     reported = (TOP5, SQNR)
 
-    def accumulator(self) -> TopK:
-        return TopK()
+    def class_count(self, answer: ClassScores) -> int:
+        return len(answer.values)
 
 
 class ClassObjective(Objective):

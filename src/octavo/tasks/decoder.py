@@ -82,9 +82,6 @@ class Decoder(ABC, Generic[Answer]):
         """The spec's names, with one for the background where the model has such a class and they leave it out."""
         return names
 
-    def class_count(self, answer: Answer) -> int | None:
-        return None
-
     def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         """Ways to write `decode` into the graph, the fastest first. Each says whether it knew the model's outputs."""
         return ()

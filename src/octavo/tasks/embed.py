@@ -60,15 +60,13 @@ class OwnVector(OwnDecoder[Array]):
 
 
 class VectorScoring(Scoring[Array]):
+    accumulator = Vectors
     with_labels = (NEIGHBOUR,)
     labels = ("label",)
     against_float = (COSINE,)
     reported = (SQNR,)
     labels_are_classes = False  # they only say which images belong together
     always_against_float = True  # a vector also has to match those that the float model has stored already
-
-    def accumulator(self) -> Vectors:
-        return Vectors()
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return 1 - scores[COSINE.name].value

@@ -40,11 +40,9 @@ class OwnArrays(OwnDecoder[Outputs]):
 
 
 class GenericScoring(Scoring[Outputs]):
+    accumulator = Closeness
     against_float = (SQNR, MATCHES)
     budget_is_floor = True
-
-    def accumulator(self) -> Closeness:
-        return Closeness()
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         """In dB. For class numbers, the share that changed is the noise, so that 20 dB is one in a hundred."""

@@ -85,6 +85,7 @@ class OwnPicture(OwnDecoder[Picture]):
 
 
 class PictureScoring(Scoring[Picture]):
+    accumulator = Pictures
     with_labels = (PSNR,)
     against_float = (AGREEMENT_PSNR, GAIN_LOST, CHANGE_SQNR, SQNR)
     reported = (SSIM,)
@@ -92,9 +93,6 @@ class PictureScoring(Scoring[Picture]):
     substitutes = {PSNR.name: AGREEMENT_PSNR.name}
     labels = ("target",)
     budget_is_floor = True
-
-    def accumulator(self) -> Pictures:
-        return Pictures()
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return scores[SQNR.name].value

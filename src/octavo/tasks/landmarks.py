@@ -28,10 +28,8 @@ class OwnPoints(OwnDecoder[Array]):
 
 
 class PointScoring(Scoring[Array]):
+    accumulator = Drift
     against_float = (DRIFT,)
-
-    def accumulator(self) -> Drift:
-        return Drift()
 
 
 class PointObjective(Objective):

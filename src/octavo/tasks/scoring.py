@@ -1,6 +1,5 @@
 """Which metrics a task has, which labels they need, and which of them the gate judges."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Generic
@@ -11,7 +10,8 @@ from octavo.metrics.metric import Metric
 from octavo.metrics.statistics import Estimate
 
 
-class Scoring(ABC, Generic[Answer]):
+class Scoring(Generic[Answer]):
+    accumulator: type[Accumulator[Answer]]  # one is made for each model's pass over a data set
     # The gate judges the drop in each metric `with_labels`, or where there are no labels, each one `against_float`.
     # The first that was measured ranks versions. `reported` are only shown.
     with_labels: tuple[Metric, ...] = ()
@@ -27,10 +27,6 @@ class Scoring(ABC, Generic[Answer]):
     # Whether `quant.max_error` is the least that `budget_error` may be, as for dB, and not the most.
     budget_is_floor: bool = False
 
-    @abstractmethod
-    def accumulator(self) -> Accumulator[Answer]:
-        """A new one, for one model's pass over a data set."""
-
     def metrics(self) -> tuple[Metric, ...]:
         return (*self.with_labels, *self.against_float, *self.reported)
 
@@ -42,6 +38,10 @@ class Scoring(ABC, Generic[Answer]):
 
     def has_label(self, record: Record) -> bool:
         return bool(self.labels) and record.has(self.labels[0])
+
+    def class_count(self, answer: Answer) -> int | None:
+        """How many classes the model has, where an answer shows that."""
+        return None
 
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         """The distance from the reference, in the unit of `quant.max_error`."""

@@ -100,9 +100,6 @@ class MapDecoder(Decoder[ClassMap]):
     def class_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return ("background", *names) if len(names) == self._planes == 1 else names
 
-    def class_count(self, answer: ClassMap) -> int | None:
-        return answer.classes
-
     def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
         return [] if self.reading.scores == "classes" else [self._class_numbers]
 
@@ -139,19 +136,17 @@ class OwnMap(OwnDecoder[ClassMap]):
     def decode(self, outputs: Outputs) -> ClassMap:
         return self._reader.decode(self._returned(outputs))
 
-    def class_count(self, answer: ClassMap) -> int | None:
-        return answer.classes
-
 
 class MapScoring(Scoring[ClassMap]):
+    accumulator = Overlaps
     with_labels = (MIOU,)
     labels = ("mask",)
     against_float = (AGREEMENT_MIOU,)
     reported = (MATCHES,)
     substitutes = {MIOU.name: AGREEMENT_MIOU.name}
 
-    def accumulator(self) -> Overlaps:
-        return Overlaps()
+    def class_count(self, answer: ClassMap) -> int | None:
+        return answer.classes
 
 
 class MapObjective(Objective):

@@ -49,27 +49,22 @@ class TagDecoder(Decoder[Array]):
         scores = self.output(outputs).ravel()
         return sigmoid(scores.astype(np.float64)) if self.reading.scores == "logits" else scores
 
-    def class_count(self, answer: Array) -> int:
-        return len(answer)
-
 
 class OwnTags(OwnDecoder[Array]):
     def decode(self, outputs: Outputs) -> Array:
         return self.array(outputs, None, "one probability a tag")
 
-    def class_count(self, answer: Array) -> int:
-        return len(answer)
-
 
 class TagScoring(Scoring[Array]):
+    accumulator = TagScores
     with_labels = (TAG_MAP,)
     against_float = (TAG_AGREEMENT,)
     reported = (SQNR,)
     labels = ("tags",)
     always_against_float = True  # mAP only ranks the images, so it misses a shift that loses a tag on all of them
 
-    def accumulator(self) -> TagScores:
-        return TagScores()
+    def class_count(self, answer: Array) -> int:
+        return len(answer)
 
 
 class TagObjective(Objective):

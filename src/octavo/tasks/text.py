@@ -87,13 +87,11 @@ class OwnText(OwnDecoder[Line]):
 
 
 class TextScoring(Scoring[Line]):
+    accumulator = Lines
     with_labels = (CER, LINE_ACCURACY)
     against_float = (LINE_AGREEMENT,)
     reported = (SQNR,)
     labels = ("text",)
-
-    def accumulator(self) -> Lines:
-        return Lines()
 
 
 class TextObjective(Objective):

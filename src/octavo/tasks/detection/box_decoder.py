@@ -29,9 +29,6 @@ class BoxDecoder(Decoder[Boxes]):
         self.extras = extras
         super().__init__(spec, model)
 
-    def class_count(self, answer: Boxes) -> int | None:
-        return answer.classes
-
     def corners(self, boxes: Array) -> Array:
         """Left, top, right and bottom in the input's pixels, from rows of four numbers as the model gives them."""
         if self.reading.boxes == "corners_yx":
@@ -86,9 +83,6 @@ class ShapeDecoder(Decoder[Found]):
 
     def fault(self, outputs: Outputs) -> str | None:
         return self._boxes.fault(outputs)
-
-    def class_count(self, answer: Found) -> int | None:
-        return answer.classes
 
     def same_answer(self, found: Found, expected: Found) -> bool:
         return box_answers.same_boxes(found, expected)

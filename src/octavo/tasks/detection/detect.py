@@ -44,6 +44,9 @@ class ObjectScoring(Scoring[Found]):
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return 100 - min(scores[name].value for name in self.substitutes.values())
 
+    def class_count(self, answer: Found) -> int | None:
+        return answer.classes
+
 
 class ObjectObjective(Objective):
     answers_are_local = True
@@ -128,14 +131,12 @@ class OwnBoxes(OwnDecoder[Boxes]):
 
 
 class BoxScoring(ObjectScoring[Boxes]):
+    accumulator = Matches
     with_labels = (MAP,)
     labels = ("boxes",)
     against_float = (AGREEMENT,)
     reported = (MAP50, AGREEMENT_MAP)
     substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
-
-    def accumulator(self) -> Matches[Boxes]:
-        return Matches()
 
 
 class BoxObjective(ObjectObjective):

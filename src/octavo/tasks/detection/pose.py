@@ -147,6 +147,7 @@ class OwnPoses(OwnDecoder[Boxes]):
 
 
 class PoseScoring(ObjectScoring[Boxes]):
+    accumulator = PoseMatches
     with_labels = (POSE_MAP, BOX_MAP)
     labels = ("boxes", "keypoints")
     against_float = (POSE_AGREEMENT, BOX_AGREEMENT)
@@ -156,9 +157,6 @@ class PoseScoring(ObjectScoring[Boxes]):
         BOX_MAP.name: BOX_AGREEMENT_MAP.name,
         BOX_MAP50.name: BOX_AGREEMENT.name,
     }
-
-    def accumulator(self) -> PoseMatches:
-        return PoseMatches()
 
     def own_labels(self, record: Record) -> Record:
         """Where only some classes have keypoints, as COCO's people do, the other objects are left out."""

@@ -151,6 +151,7 @@ class OwnMasks(OwnDecoder[Masks]):
 
 
 class MaskScoring(ObjectScoring[Masks]):
+    accumulator = MaskMatches
     with_labels = (MASK_MAP, BOX_MAP)
     labels = ("boxes", "outlines")
     against_float = (MASK_AGREEMENT, BOX_AGREEMENT)
@@ -160,9 +161,6 @@ class MaskScoring(ObjectScoring[Masks]):
         BOX_MAP.name: BOX_AGREEMENT_MAP.name,
         BOX_MAP50.name: BOX_AGREEMENT.name,
     }
-
-    def accumulator(self) -> MaskMatches:
-        return MaskMatches()
 
 
 class MaskObjective(ObjectObjective):
