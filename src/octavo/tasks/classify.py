@@ -45,8 +45,8 @@ class ClassDecoder(Decoder[ClassScores]):
         name = min(rows, key=lambda name: model.first_sample(name).size != model.classes)
         scores = _as_floats(model.first_sample(name))
         self._count = len(scores)
-        activated = model.holds_probabilities(name, _add_up_to_one(scores))
-        return Reading(outputs=(name,), scores=stated.scores or ("probabilities" if activated else "logits"))
+        kind = model.score_kind(name, _add_up_to_one(scores))
+        return Reading(outputs=(name,), scores=stated.scores or kind)
 
     def decode(self, outputs: Outputs) -> ClassScores:
         return ClassScores(_as_floats(self.output(outputs)), self.reading.scores == "probabilities")

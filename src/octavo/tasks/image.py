@@ -1,12 +1,11 @@
 """A picture out: super-resolution, denoising, matting or depth."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from octavo.config.spec import Reading, Spec
+from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import Framing
@@ -52,10 +51,6 @@ class PictureRecogniser(Recogniser):
 
 
 class PictureDecoder(Decoder[Picture]):
-    def __init__(self, spec: Spec, model: ModelInfo, scale: str) -> None:
-        super().__init__(spec, model)
-        self._scale = scale
-
     def settle(self, stated: Reading, model: ModelInfo) -> Reading:
         """Of several pictures it reads the first, as those after it are usually a network's side outputs."""
         names = [name for name in stated.outputs or model.values if _planes(model.values[name], self.size) is not None]
@@ -66,11 +61,11 @@ class PictureDecoder(Decoder[Picture]):
     def decode(self, outputs: Outputs) -> Picture:
         planes, fed = _planes(self.output(outputs), self.size), self.spec.preprocess
         assert planes is not None
-        if self._scale == "pixels":
+        if self.spec.decode == "pixels":
             return Picture(as_pixels(planes, fed), fed)
         ordered = planes[..., ::-1] if fed.channels == "bgr" else planes
-        values = ordered.astype(np.float32) / np.float32(WHITES.get(self._scale, 1))
-        return Picture(values, fed, free_scale=self._scale == "depth")
+        values = ordered.astype(np.float32) / np.float32(WHITES.get(str(self.spec.decode), 1))
+        return Picture(values, fed, free_scale=self.spec.decode == "depth")
 
 
 class OwnPicture(OwnDecoder[Picture]):
@@ -116,7 +111,7 @@ class PictureDisplay(Display[Picture]):
 
 IMAGE = Task(
     recogniser=PictureRecogniser(),
-    decoders={name: partial(PictureDecoder, scale=name) for name in ("pixels", *WHITES, "depth")},
+    decoders=dict.fromkeys(["pixels", *WHITES, "depth"], PictureDecoder),
     own_decoder=OwnPicture,
     scoring=PictureScoring(),
     display=PictureDisplay(),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from octavo.config.spec import ScoreKind
 from octavo.core.arrays import Array, Outputs
 
 _GIVE_LOGITS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LogSoftmax")
@@ -43,10 +44,11 @@ class ModelInfo:
         values = self.values[output]
         return values[:1] if values.ndim > 1 and len(values) == self.batch else values
 
-    def holds_probabilities(self, output: str, by_values: object) -> bool:
-        """The graph says so where the output comes from an activation or from a layer. Otherwise `by_values` does."""
+    def score_kind(self, output: str, look_like_probabilities: object) -> ScoreKind:
+        """The graph tells where the output comes from an activation or from a layer. Otherwise its values do."""
         last = self.last_operators.get(output)
-        return last in ("Softmax", "Sigmoid") or (last not in _GIVE_LOGITS and bool(by_values))
+        activated = last in ("Softmax", "Sigmoid") or (last not in _GIVE_LOGITS and look_like_probabilities)
+        return "probabilities" if activated else "logits"
 
 
 class Recogniser:

@@ -72,7 +72,7 @@ class MapDecoder(Decoder[ClassMap]):
         elif len(planes) == 1 and last != "Sigmoid" and are_whole(planes) and planes.min() >= 0:
             scores = "classes"
         else:
-            scores = "probabilities" if model.holds_probabilities(name, within_unit(planes)) else "logits"
+            scores = model.score_kind(name, within_unit(planes))
         return Reading(outputs=(name,), scores=stated.scores or scores)
 
     @property

@@ -39,8 +39,8 @@ class TagDecoder(Decoder[Array]):
             raise self.misfit(model, "one score for each tag")
         if len(names) > 1:
             raise self.ambiguous(model, names, "the tags' scores")
-        is_made = model.holds_probabilities(names[0], within_unit(rows[names[0]]))
-        return Reading(outputs=(names[0],), scores=stated.scores or ("probabilities" if is_made else "logits"))
+        kind = model.score_kind(names[0], within_unit(rows[names[0]]))
+        return Reading(outputs=(names[0],), scores=stated.scores or kind)
 
     def fault(self, outputs: Outputs) -> str | None:
         return beyond_unit(self.decode(outputs))

@@ -1,12 +1,11 @@
 """A line of text, from a reader with a CTC head (Graves et al., 2006), as CRNN, SVTR and PaddleOCR have."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from octavo.config.spec import Reading, Spec
+from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, softmax, within_unit
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Record
@@ -55,18 +54,16 @@ class TextRecogniser(Recogniser):
 class CtcDecoder(Decoder[Line]):
     """Takes the best symbol of each step, merges repeats, and drops the blanks."""
 
-    def __init__(self, spec: Spec, model: ModelInfo, blank_last: bool = False) -> None:
-        super().__init__(spec, model)
-        self._symbols = _symbols(spec.classes, self.output(model.values).shape[-1], blank_last)
-
     def settle(self, stated: Reading, model: ModelInfo) -> Reading:
         names = [name for name in stated.outputs or model.values if _has_steps(model.values[name])]
         if not names:
             raise self.misfit(model, "a score for each step of time and each symbol")
         if len(names) > 1:
             raise self.ambiguous(model, names, "the symbols' scores")
-        is_made = model.holds_probabilities(names[0], within_unit(model.values[names[0]]))
-        return Reading(outputs=(names[0],), scores=stated.scores or ("probabilities" if is_made else "logits"))
+        blank_last = self.spec.decode == "ctc_blank_last"
+        self._symbols = _symbols(self.spec.classes, model.values[names[0]].shape[-1], blank_last)
+        kind = model.score_kind(names[0], within_unit(model.values[names[0]]))
+        return Reading(outputs=(names[0],), scores=stated.scores or kind)
 
     def decode(self, outputs: Outputs) -> Line:
         steps = _steps(self.output(outputs))
@@ -117,7 +114,7 @@ class TextDisplay(Display[Line]):
 
 TEXT = Task(
     recogniser=TextRecogniser(),
-    decoders={"ctc": CtcDecoder, "ctc_blank_last": partial(CtcDecoder, blank_last=True)},
+    decoders={"ctc": CtcDecoder, "ctc_blank_last": CtcDecoder},
     own_decoder=OwnText,
     scoring=TextScoring(),
     display=TextDisplay(),

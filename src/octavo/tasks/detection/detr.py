@@ -34,11 +34,11 @@ class Queries(BoxDecoder):
             names, tables = names[::-1], tables[::-1]
         if len({x.shape[:-1] for x in tables}) != 1 or tables[0].ndim != 3 or sum(x.shape[2] for x in tables) < 5:
             raise self.misfit(model, "a box and a score for each class, for each query")
-        activated = model.holds_probabilities(names[-1], within_unit(np.concatenate(tables, axis=2)[..., 4:]))
+        kind = model.score_kind(names[-1], within_unit(np.concatenate(tables, axis=2)[..., 4:]))
         return Reading(
             form="table",
             outputs=names,
-            scores=stated.scores or ("probabilities" if activated else "logits"),
+            scores=stated.scores or kind,
             boxes=stated.boxes or "centres",
             units=stated.units or ("shares" if np.median(abs(tables[0][..., :4])) <= LARGEST_SHARE else "pixels"),
         )
