@@ -18,7 +18,7 @@ from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
-from octavo.measure.evaluation import tally, truth
+from octavo.measure.evaluation import tally
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Answered, Predictor
@@ -146,14 +146,15 @@ def _described_by(model: Resolved, other: Resolved) -> list[str]:
 @contextmanager
 def _table(path: Path, data: Prepared, model: Predictor) -> Iterator[Callable[[Answered], None]]:
     """Writes a row for each image, box, point or output as it goes by."""
-    columns = model.task.display.columns
+    display = model.task.display
     with atomic(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["image", *columns])
+        writer.writerow(["image", *display.columns])
 
         def write(found: Answered) -> None:
-            prediction = model.task.display.explain(found.answer, found.sample, data.classes)
-            rows = model.task.display.rows(prediction, truth(found.sample.record, data, model))
-            writer.writerows(map(inert, (found.sample.name, *row)) for row in rows or [[""] * len(columns)])
+            prediction = display.explain(found.answer, found.sample, data.classes)
+            label = display.label_in_words(found.sample.record, data.classes) if data.labelled else None
+            rows = display.rows(prediction, label)
+            writer.writerows(map(inert, (found.sample.name, *row)) for row in rows or [[""] * len(display.columns)])
 
         yield write

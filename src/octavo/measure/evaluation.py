@@ -125,8 +125,3 @@ def compare(
         not_finite=tallies.not_finite,
         one_answer=tallies.model.reference_gives_one_answer(),
     )
-
-
-def truth(record: Record, data: Prepared, model: Predictor) -> str | None:
-    """A sample's label in words."""
-    return model.task.display.label_in_words(record, data.classes) if data.labelled else None

@@ -22,6 +22,7 @@ from octavo.datasets.labels import boxes, masks
 from octavo.datasets.labels.numbering import IN_WORDS
 from octavo.datasets.labels.pairing import DataClasses, ModelClasses, pair
 from octavo.measure.predictor import Answered, Predictor
+from octavo.metrics.precision import box_overlaps
 
 PROBES = 80  # the most samples that the model is run on
 FEWEST_PROBES = 20  # after each so many, it goes on only while another reading is ahead
@@ -184,11 +185,7 @@ def _regions(found: Answered) -> list[tuple[int, list[int]]]:
 
 
 def _overlaps(box: Box, corners: Array) -> Array:
-    """Intersection over union."""
-    start, end = np.array([box.x, box.y]), np.array([box.x + box.width, box.y + box.height])
-    shared = (np.minimum(end, corners[:, 2:]) - np.maximum(start, corners[:, :2])).clip(0).prod(axis=1)
-    areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1) + abs(box.width * box.height)
-    return np.asarray(shared / np.maximum(areas - shared, 1e-12))
+    return box_overlaps(corners, np.array([[box.x, box.y, box.x + box.width, box.y + box.height, 0]]))[:, 0]
 
 
 def _wins(other: Fit, now: Fit) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from octavo.core.arrays import Array, softmax
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.closeness import Closeness, incomparable
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import TEMPERATURES, Estimate, Share, Statistic, expected_loss
 
@@ -80,9 +80,7 @@ class TopK(Accumulator[ClassScores]):
         self._ranks.append(int((scores > own).sum() + (scores[:label] == own).sum()))
 
     def against_reference(self, answer: ClassScores, reference: ClassScores) -> float:
-        if answer.values.shape != reference.values.shape:
-            raise incomparable([answer.values], [reference.values])
-        self._closeness.against_reference({"scores": answer.values}, {"scores": reference.values})
+        self._closeness.add_pair(answer.values, reference.values)
         flipped = answer.best != reference.best
         self._flips.append(flipped)
         self._reference_answers[reference.best] += 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from octavo.core.arrays import Array, Outputs, shapes
+from octavo.core.arrays import Array, Outputs, are_whole, shapes
 from octavo.core.errors import OctavoError
 from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.metric import Limit, Metric
@@ -54,6 +54,12 @@ class Closeness(Accumulator[Outputs]):
                 self._outputs[name] = _Output(expected.shape, axes, discrete=not self._alike)
             change = max(change, self._outputs[name].add(group, actual, expected))
         return change
+
+    def add_pair(self, answer: Array, reference: Array) -> None:
+        """For a task whose answer is one array of a fixed shape."""
+        if answer.shape != reference.shape:
+            raise incomparable([answer], [reference])
+        self.against_reference({"answer": answer}, {"answer": reference})
 
     def statistics(self) -> dict[str, Statistic]:
         if not self._samples:
@@ -235,4 +241,4 @@ def _is_numeric(values: Array) -> bool:
 
 def _is_discrete(values: Array) -> bool:
     """Exporters often cast class numbers to float."""
-    return values.dtype.kind != "f" or bool((values == np.round(values)).all())
+    return values.dtype.kind != "f" or are_whole(values)

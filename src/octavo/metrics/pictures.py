@@ -11,7 +11,7 @@ from octavo.core.arrays import Array
 from octavo.datasets import images
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.closeness import Closeness, incomparable
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import MAX_DB, Average, Decibels, Estimate, Statistic, ratio_of_sums
 from octavo.runtimes.base import is_channels_last
@@ -103,9 +103,7 @@ class Pictures(Accumulator[Picture]):
         self._input, self._rivals = sample, None
 
     def against_reference(self, answer: Picture, reference: Picture) -> float:
-        if answer.values.shape != reference.values.shape:
-            raise incomparable([answer.values], [reference.values])
-        self._closeness.against_reference({"picture": answer.values}, {"picture": reference.values})
+        self._closeness.add_pair(answer.values, reference.values)
         ours, theirs = answer.values, reference.values
         self._agreement.append(psnr(ours, theirs, reference.peak(theirs)))
         if self._input and (plain := _bicubic(self._input, reference)):

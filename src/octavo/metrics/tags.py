@@ -12,7 +12,7 @@ from octavo.core.arrays import Array
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.classification import is_one_answer
-from octavo.metrics.closeness import Closeness, incomparable
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import UNKNOWN, Estimate, PooledShare, Statistic, jackknife
 
@@ -86,9 +86,7 @@ class TagScores(Accumulator[Array]):
         self._truth.append(np.isin(np.arange(len(answer)), sample.record.tags or ()))
 
     def against_reference(self, answer: Array, reference: Array) -> float:
-        if answer.shape != reference.shape:
-            raise incomparable([answer], [reference])
-        self._closeness.against_reference({"probabilities": answer}, {"probabilities": reference})
+        self._closeness.add_pair(answer, reference)
         ours, theirs = answer >= PRESENT, reference >= PRESENT
         self._reference_answers[np.packbits(theirs).tobytes()] += 1
         self._shared.append((ours & theirs).sum())

@@ -86,7 +86,7 @@ class Lines(Accumulator[Line]):
         if answer.scores.shape[1:] != reference.scores.shape[1:]:
             raise incomparable([answer.scores], [reference.scores])
         if answer.scores.shape == reference.scores.shape:
-            self._closeness.against_reference({"scores": answer.scores}, {"scores": reference.scores})
+            self._closeness.add_pair(answer.scores, reference.scores)
         self._reference_answers[reference.text] += 1
         self._alike.append(answer.text == reference.text)
         return edit_distance(answer.text, reference.text)

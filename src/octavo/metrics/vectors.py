@@ -9,7 +9,7 @@ import numpy as np
 from octavo.core.arrays import Array
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.closeness import Closeness, incomparable
+from octavo.metrics.closeness import Closeness
 from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.statistics import Estimate, Mean, Share, Statistic
 
@@ -54,9 +54,7 @@ class Vectors(Accumulator[Array]):
         self._vectors += _unit(answer).astype(np.float32).tobytes()
 
     def against_reference(self, answer: Array, reference: Array) -> float:
-        if answer.shape != reference.shape:
-            raise incomparable([answer], [reference])
-        self._closeness.against_reference({"vector": answer}, {"vector": reference})
+        self._closeness.add_pair(answer, reference)
         same = np.array_equal(answer, reference)
         self._distances.append(0.0 if same else max(1 - float(_unit(answer) @ _unit(reference)), 0))
         return self._distances[-1]

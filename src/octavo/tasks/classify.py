@@ -7,7 +7,6 @@ import numpy as np
 
 from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs
-from octavo.datasets.dataset import Record
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
 from octavo.metrics.classification import FLIPS, RIVALS, TOP1, TOP5, ClassScores, TopK
@@ -107,9 +106,6 @@ class ClassObjective(Objective):
 class ClassDisplay(Display[ClassScores]):
     printing = 'for found in answer["labels"]:\n    print(found["label"], found["score"])'
     columns = ("label", "prediction", "index", "score")
-
-    def label_in_words(self, record: Record, classes: Sequence[str]) -> str | None:
-        return None if record.label is None else class_name(classes, record.label)
 
     def customary_classes(self, count: int) -> tuple[str, ...]:
         return customary_names(count, boxes=False)

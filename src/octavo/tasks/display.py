@@ -34,7 +34,7 @@ class Display(ABC, Generic[Answer]):
         canvas.caption(prediction.brief())
 
     def label_in_words(self, record: Record, classes: Sequence[str]) -> str | None:
-        return None
+        return None if record.label is None else class_name(classes, record.label)
 
     def customary_classes(self, count: int) -> tuple[str, ...]:
         """The usual names for a model that has so many classes, and names none."""

@@ -9,7 +9,6 @@ from PIL import Image
 
 from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs
-from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.closeness import SQNR
@@ -17,7 +16,7 @@ from octavo.metrics.statistics import Estimate
 from octavo.metrics.vectors import COSINE, NEIGHBOUR, Vectors
 from octavo.tasks.base import Task
 from octavo.tasks.decoder import Decoder, OwnDecoder
-from octavo.tasks.display import Display, class_name
+from octavo.tasks.display import Display
 from octavo.tasks.drawing import Canvas
 from octavo.tasks.objective import Objective, random_signs
 from octavo.tasks.prediction import Prediction
@@ -92,9 +91,6 @@ class VectorObjective(Objective):
 class VectorDisplay(Display[Array]):
     printing = 'print(answer["vector"])'
     columns = ("label", "vector")
-
-    def label_in_words(self, record: Record, classes: Sequence[str]) -> str | None:
-        return None if record.label is None else class_name(classes, record.label)
 
     def explain(self, answer: Array, sample: Sample, classes: Sequence[str]) -> Prediction:
         return Prediction(image=sample.name, vector=tuple(answer.tolist()))

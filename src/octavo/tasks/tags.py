@@ -1,7 +1,6 @@
 """Several labels an image, each with its own probability."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,23 +11,20 @@ from octavo.datasets.sample import Sample
 from octavo.metrics.closeness import SQNR
 from octavo.metrics.tags import PRESENT, TAG_AGREEMENT, TAG_MAP, TagScores
 from octavo.tasks.base import Task
-from octavo.tasks.classify import CLASSIFY, SHOWN
+from octavo.tasks.classify import SHOWN, ClassRecogniser
 from octavo.tasks.decoder import Decoder, OwnDecoder, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.objective import Objective, random_signs
 from octavo.tasks.prediction import Label, Prediction
-from octavo.tasks.recogniser import ModelInfo, Recogniser, is_row
+from octavo.tasks.recogniser import ModelInfo, is_row
 from octavo.tasks.scoring import Scoring
 
 
-class TagRecogniser(Recogniser):
+class TagRecogniser(ClassRecogniser):
     def recognises(self, model: ModelInfo) -> bool:
         """A classifier that ends in a sigmoid. One that gives logits looks like any other, and must be named."""
         ends_in_sigmoid = list(model.last_operators.values()) == ["Sigmoid"]
-        return CLASSIFY.recogniser.recognises(model) and ends_in_sigmoid
-
-    def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
-        return CLASSIFY.recogniser.default_preprocessing(decoder, model)
+        return super().recognises(model) and ends_in_sigmoid
 
 
 class TagDecoder(Decoder[Array]):

@@ -46,9 +46,11 @@ def as_corners(post: "Postprocess", centres: str, sides: str) -> str:
 
 def image_numbers(post: "Postprocess", table: str) -> str:
     """The number of the image, for each row of a batch of tables."""
-    op = post.op
-    numbers = op("Unsqueeze", op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
-    return op("Expand", numbers, op("Slice", op("Shape", table), [0], [2]))
+    return post.op("Expand", _batch_column(post), post.op("Slice", post.op("Shape", table), [0], [2]))
+
+
+def _batch_column(post: "Postprocess") -> str:
+    return post.op("Unsqueeze", post.op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
 
 
 def give_detections(post: "Postprocess", found: Found, width: int, *, suppress: bool = True) -> None:
@@ -57,10 +59,8 @@ def give_detections(post: "Postprocess", found: Found, width: int, *, suppress: 
     # With blank rows at the end, there are always enough to choose from.
     table = op("Concat", found.corners, found.scores, found.classes, *extras, axis=1)
     table = op("Pad", table, [0, 0, MAX_DETECTIONS, 0])
-    images = op("Unsqueeze", op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
-    own = op(
-        "Where", op("Equal", op("Reshape", found.images, [1, -1]), images), op("Reshape", found.scores, [1, -1]), 0.0
-    )
+    is_own = op("Equal", op("Reshape", found.images, [1, -1]), _batch_column(post))
+    own = op("Where", is_own, op("Reshape", found.scores, [1, -1]), 0.0)
     scores = op("Pad", own, [0, 0, 0, MAX_DETECTIONS])  # a row for each image, with 0 for the others' candidates
     if suppress:
         scores, order = post.ops(
