@@ -1,7 +1,7 @@
 """One class an image."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,12 @@ from octavo.datasets.sample import Sample
 from octavo.metrics.classification import FLIPS, RIVALS, TOP1, TOP5, ClassScores, TopK
 from octavo.metrics.closeness import SQNR
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, Misread, OwnDecoder, beyond_unit
+from octavo.tasks.decoder import Decoder, Misread, OwnDecoder, Post, Postprocessor, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.objective import Objective, anywhere
 from octavo.tasks.prediction import Label, Prediction
 from octavo.tasks.recogniser import ModelInfo, Recogniser, is_row
 from octavo.tasks.scoring import Scoring
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
-
 
 SHOWN = 5  # the best classes, in an answer
 
@@ -54,10 +50,10 @@ class ClassDecoder(Decoder[ClassScores]):
         scores = self.decode(outputs)
         return beyond_unit(scores.values) if scores.are_probabilities else None
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+    def postprocessors(self) -> Sequence[Postprocessor]:
         return [self._best_classes]
 
-    def _best_classes(self, post: "Postprocess") -> bool:
+    def _best_classes(self, post: Post) -> bool:
         """The scores of all classes stay the first output, since they cost nothing and scoring needs them."""
         (name,) = self.reading.outputs
         count, rows = min(SHOWN, self._count), post.op("Reshape", name, [-1, self._count])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from octavo.tasks.recogniser import ModelInfo
 
 if TYPE_CHECKING:
     from octavo.graph.postprocess import Postprocess
+
+Post: TypeAlias = "Postprocess"  # by name, since checking a spec imports every task, and should not import ONNX
+Postprocessor = Callable[[Post], bool]
 
 
 class Misread(OctavoError):
@@ -82,7 +85,7 @@ class Decoder(ABC, Generic[Answer]):
         """The spec's names, with one for the background where the model has such a class and they leave it out."""
         return names
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+    def postprocessors(self) -> Sequence[Postprocessor]:
         """Ways to write `decode` into the graph, the fastest first. Each says whether it knew the model's outputs."""
         return ()
 

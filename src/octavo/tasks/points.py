@@ -2,18 +2,14 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
 from octavo.config.spec import Column, Reading, Spec
 from octavo.core.arrays import Array, Outputs
-from octavo.tasks.decoder import Decoder
+from octavo.tasks.decoder import Decoder, Post, Postprocessor
 from octavo.tasks.recogniser import ModelInfo, planes_of
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 POINTS = "points_in_pixels"  # the output of a file that decodes them itself
 IN_GRAPH = Reading(form="table", outputs=(POINTS,), columns=("x", "y"), units="pixels")
@@ -28,8 +24,8 @@ class PointDecoder(Decoder[Array]):
     def sides(self) -> Array:
         return np.array(self.size[::-1], np.float32)
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
-        def give(post: "Postprocess") -> bool:
+    def postprocessors(self) -> Sequence[Postprocessor]:
+        def give(post: Post) -> bool:
             count = len(self.decode(post.outputs))
             post.give(POINTS, self.write(post, count), np.float32, [count, 2])
             return True
@@ -37,7 +33,7 @@ class PointDecoder(Decoder[Array]):
         return [give]
 
     @abstractmethod
-    def write(self, post: "Postprocess", count: int) -> str:
+    def write(self, post: Post, count: int) -> str:
         """What `decode` does, in the graph and for a batch."""
 
     def same_answer(self, found: Array, expected: Array) -> bool:
@@ -73,7 +69,7 @@ class Coordinates(PointDecoder):
             return "Most points lie far outside the image. Set reading.units or reading.outputs."
         return None
 
-    def write(self, post: "Postprocess", count: int) -> str:
+    def write(self, post: Post, count: int) -> str:
         rows = post.op("Reshape", self.reading.outputs[0], [-1, count, len(self.reading.columns)])
         pairs = post.as_float(post.op("Gather", rows, self._picked, axis=2))
         return post.op("Mul", pairs, self.sides) if self.reading.units == "shares" else pairs
@@ -102,7 +98,7 @@ class HeatMaps(PointDecoder):
     def decode(self, outputs: Outputs) -> Array:
         return np.asarray((self.cells(self.maps(outputs).argmax(axis=1)) + 0.5) * self.sides / self._grid)
 
-    def write_peaks(self, post: "Postprocess", count: int) -> tuple[str, str, str]:
+    def write_peaks(self, post: Post, count: int) -> tuple[str, str, str]:
         """The maps, the index of the hottest cell in each of the first `count`, and that cell's x and y."""
         op, name = post.op, self.reading.outputs[0]
         planes = op("Transpose", name, perm=[0, 3, 1, 2]) if self._channels_last else name
@@ -110,7 +106,7 @@ class HeatMaps(PointDecoder):
         peaks = op("ArgMax", op("Slice", maps, [0], [count], [1]), axis=2)
         return maps, peaks, post.as_float(op("Mod", op("Div", peaks, [1, int(self._grid[0])]), self._grid))
 
-    def write(self, post: "Postprocess", count: int) -> str:
+    def write(self, post: Post, count: int) -> str:
         *_, cells = self.write_peaks(post, count)
         return post.op("Mul", post.op("Add", cells, 0.5), (self.sides / self._grid).astype(np.float32))
 
@@ -140,7 +136,7 @@ class OffsetMaps(HeatMaps):
             return "Most offsets at the peaks are not between 0 and 1. For plain heat maps, set decode=heatmaps."
         return None
 
-    def write(self, post: "Postprocess", count: int) -> str:
+    def write(self, post: Post, count: int) -> str:
         op, (maps, peaks, cells) = post.op, self.write_peaks(post, count)
         stored = op("GatherElements", maps, op("Tile", peaks, [1, 3, 1]), axis=2)
         stored = op("Transpose", op("Gather", op("Reshape", stored, [0, 3, count]), [2, 1], axis=1), perm=[0, 2, 1])
@@ -165,7 +161,7 @@ class SimCC(PointDecoder):
         peaks = np.column_stack([outputs[name][0].argmax(axis=1) for name in self.reading.outputs])
         return np.asarray(peaks * self._steps, np.float64)
 
-    def write(self, post: "Postprocess", count: int) -> str:
+    def write(self, post: Post, count: int) -> str:
         peaks = post.op("Concat", *(post.op("ArgMax", name, axis=2) for name in self.reading.outputs), axis=2)
         return post.op("Mul", post.as_float(peaks), self._steps)
 

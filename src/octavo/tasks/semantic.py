@@ -1,7 +1,7 @@
 """A class for each pixel, from logits, one probability or a map of class numbers, scored by mean IoU."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,17 +13,13 @@ from octavo.datasets.sample import Sample
 from octavo.metrics.class_maps import AGREEMENT_MIOU, MIOU, ClassMap, Overlaps
 from octavo.metrics.closeness import MATCHES, MOST_CLASSES
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Decoder, OwnDecoder, beyond_unit
+from octavo.tasks.decoder import Decoder, OwnDecoder, Post, Postprocessor, beyond_unit
 from octavo.tasks.display import Display, class_name
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import Objective, anywhere, between_two_best
 from octavo.tasks.prediction import Prediction, Region
 from octavo.tasks.recogniser import ModelInfo, Recogniser, planes_of
 from octavo.tasks.scoring import Scoring
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
-
 
 VOC = "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person"
 VOC += " pottedplant sheep sofa train tvmonitor"
@@ -100,10 +96,10 @@ class MapDecoder(Decoder[ClassMap]):
     def class_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return ("background", *names) if len(names) == self._planes == 1 else names
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+    def postprocessors(self) -> Sequence[Postprocessor]:
         return [] if self.reading.scores == "classes" else [self._class_numbers]
 
-    def _class_numbers(self, post: "Postprocess") -> bool:
+    def _class_numbers(self, post: Post) -> bool:
         op, (name,), output = post.op, self.reading.outputs, self.output(post.outputs)
         planes = planes_of(output, self.size)
         assert planes is not None

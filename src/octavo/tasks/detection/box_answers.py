@@ -4,16 +4,13 @@
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Reading
 from octavo.metrics.precision import MAX_DETECTIONS, MIN_SCORE
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection.boxes import MAX_CANDIDATES, MAX_OVERLAP, Boxes
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 DETECTIONS = "detections"
 IN_GRAPH = Reading(
@@ -34,26 +31,26 @@ class Found:
     extra_columns: int = 0
 
 
-def best_class(post: "Postprocess", scores: str) -> tuple[str, str]:
+def best_class(post: Post, scores: str) -> tuple[str, str]:
     """Each row's highest value and its column."""
     return post.op("ReduceMax", scores, axes=[1]), post.as_float(post.op("ArgMax", scores, axis=1))
 
 
-def as_corners(post: "Postprocess", centres: str, sides: str) -> str:
+def as_corners(post: Post, centres: str, sides: str) -> str:
     half = post.op("Mul", sides, 0.5)
     return post.op("Concat", post.op("Sub", centres, half), post.op("Add", centres, half), axis=1)
 
 
-def image_numbers(post: "Postprocess", table: str) -> str:
+def image_numbers(post: Post, table: str) -> str:
     """The number of the image, for each row of a batch of tables."""
     return post.op("Expand", _batch_column(post), post.op("Slice", post.op("Shape", table), [0], [2]))
 
 
-def _batch_column(post: "Postprocess") -> str:
+def _batch_column(post: Post) -> str:
     return post.op("Unsqueeze", post.op("Range", np.array(0), post.batch_size(), np.array(1)), [1])
 
 
-def give_detections(post: "Postprocess", found: Found, width: int, *, suppress: bool = True) -> None:
+def give_detections(post: Post, found: Found, width: int, *, suppress: bool = True) -> None:
     op = post.op
     extras = [found.extras] if found.extras else []
     # With blank rows at the end, there are always enough to choose from.

@@ -1,23 +1,19 @@
 """What the decoders of all detectors share: the forms of a box, and what sound boxes look like."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.core.arrays import Array, Outputs
-from octavo.tasks.decoder import Decoder
+from octavo.tasks.decoder import Decoder, Post, Postprocessor
 from octavo.tasks.detection import box_answers
 from octavo.tasks.detection.boxes import Boxes, as_corners
 from octavo.tasks.detection.head_answers import from_heads
 from octavo.tasks.detection.matches import CONFIDENT, Found
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 LARGEST_SHARE = 2  # a box in shares of the input may reach beyond it, but not this far
 
@@ -54,16 +50,16 @@ class BoxDecoder(Decoder[Boxes]):
             return f"Most boxes lie far outside the image, as {first} does. Set reading.units or reading.boxes."
         return None
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+    def postprocessors(self) -> Sequence[Postprocessor]:
         if self.extras or not str(self.spec.decode).startswith("yolo"):
             return [self.write]
         return [partial(from_heads, spec=self.spec, size=self.size), self.write]
 
     @abstractmethod
-    def write(self, post: "Postprocess") -> bool:
+    def write(self, post: Post) -> bool:
         """Decodes the model's own outputs in the graph. Returns whether it could."""
 
-    def write_corners(self, post: "Postprocess", boxes: str) -> str:
+    def write_corners(self, post: Post, boxes: str) -> str:
         """What `corners` does, in the graph."""
         if self.reading.boxes == "corners_yx":
             boxes = post.op("Gather", boxes, [1, 0, 3, 2], axis=1)

@@ -1,20 +1,17 @@
 """The outputs of DETR and its successors: one box for each query, as shares of the input, and no NMS."""
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
 from octavo.metrics.precision import MAX_DETECTIONS
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections, image_numbers
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, best_first
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 # Exports may also give the encoder's proposals and the hidden states, which have the same shapes.
 _USUAL_BOXES, _USUAL_SCORES = "(pred_)?b?boxes|dets", "(pred_)?(logits|labels|scores)"
@@ -70,7 +67,7 @@ class Queries(BoxDecoder):
             return 'Most queries are sure of the last class, as they are where that is "no object". Set decode=detr.'
         return super().fault(outputs)
 
-    def write(self, post: "Postprocess") -> bool:
+    def write(self, post: Post) -> bool:
         op, names, are_logits = post.op, self.reading.outputs, self.reading.scores == "logits"
         queries, count = self._table(post.outputs)[:, 4:].shape
         boxes, shares = names if names[1:] else (post.columns(names[0], 0, 4), post.columns(names[0], 4))

@@ -12,17 +12,18 @@ import numpy as np
 
 from octavo.config.spec import Spec
 from octavo.metrics.precision import MIN_SCORE
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import Found, as_corners, best_class, give_detections
 
 if TYPE_CHECKING:
-    from octavo.graph.postprocess import Head, Postprocess
+    from octavo.graph.postprocess import Head
 
 MIN_LOGIT = math.log(MIN_SCORE / (1 - MIN_SCORE))
 Levels = dict[int, list["Head"]]  # by stride, finest first
 
 
-def from_heads(post: "Postprocess", spec: Spec, size: grids.Size) -> bool:
+def from_heads(post: Post, spec: Spec, size: grids.Size) -> bool:
     levels: Levels = {}
     for head in post.heads:
         if stride := grids.stride_of(head.shape[1:], size):
@@ -36,7 +37,7 @@ def from_heads(post: "Postprocess", spec: Spec, size: grids.Size) -> bool:
     return found is not None
 
 
-def _yolov5(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+def _yolov5(post: Post, levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     from octavo.graph.anchors import from_tail
 
     op, heads = post.op, [head for level in levels.values() for head in level]
@@ -60,7 +61,7 @@ def _yolov5(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -
     return Found(corners, scores, classes, op("Tile", images, [1, count]))
 
 
-def _yolox(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+def _yolox(post: Post, levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     op, ordered = post.op, {}
     for stride, heads in levels.items():
         ordered[stride] = sorted(heads, key=lambda head: {4: 0, 1: 1}.get(head.shape[0], 2))
@@ -74,7 +75,7 @@ def _yolox(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) ->
     return Found(as_corners(post, centres, sizes), scores, classes, images)
 
 
-def _yolov8(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
+def _yolov8(post: Post, levels: Levels, spec: Spec, size: grids.Size) -> Found | None:
     op, first = post.op, next(iter(levels.values()))
     if len(first) != 2:
         return None
@@ -92,9 +93,7 @@ def _yolov8(post: "Postprocess", levels: Levels, spec: Spec, size: grids.Size) -
     return Found(op("Mul", corners, _strides(post, levels, level)), op("Sigmoid", logits), classes, images)
 
 
-def _cells_that_pass(
-    post: "Postprocess", levels: Levels, deciding: int, channels: Sequence[int]
-) -> tuple[str, str, str, str]:
+def _cells_that_pass(post: Post, levels: Levels, deciding: int, channels: Sequence[int]) -> tuple[str, str, str, str]:
     """For the cells where one of these channels of the `deciding` head is a high enough logit.
 
     Returns the outputs of all heads side by side, x and y in the grid, the number of the level, and that of the image.
@@ -110,5 +109,5 @@ def _cells_that_pass(
     return op("Concat", *rows, axis=0), cells, post.columns(place, 3), post.columns(place, 2, 3)
 
 
-def _strides(post: "Postprocess", levels: Levels, level: str) -> str:
+def _strides(post: Post, levels: Levels, level: str) -> str:
     return post.op("Gather", np.array(list(levels), np.float32), level)

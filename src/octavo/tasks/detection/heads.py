@@ -1,7 +1,6 @@
 """A YOLO's raw heads: the maps of its last convolutions, one or a few for each stride."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,15 +8,13 @@ from octavo.config.spec import Reading
 from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
 from octavo.core.errors import OctavoError
 from octavo.metrics.precision import MIN_SCORE
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_decoder import BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, as_corners, from_scores
 from octavo.tasks.detection.grids import BINS, Level
 from octavo.tasks.detection.tables import from_cells
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 
 class Heads(BoxDecoder):
@@ -55,7 +52,7 @@ class Heads(BoxDecoder):
         corners, scores = zip(*(self.candidates(level, number) for number, level in enumerate(levels)), strict=True)
         return from_scores(np.concatenate(corners), np.concatenate(scores))
 
-    def write(self, post: "Postprocess") -> bool:
+    def write(self, post: Post) -> bool:
         """`from_heads` is the only way for these."""
         return False
 

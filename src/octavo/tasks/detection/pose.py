@@ -1,9 +1,8 @@
 """Boxes with keypoints, as Ultralytics' -pose models give them, scored by COCO's object keypoint similarity (OKS)."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import Misread, OwnDecoder
+from octavo.tasks.decoder import Misread, OwnDecoder, Postprocessor
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_decoder import ShapeDecoder
@@ -37,9 +36,6 @@ from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 POSE_MAP = Metric("pose_map", "keypoint mAP", floor=lambda classes: LEAST_MAP)
 POSE_AGREEMENT = Metric(
@@ -131,7 +127,7 @@ class PoseDecoder(ShapeDecoder[Boxes]):
             points[..., :2] *= self.size[::-1]
         return Boxes(np.column_stack([boxes.rows, points.reshape(-1, 3 * count)]), boxes.classes)
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
+    def postprocessors(self) -> Sequence[Postprocessor]:
         return self._boxes.postprocessors()
 
 

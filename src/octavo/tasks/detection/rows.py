@@ -1,21 +1,18 @@
 """Finished detections, from a graph that ends in NMS or needs none: a box, a score and a class in each row."""
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from octavo.config.spec import Column, OutputBoxes, Reading, Spec
 from octavo.core.arrays import Array, Outputs, are_whole, sigmoid, within_unit
 from octavo.metrics.precision import MAX_DETECTIONS
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import Found, give_detections, image_numbers
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, are_corners, best_first
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 Columns = tuple[Column, ...]
 PLAIN: Columns = ("box", "score", "class")
@@ -94,7 +91,7 @@ class Rows(BoxDecoder):
             )
         return super().fault(outputs)
 
-    def write(self, post: "Postprocess") -> bool:
+    def write(self, post: Post) -> bool:
         name, *others = self.reading.outputs
         if others or self.reading.columns != PLAIN or post.outputs[name].ndim != 3:
             return False

@@ -1,8 +1,7 @@
 """Boxes with masks, as Ultralytics' -seg models and YOLACT give them: each mask is a mix of a few prototypes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -15,7 +14,7 @@ from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
 from octavo.metrics.metric import Limit, Metric
 from octavo.tasks.base import Task
-from octavo.tasks.decoder import OwnDecoder
+from octavo.tasks.decoder import OwnDecoder, Post, Postprocessor
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_decoder import ShapeDecoder
@@ -36,9 +35,6 @@ from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Detection, Prediction
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 MASK_MAP = Metric("mask_map", "mask mAP", floor=lambda classes: LEAST_MAP)
 MASK_AGREEMENT = Metric(
@@ -126,8 +122,8 @@ class MaskDecoder(ShapeDecoder[Masks]):
         boxes, prototypes = self._boxes.decode(outputs), _prototypes(outputs[self.reading.outputs[1]])
         return Masks(boxes.table, boxes.classes, prototypes=prototypes.astype(np.float32), size=self.size)
 
-    def postprocessors(self) -> Sequence[Callable[["Postprocess"], bool]]:
-        def write(post: "Postprocess") -> bool:
+    def postprocessors(self) -> Sequence[Postprocessor]:
+        def write(post: Post) -> bool:
             if written := self._boxes.write(post):
                 post.keep(self.reading.outputs[1])
             return written

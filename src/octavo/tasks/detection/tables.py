@@ -1,20 +1,16 @@
 """A YOLO's table: a row for each cell or anchor, with a box, perhaps an objectness, and a score for each class."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from octavo.config.spec import OutputBoxes, Reading
 from octavo.core.arrays import Array, Outputs, sigmoid, within_unit
 from octavo.metrics.precision import MIN_SCORE
+from octavo.tasks.decoder import Post
 from octavo.tasks.detection import box_answers, grids
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, are_corners, as_corners, from_scores
 from octavo.tasks.recogniser import ModelInfo
-
-if TYPE_CHECKING:
-    from octavo.graph.postprocess import Postprocess
 
 ANCHORED = ("yolov5", "yolov7")
 
@@ -98,7 +94,7 @@ class Table(BoxDecoder):
             corners = self.corners(rows[:, :4])
         return from_scores(corners, scores, rows[:, self._end :])
 
-    def write(self, post: "Postprocess") -> bool:
+    def write(self, post: Post) -> bool:
         op, has_objectness = post.op, self._first_class == 5
         count, width = self._rows(post.outputs).shape
 
