@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, Generic
+from typing import Generic
 
 from octavo.datasets.dataset import LabelKind, Record
 from octavo.metrics.accumulator import Accumulator, Answer
@@ -19,7 +19,7 @@ class Scoring(Generic[Answer]):
     reported: tuple[Metric, ...] = ()
     always_against_float: bool = False  # whether the gate judges those even where there are labels
     # Without labels, `octavo evaluate` also gives these metrics, each with the value of one against the reference.
-    substitutes: ClassVar[Mapping[str, str]] = {}
+    substitutes: Mapping[str, str] = {}
     # The fields of `Record` that it scores. A sample without the first has no label.
     labels: tuple[LabelKind, ...] = ()
     # Whether a label is one of the model's classes, to be matched by its name or number.

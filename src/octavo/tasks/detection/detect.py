@@ -1,6 +1,6 @@
 """Boxes around objects, scored by COCO's mAP against labels or against the reference's own detections."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,13 @@ from octavo.datasets.dataset import Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels.classes import customary_names
 from octavo.datasets.sample import Sample
-from octavo.metrics.statistics import Estimate
 from octavo.tasks.base import Task
 from octavo.tasks.decoder import OwnDecoder
 from octavo.tasks.detection import families, grids
 from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
-from octavo.tasks.detection.matches import AGREEMENT, AGREEMENT_MAP, CONFIDENT, MAP, MAP50, Found, Matches, in_image
+from octavo.tasks.detection.matches import CONFIDENT, BoxScoring, Found, in_image
 from octavo.tasks.detection.rows import family as finished_family
 from octavo.tasks.detection.tables import score_columns
 from octavo.tasks.display import Display, class_name
@@ -25,7 +24,6 @@ from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import Objective, anywhere
 from octavo.tasks.prediction import Detection, Prediction, count_objects
 from octavo.tasks.recogniser import ModelInfo, Recogniser
-from octavo.tasks.scoring import Scoring
 
 # What the rows of Ultralytics' other tasks hold beside the box, and how to read them.
 _OTHER_ROWS = {
@@ -38,14 +36,6 @@ _OTHER_ROWS = {
 class ObjectRecogniser(Recogniser):
     def default_preprocessing(self, decoder: str | None, model: ModelInfo) -> dict[str, Any]:
         return {"resize": "letterbox"}
-
-
-class ObjectScoring(Scoring[Found]):
-    def budget_error(self, scores: Mapping[str, Estimate]) -> float:
-        return 100 - min(scores[name].value for name in self.substitutes.values())
-
-    def class_count(self, answer: Found) -> int | None:
-        return answer.classes
 
 
 class ObjectObjective(Objective):
@@ -128,15 +118,6 @@ class BoxRecogniser(ObjectRecogniser):
 class OwnBoxes(OwnDecoder[Boxes]):
     def decode(self, outputs: Outputs) -> Boxes:
         return Boxes(suppress(self.array(outputs, 6, "rows of left, top, right, bottom, score and class")))
-
-
-class BoxScoring(ObjectScoring[Boxes]):
-    accumulator = Matches
-    with_labels = (MAP,)
-    labels = ("boxes",)
-    against_float = (AGREEMENT,)
-    reported = (MAP50, AGREEMENT_MAP)
-    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
 
 
 class BoxObjective(ObjectObjective):

@@ -1,13 +1,15 @@
-"""Tallies of detections: matched to labelled objects, or to what the reference finds with confidence."""
+"""Scores of detections: matched to labelled objects, or to what the reference finds with confidence."""
 
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from octavo.core.arrays import Array
+from octavo.datasets.dataset import LabelKind
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.expected_precision import PAIR, expected_drop, pairs
@@ -15,6 +17,7 @@ from octavo.metrics.metric import Limit, Metric
 from octavo.metrics.precision import Matcher
 from octavo.metrics.statistics import Estimate, Statistic
 from octavo.tasks.detection.boxes import Boxes
+from octavo.tasks.scoring import Scoring
 
 NOTHING_FOUND = "The float model finds next to nothing in these images. Check the preprocessing and the decoder."
 LEAST_MAP = 5.0
@@ -115,6 +118,35 @@ class ShapeMatches(Matches[Found]):
 
     def per_class(self) -> dict[int, float]:
         return _per_class(self._labelled_shapes) if self._labelled_shapes.images else super().per_class()
+
+
+class ObjectScoring(Scoring[Found]):
+    def budget_error(self, scores: Mapping[str, Estimate]) -> float:
+        return 100 - min(scores[name].value for name in self.substitutes.values())
+
+    def class_count(self, answer: Found) -> int | None:
+        return answer.classes
+
+
+class BoxScoring(ObjectScoring[Boxes]):
+    accumulator = Matches[Boxes]
+    with_labels = (MAP,)
+    labels = ("boxes",)
+    against_float = (AGREEMENT,)
+    reported = (MAP50, AGREEMENT_MAP)
+    substitutes = {MAP.name: AGREEMENT_MAP.name, MAP50.name: AGREEMENT.name}
+
+
+class ShapeScoring(ObjectScoring[Found]):
+    """Judges a finer shape, such as a mask, and beside it the boxes. `kind` is that of the shape's labels."""
+
+    def __init__(self, accumulator: type[ShapeMatches[Found]], kind: LabelKind) -> None:
+        labelled, agreement, agreement_map = accumulator.shape_metrics
+        self.accumulator, self.labels = accumulator, ("boxes", kind)
+        self.with_labels = (labelled, BOX_MAP)
+        self.against_float = (agreement, BOX_AGREEMENT)
+        self.reported = (BOX_MAP50, BOX_AGREEMENT_MAP, agreement_map)
+        self.substitutes = {labelled.name: agreement_map.name, **BoxScoring.substitutes}
 
 
 def in_image(rows: Array, sample: Sample) -> Array:

@@ -20,16 +20,13 @@ from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_decoder import ShapeDecoder
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
-from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser
 from octavo.tasks.detection.families import box_decoder
 from octavo.tasks.detection.matches import (
-    BOX_AGREEMENT,
-    BOX_AGREEMENT_MAP,
-    BOX_MAP,
-    BOX_MAP50,
     LEAST_MAP,
     NOTHING_FOUND,
     ShapeMatches,
+    ShapeScoring,
 )
 from octavo.tasks.detection.rows import are_finished
 from octavo.tasks.drawing import Canvas, class_colour
@@ -142,18 +139,7 @@ class OwnPoses(OwnDecoder[Boxes]):
         return Boxes(suppress(rows))
 
 
-class PoseScoring(ObjectScoring[Boxes]):
-    accumulator = PoseMatches
-    with_labels = (POSE_MAP, BOX_MAP)
-    labels = ("boxes", "keypoints")
-    against_float = (POSE_AGREEMENT, BOX_AGREEMENT)
-    reported = (BOX_MAP50, BOX_AGREEMENT_MAP, POSE_AGREEMENT_MAP)
-    substitutes = {
-        POSE_MAP.name: POSE_AGREEMENT_MAP.name,
-        BOX_MAP.name: BOX_AGREEMENT_MAP.name,
-        BOX_MAP50.name: BOX_AGREEMENT.name,
-    }
-
+class PoseScoring(ShapeScoring[Boxes]):
     def own_labels(self, record: Record) -> Record:
         """Where only some classes have keypoints, as COCO's people do, the other objects are left out."""
         if record.keypoints is None:
@@ -207,7 +193,7 @@ POSE = Task(
     decoders=dict.fromkeys(DECODERS, PoseDecoder),
     own_decoder=OwnPoses,
     in_graph=IN_GRAPH,
-    scoring=PoseScoring(),
+    scoring=PoseScoring(PoseMatches, "keypoints"),
     display=PoseDisplay(),
     objective=PoseObjective(),
     needs_image=True,

@@ -20,16 +20,13 @@ from octavo.tasks.detection.box_answers import IN_GRAPH
 from octavo.tasks.detection.box_decoder import ShapeDecoder
 from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
-from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser, ObjectScoring
+from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser
 from octavo.tasks.detection.families import box_decoder
 from octavo.tasks.detection.matches import (
-    BOX_AGREEMENT,
-    BOX_AGREEMENT_MAP,
-    BOX_MAP,
-    BOX_MAP50,
     LEAST_MAP,
     NOTHING_FOUND,
     ShapeMatches,
+    ShapeScoring,
 )
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
@@ -146,19 +143,6 @@ class OwnMasks(OwnDecoder[Masks]):
         return Masks(table[np.argsort(-table[:, 4], kind="stable")], prototypes=prototypes, size=self.size)
 
 
-class MaskScoring(ObjectScoring[Masks]):
-    accumulator = MaskMatches
-    with_labels = (MASK_MAP, BOX_MAP)
-    labels = ("boxes", "outlines")
-    against_float = (MASK_AGREEMENT, BOX_AGREEMENT)
-    reported = (BOX_MAP50, BOX_AGREEMENT_MAP, MASK_AGREEMENT_MAP)
-    substitutes = {
-        MASK_MAP.name: MASK_AGREEMENT_MAP.name,
-        BOX_MAP.name: BOX_AGREEMENT_MAP.name,
-        BOX_MAP50.name: BOX_AGREEMENT.name,
-    }
-
-
 class MaskObjective(ObjectObjective):
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
         """Beside the boxes, the pixels near each mask's edge, which are those that can change sides."""
@@ -208,7 +192,7 @@ SEGMENT = Task(
     decoders=dict.fromkeys(["yolov8", "yolov5"], MaskDecoder),
     own_decoder=OwnMasks,
     in_graph=IN_GRAPH,
-    scoring=MaskScoring(),
+    scoring=ShapeScoring(MaskMatches, "outlines"),
     display=MaskDisplay(),
     objective=MaskObjective(),
     needs_image=True,
