@@ -18,13 +18,12 @@ from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:
     from octavo.commands.bench import bench
-    from octavo.commands.evaluate import Evaluated
-    from octavo.commands.opening import Data, Model
+    from octavo.commands.evaluate import Evaluated, evaluate
+    from octavo.commands.predict import predict
     from octavo.commands.quantize import quantize
     from octavo.jobs.export import Exported
     from octavo.measure.result import Result, Verdict
     from octavo.measure.timing import Timing, Untimed
-    from octavo.metrics.own_metric import Function
     from octavo.metrics.statistics import Estimate
     from octavo.tasks.prediction import Prediction
     from octavo.tracking.registry.pull import Pulled
@@ -63,6 +62,8 @@ _HOMES = {
     "Untimed": "measure.timing",
     "Verdict": "measure.result",
     "bench": "commands.bench",
+    "evaluate": "commands.evaluate",
+    "predict": "commands.predict",
     "quantize": "commands.quantize",
 }
 
@@ -77,44 +78,6 @@ def export(model: str | Path, out: str | Path, *, overrides: Sequence[str] = ())
     resolved = resolve(model, overrides, images=False, own_data=True)
     check_destination(Path(out), MODEL, [model, *resolved.files])
     return export(resolved, Path(out))
-
-
-@callers_state_kept()
-def evaluate(
-    model: Model,
-    data: Data | None,
-    *,
-    reference: Model | None = None,
-    runtime: str = "onnxruntime",
-    limit: int | None = None,
-    predictions: str | Path | None = None,
-    overrides: Sequence[str] = (),
-    metric: Function | None = None,
-) -> Evaluated:
-    """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample.
-
-    The models, `data` and `metric` may be Python objects, as for `quantize`.
-    """
-    from octavo.commands.evaluate import evaluate
-
-    table = Path(predictions) if predictions else None
-    return evaluate(model, data, reference, runtime, limit, table, overrides, metric)
-
-
-@callers_state_kept()
-def predict(
-    model: str | Path,
-    images: str | Path | Sequence[str | Path],
-    *,
-    draw: str | Path | None = None,
-    overrides: Sequence[str] = (),
-) -> list[Prediction]:
-    """Labels, boxes or points for each image or folder of images; `draw` is a folder for pictures of them."""
-    from octavo.commands.predict import predict
-
-    return predict(
-        model, [images] if isinstance(images, str | Path) else images, Path(draw) if draw else None, overrides
-    )
 
 
 @callers_state_kept()

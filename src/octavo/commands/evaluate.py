@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from octavo import runtimes
 from octavo.commands.destination import PREDICTIONS, check_destination
-from octavo.commands.opening import open_predictor, opener
+from octavo.commands.opening import Data, Model, open_predictor, opener
 from octavo.config.spec import Frozen
+from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.tables import inert
@@ -42,17 +42,24 @@ class Evaluated(Frozen):
     skipped: int
 
 
+@callers_state_kept()
 def evaluate(
-    model: Any,
-    data: Any,
-    reference: Any = None,
+    model: Model,
+    data: Data | None,
+    *,
+    reference: Model | None = None,
     runtime: str = runtimes.DEFAULT,
     limit: int | None = None,
-    predictions: Path | None = None,
+    predictions: str | Path | None = None,
     overrides: Sequence[str] = (),
     metric: own_metric.Function | None = None,
 ) -> Evaluated:
-    """`runtime` runs the model. The reference runs on the default one, so that two runtimes can be compared."""
+    """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample.
+
+    `runtime` runs the model. The reference runs on the default one, so that two runtimes can be compared.
+    The models, `data` and `metric` may be Python objects, as for `quantize`.
+    """
+    predictions = Path(predictions) if predictions else None
     runtimes.check(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")

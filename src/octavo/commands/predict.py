@@ -10,12 +10,13 @@ from PIL import Image, PngImagePlugin
 
 from octavo.commands.destination import check_place
 from octavo.commands.opening import open_predictor
+from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
-from octavo.datasets import images
 from octavo.datasets.arrays import is_array_file
 from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.files import images_under, printable
+from octavo.datasets.images import CorruptImage, Skipped, read
 from octavo.measure.labels import prepare, shown_classes
 from octavo.measure.predictor import Predictor, stream
 from octavo.models.example import arrays_in
@@ -29,14 +30,23 @@ SMALLEST_DRAWN = 128  # a smaller image is enlarged, to make room for its label
 _SIGNED = ("Software", "Octavo")  # in each drawing, so that a later one replaces nothing else
 
 
+@callers_state_kept()
 def predict(
-    model: str | Path, paths: Sequence[str | Path], draw: Path | None = None, overrides: Sequence[str] = ()
+    model: str | Path,
+    images: str | Path | Sequence[str | Path],
+    *,
+    draw: str | Path | None = None,
+    overrides: Sequence[str] = (),
 ) -> list[Prediction]:
-    """A folder stands for all its images. A corrupt one is skipped, unless it was the only one."""
+    """Labels, boxes or points for each image or folder of images; `draw` is a folder for pictures of them.
+
+    A corrupt image is skipped, unless it was the only one.
+    """
+    paths, draw = [images] if isinstance(images, str | Path) else images, Path(draw) if draw else None
     if len(paths) == 1 and (arrays := arrays_in(str(paths[0]), Path())):
         return _for_arrays(resolve(model, overrides, arrays=arrays), arrays, draw)
     if paths and all(is_array_file(str(path)) for path in paths):
-        return [prediction for path in paths for prediction in predict(model, [path], draw, overrides)]
+        return [prediction for path in paths for prediction in predict(model, path, draw=draw, overrides=overrides)]
     with open_predictor(resolve(model, overrides)) as predictor:
         return for_images(predictor, paths, draw)
 
@@ -47,15 +57,15 @@ def for_images(predictor: Predictor, paths: Sequence[str | Path], draw: Path | N
         raise OctavoError(f'--draw: expected a folder, received the file "{draw}".')
     if draw:
         check_place(draw, "--draw")
-    classes, skipped = shown_classes(predictor), images.Skipped(len(files))
+    classes, skipped = shown_classes(predictor), Skipped(len(files))
     if classes and not predictor.classes:
         log.info("The model names no classes: assuming the usual %d. Name yours with -S classes=FILE.", len(classes))
     taken = {file.resolve() for file in files}
     predictions = []
     for file in files:
         try:
-            picture = images.read(file)
-        except images.CorruptImage as error:
+            picture = read(file)
+        except CorruptImage as error:
             if len(files) == 1:
                 raise
             skipped.add(error)
