@@ -11,11 +11,12 @@ from pathlib import Path
 
 from octavo import runtimes
 from octavo.commands.destination import PREDICTIONS, check_destination
-from octavo.commands.opening import Data, Model, open_predictor, opener
+from octavo.commands.opening import Data, Model, Opener, open_predictor
 from octavo.config.spec import Frozen
 from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
+from octavo.core.scratch import scratch_folder
 from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
 from octavo.measure.evaluation import tally
@@ -64,7 +65,7 @@ def evaluate(
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
     with ExitStack() as stack:
-        given = stack.enter_context(opener(data, overrides))
+        given = Opener(stack.enter_context(scratch_folder()), data, overrides)
         open_model = partial(given.model, most=limit)
         if reference is None:
             resolved, second = open_model(given.as_source(model), overrides), None

@@ -1,8 +1,7 @@
 """Opens what a command was given: a model and its data, each as a path or as a Python object."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from octavo.commands import batches
 from octavo.config.overrides import apply
 from octavo.core import limits
 from octavo.core.errors import OctavoError
-from octavo.core.scratch import scratch_folder
 from octavo.datasets.arrays import LABELS
 from octavo.datasets.builtin import SCHEME
 from octavo.datasets.dataset import Dataset
@@ -36,12 +34,6 @@ def is_path(given: object) -> bool:
 def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT, data: Dataset | None = None) -> Predictor:
     recipe = model.metadata.recipe if model.metadata else None
     return Predictor(model.path, model.spec, model.base, runtime, recipe, data, model.quantized)
-
-
-@contextmanager
-def opener(data: Any, overrides: Sequence[str]) -> Iterator["Opener"]:
-    with scratch_folder() as folder:
-        yield Opener(folder, data, overrides)
 
 
 class Opener:

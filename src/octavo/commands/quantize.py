@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from octavo.commands.destination import MODEL, REPORT, check_destination
-from octavo.commands.opening import Data, Model, opener
+from octavo.commands.opening import Data, Model, Opener
 from octavo.commands.retry import QuantizeAgain
 from octavo.config.overrides import apply
 from octavo.config.spec import located
@@ -33,6 +33,7 @@ from octavo.quantizer.engines import check_recipe
 from octavo.quantizer.model_file import ModelFile, check_suffix
 from octavo.runtimes.remote.host import Host
 from octavo.targets import target_of
+from octavo.tracking.store.names import check_name
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +69,12 @@ def quantize(
     out, report = Path(out), Path(report) if report else None
     # All that can be refused is refused before calibration starts.
     if register is not None:
-        from octavo.jobs.publish import check_name, check_store
+        from octavo.jobs.publish import check_store
 
         check_name(register)
         check_store()
-    with opener(data, overrides) as given, scratch_folder() as scratch:
+    with scratch_folder() as scratch:
+        given = Opener(scratch, data, overrides)
         resolved = given.model(given.as_source(model), overrides, _samples_needed(overrides))
         spec, base = resolved.spec, resolved.base
         in_python, metric = metric is not None, metric or own_metric.load(spec.metric, base)

@@ -15,8 +15,6 @@ from octavo.tracking.store.client import locked, open_store
 from octavo.tracking.store.location import locate
 from octavo.tracking.store.names import check_name
 
-__all__ = ["Published", "check_name", "check_store", "publish"]
-
 log = logging.getLogger(__name__)
 
 

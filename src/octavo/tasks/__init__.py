@@ -18,8 +18,6 @@ from octavo.tasks.semantic import SEMANTIC
 from octavo.tasks.tags import TAGS
 from octavo.tasks.text import TEXT
 
-__all__ = ["TASKS", "Metric", "Task", "metric_named", "metrics", "task_named"]
-
 # By the value of `task`. Where several recognise a model, the last one takes it, so list a special case last.
 TASKS: dict[str, Task[Any]] = {
     "classify": CLASSIFY,

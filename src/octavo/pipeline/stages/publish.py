@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from octavo.jobs.publish import Published, publish
+from octavo.jobs.publish import publish
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.result import Result
 from octavo.metrics import own_metric
@@ -12,6 +12,7 @@ from octavo.pipeline.planned import PlannedModels, StageConfig
 from octavo.pipeline.workspace import RESULT, Workspace
 from octavo.quantizer.model_file import ModelFile
 from octavo.report import summary
+from octavo.tracking.registry.publishing import Published
 
 
 def run(workspace: Workspace) -> None:
