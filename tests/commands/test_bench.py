@@ -101,7 +101,7 @@ def test_a_wrong_option_is_refused(tmp_path, asked, message):
 
 def test_the_stage_writes_paired_rounds_and_profiles(tmp_path):
     files = [convolution(tmp_path / f"{kind}.onnx", kind) for kind in (False, True)]
-    benchmark(files[0], ModelFile(files[1]), out=tmp_path / "out.json", batch=2, runs=6)
+    benchmark(files[0], ModelFile(files[1]), batch=2, runs=6).save(tmp_path / "out.json")
     found = Benchmark.model_validate_json((tmp_path / "out.json").read_text())
     assert len(found.reference.rounds_ms) == len(found.quantized.rounds_ms) == 6
     assert (found.quantized.batch, found.quantized.threads) == (2, 1)

@@ -13,8 +13,11 @@ class Stored(Frozen):
 
     version: int = 1
 
+    def text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
     def save(self, path: Path) -> None:
-        files.write(path, self.model_dump_json(indent=1) + "\n")
+        files.write(path, self.text())
 
     @classmethod
     def load(cls, path: Path) -> Self:

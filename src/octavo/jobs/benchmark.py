@@ -22,7 +22,6 @@ def benchmark(
     reference: Path,
     quantized: ModelFile,
     runtime: str | None = None,
-    out: Path | None = None,
     *,
     threads: int = 1,
     batch: int = 1,
@@ -81,8 +80,6 @@ def benchmark(
         log.info(
             "%s CPU multiplies in int8 at %.2f× of its speed in float.", "That" if site.machine.host else "This", gain
         )
-    if out:
-        result.save(out)
     return result
 
 

@@ -10,14 +10,6 @@ from octavo.report import page, plots
 PAGE = "report.html"
 
 
-def report(result: Result, folder: Path, model: Path) -> list[Path]:
-    """Writes one model's page and plots into the folder, and gives their paths, the page's first.
-
-    `model` is the quantized file, as the page should name it.
-    """
-    return [write_page([result], folder / PAGE, models={result.name: model}), *write_plots(result, folder / "plots")]
-
-
 def write_page(
     results: Sequence[Result],
     out: Path,
@@ -35,9 +27,3 @@ def write_plots(result: Result, folder: Path) -> list[Path]:
     for path, png in drawn.items():
         files.write(path, png)
     return list(drawn)
-
-
-def write_overview(results: Sequence[Result], out: Path) -> Path:
-    """One PNG of every model's accuracy against its latency and size."""
-    files.write(out, plots.overview(results))
-    return out

@@ -1,31 +1,21 @@
 """What `plan` writes for the other stages. A stage reads its config and earlier outputs, never params.yaml."""
 
 import json
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from octavo.config.params import BenchmarkSettings, Data
-from octavo.config.reading import read_json
 from octavo.config.spec import Frozen, Spec
-from octavo.core import files
+from octavo.config.stored import Stored
 
 
-class Stamped(Frozen):
+class Stamped(Stored):
     """`stamp` holds the hashes and versions that a result depends on. No stage reads it: it makes DVC see a change."""
 
-    version: int = 1
     stamp: dict[str, Any] = {}
 
     def text(self) -> str:
         # A key that the user left unset must stay so, since a hub or the model's metadata may fill it.
         return json.dumps({"version": self.version} | self.model_dump(mode="json", exclude_unset=True), indent=1) + "\n"
-
-    def save(self, path: Path) -> None:
-        files.write(path, self.text())
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return read_json(cls, path)
 
 
 class StageConfig(Stamped):

@@ -120,11 +120,10 @@ def benchmark(context: StageContext) -> None:
         reference,
         ModelFile(context.file("quantize")),
         context.runtime,
-        context.out / FINDINGS,
         threads=asked.threads,
         batch=asked.batch,
         runs=asked.runs,
         host=asked.host,
         size=context.spec().preprocess.size,
         example=context.example(reference),
-    )
+    ).save(context.out / FINDINGS)

@@ -1,14 +1,13 @@
 """Judges each model by its gate, and writes the metrics, plots and pages."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from octavo.config.reading import read_json
 from octavo.core import files
 from octavo.datasets.dataset import Dataset, Manifest
 from octavo.jobs.judge import judge
-from octavo.jobs.report import report, write_overview, write_page
+from octavo.jobs.report import PAGE, write_page, write_plots
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Quantization, Result
 from octavo.pipeline.context import FINDINGS, SPEC
@@ -16,6 +15,7 @@ from octavo.pipeline.planned import Fetched, PlannedModels
 from octavo.pipeline.retry import NextExperiment
 from octavo.pipeline.workspace import RESULT, Workspace, atomic_folder
 from octavo.quantizer.model_file import ModelFile
+from octavo.report.plots import overview
 from octavo.sources.urls import redact
 from octavo.tasks import metric_named
 
@@ -27,16 +27,17 @@ def run(workspace: Workspace) -> None:
     with atomic_folder(workspace.reports / "results") as folders, atomic_folder(workspace.reports / "plots") as plots:
         for result in results:
             result.save(folders / result.name / RESULT)
-            _, *drawn = report(result, folders / result.name, models[result.name])
-            for plot in drawn:
+            write_page([result], folders / result.name / PAGE, models=models)
+            for plot in write_plots(result, folders / result.name / "plots"):
                 files.write(plots / f"{result.name}-{plot.name}", plot.read_bytes())
         if results:
-            write_overview(results, plots / "overview.png")
+            files.write(plots / "overview.png", overview(results))
     tradeoff, metrics = workspace.reports / "tradeoff.json", workspace.folder / "metrics.json"
     for path in (workspace.page, tradeoff, metrics):
         files.clear_drafts(path)
     write_page(results, workspace.page, planned.skipped, models)
-    _write_json(tradeoff, _tradeoff(results))
+    points = [{"model": each.name, "size_ratio": each.size_ratio, "speedup": each.speedup.value} for each in results]
+    _write_json(tradeoff, points)
     _write_json(metrics, {result.name: _headline(result) | {"verdict": result.verdict.status} for result in results})
 
 
@@ -79,12 +80,6 @@ def _headline(result: Result) -> dict[str, float]:
     numbers = {result.metric: result.score.value, **cost, "speedup": result.speedup.value}
     decimals = max(metric_named(result.metric).decimals, 2)
     return {name: round(value, decimals if name in (result.metric, "drop") else 2) for name, value in numbers.items()}
-
-
-def _tradeoff(results: Sequence[Result]) -> list[dict[str, object]]:
-    return [
-        {"model": result.name, "size_ratio": result.size_ratio, "speedup": result.speedup.value} for result in results
-    ]
 
 
 def _write_json(path: Path, content: object) -> None:
