@@ -5,7 +5,6 @@ import json
 import math
 import os
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,45 +18,7 @@ CONVERSIONS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "C
 Shape = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class TracedNode:
-    """`dtype` is that of its first input, and `ms` its median time in one run of the model."""
-
-    op: str
-    dtype: str
-    inputs: tuple[Shape, ...]
-    outputs: tuple[Shape, ...]
-    ms: float
-
-    @property
-    def integer(self) -> bool:
-        if self.op in CONVERSIONS:
-            return False
-        # The dynamic operators take floats, and quantize them themselves.
-        return self.op.startswith("DynamicQuantize") or self.dtype in ("uint8", "int8")
-
-    @property
-    def macs(self) -> int:
-        if not self.inputs or not self.outputs:
-            return 0
-        source, result = self.inputs[0], self.outputs[0]
-        if "Conv" in self.op:
-            weights = self.inputs[3 if self.op == "QLinearConv" else 1]
-            return math.prod(source if "Transpose" in self.op else result) * math.prod(weights[1:])
-        if "Gemm" in self.op or self.op == "FusedMatMul":  # the first operand may be transposed
-            return math.prod(result) * math.prod(source[-2:]) // max(math.prod(result[-2:-1]), 1)
-        return math.prod(result) * source[-1] if "MatMul" in self.op else 0
-
-
 def kernels(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) -> list[Kernel]:
-    """A branch or loop is left out, since its time is that of the nodes in its body."""
-    nodes = trace(path, feed, threads, warmups, runs)
-    return [
-        Kernel(node.op, node.integer, node.macs, node.ms) for node in nodes if node.op not in ("If", "Loop", "Scan")
-    ]
-
-
-def trace(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) -> list[TracedNode]:
     """The nodes in the order of execution. Without a feed, on random inputs with free sizes set to 1."""
     timed = _record(path, feed, threads, warmups + runs, prepack=True)
     # Weights that a kernel has packed are missing from the trace, so their shapes take a run without packing.
@@ -68,9 +29,24 @@ def trace(path: Path, feed: Feed | None, threads: int, warmups: int, runs: int) 
         calls = len(events) / (warmups + runs)  # more than 1 in a loop's body
         ms = median(event["dur"] for event in events[int(warmups * calls) :]) * calls / 1e3
         inputs, outputs = details.get("input_type_shape", []), details.get("output_type_shape", [])
-        dtype = next(iter(inputs[0])) if inputs else ""
-        nodes.append(TracedNode(details["op_name"], dtype, _shapes(inputs), _shapes(outputs), ms))
+        op, dtype = details["op_name"], next(iter(inputs[0])) if inputs else ""
+        # The dynamic operators take floats, and quantize them themselves.
+        integer = op not in CONVERSIONS and (op.startswith("DynamicQuantize") or dtype in ("uint8", "int8"))
+        if op not in ("If", "Loop", "Scan"):  # their time is that of the nodes in their bodies
+            nodes.append(Kernel(op, integer, _macs(op, _shapes(inputs), _shapes(outputs)), ms))
     return nodes
+
+
+def _macs(op: str, inputs: tuple[Shape, ...], outputs: tuple[Shape, ...]) -> int:
+    if not inputs or not outputs:
+        return 0
+    source, result = inputs[0], outputs[0]
+    if "Conv" in op:
+        weights = inputs[3 if op == "QLinearConv" else 1]
+        return math.prod(source if "Transpose" in op else result) * math.prod(weights[1:])
+    if "Gemm" in op or op == "FusedMatMul":  # the first operand may be transposed
+        return math.prod(result) * math.prod(source[-2:]) // max(math.prod(result[-2:-1]), 1)
+    return math.prod(result) * source[-1] if "MatMul" in op else 0
 
 
 def _shapes(tensors: list[dict[str, list[int]]]) -> tuple[Shape, ...]:
