@@ -9,8 +9,8 @@ from octavo.runtimes.site import open_site
 
 
 def test_both_models_do_the_same_work_and_the_integer_one_converts_nothing(tmp_path):
-    onnx.save(int8_gain.float_convolutions(), tmp_path / "float.onnx")
-    onnx.save(int8_gain.integer_convolutions(), tmp_path / "int8.onnx")
+    onnx.save(int8_gain.convolutions(integer=False), tmp_path / "float.onnx")
+    onnx.save(int8_gain.convolutions(integer=True), tmp_path / "int8.onnx")
     in_float, in_int8 = (kernels(tmp_path / name) for name in ("float.onnx", "int8.onnx"))
     assert sum(kernel.macs for kernel in in_float) == sum(kernel.macs for kernel in in_int8) > 0
     assert not any(kernel.integer for kernel in in_float)
