@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from octavo.core import limits
-from octavo.core.errors import OctavoError, did_you_mean
+from octavo.core.errors import OctavoError, did_you_mean, similar
 from octavo.core.formats import check_version
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -151,8 +151,9 @@ def _explain(root: type[BaseModel], details: list[ErrorDetails]) -> str:
             for key, field in fields.items()
             if _is_model(field.annotation) and name in getattr(field.annotation, "model_fields", ())
         ]
-        near = did_you_mean(name, nested or fields)
-        return "unknown key" + (near if near != "." else f". The keys here are {', '.join(fields)}.")
+        if similar(name, known := nested or list(fields)):
+            return f"unknown key{did_you_mean(name, known)}"
+        return f"unknown key. The keys here are {', '.join(fields)}."
     if first["type"] == "missing" and isinstance(first["loc"][-1], str):
         return "missing. Add this key."
     if first["type"] == "value_error":

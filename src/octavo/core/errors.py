@@ -10,6 +10,9 @@ class OctavoError(Exception):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A clause such as '; did you mean "a" or "b"?', or a full stop where nothing is near."""
-    names = list(known)
-    near = get_close_matches(name, names, n=3) or [n for n in names if name.lower() in n.lower()][:3]
+    near = similar(name, list(known))
     return "; did you mean " + " or ".join(f'"{n}"' for n in near) + "?" if near else "."
+
+
+def similar(name: str, known: list[str]) -> list[str]:
+    return get_close_matches(name, known, n=3) or [n for n in known if name.lower() in n.lower()][:3]

@@ -69,7 +69,7 @@ def describe(
     return spec.model_copy(update={"classes": classes, "reading": reading}), model
 
 
-def complete(spec: Spec, model: ModelInfo, facts: Facts, quantized: bool) -> tuple[Spec, list[str]]:
+def complete(spec: Spec, model: ModelInfo, facts: Facts, quantized: bool, arrays: bool) -> tuple[Spec, list[str]]:
     """With its task, decoder and preprocessing, and a line for each thing that had to be assumed.
 
     A quantized file's values may be ruined, so they are no reason to refuse it.
@@ -90,7 +90,7 @@ def complete(spec: Spec, model: ModelInfo, facts: Facts, quantized: bool) -> tup
     if model.size:
         usual = task.recogniser.default_preprocessing(decode, model)
         preprocess, guessed = _preprocess(spec.preprocess, usual, model.size, facts)
-        notes += guessed
+        notes += [] if arrays else guessed  # arrays are fed as they are
     anchors = model.anchors if task.uses_anchors else spec.anchors
     return spec.model_copy(update={"task": name, "decode": decode, "preprocess": preprocess, "anchors": anchors}), notes
 

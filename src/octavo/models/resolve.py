@@ -124,11 +124,10 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     if arrays or not facts.fault:
         filled, model = describe(filled, spec, facts, trial, properties, base)
         model = replace(model, answers=bool(stamped and stamped.recipe and stamped.recipe.output == "answers"))
-        filled, assumed = complete(filled, model, facts, quantized)
+        filled, assumed = complete(filled, model, facts, quantized, arrays=bool(arrays))
         with nullcontext() if images else suppress(Misread):
             filled, notes = with_reading(filled, model, warn=images)
             assumed += notes
-        assumed = [note for note in assumed if not (arrays and note.startswith("preprocess."))]
     elif images:
         raise OctavoError(f"{name}: {facts.fault}")
     resolved = Resolved(
