@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import octavo
-from octavo.commands.compare import compare
+from octavo.commands.store import compare
 from tests.formats.stores import restore_store
 from tests.pipeline.projects import Project, stages_run, write_classifier, write_digits
 

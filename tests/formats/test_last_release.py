@@ -11,8 +11,7 @@ import mlflow
 import pytest
 
 import octavo
-from octavo.commands.compare import compare
-from octavo.commands.promote import moves, promote
+from octavo.commands.store import compare, moves, promote
 from octavo.core.files import sha256
 from octavo.measure.result import Result
 from octavo.pipeline.stages.publish import publish_all

@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from octavo.commands.compare import compare
-from octavo.commands.promote import moves
+from octavo.commands.store import compare, moves
 from octavo.config.reading import read_json
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Manifest

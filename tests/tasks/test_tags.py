@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 import octavo
-from octavo.commands.compare import compare
+from octavo.commands.store import compare
 from octavo.jobs.report import write_page
 from octavo.metrics.tags import RankingPrecision
 from octavo.models.resolve import resolve

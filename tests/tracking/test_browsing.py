@@ -14,7 +14,7 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from octavo.commands.ui import ui
+from octavo.commands.store import ui
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.measure.result import Action

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import octavo
-from octavo.commands.promote import promote
+from octavo.commands.store import promote
 from octavo.core.files import sha256
 from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat, save, tinted

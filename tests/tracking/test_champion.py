@@ -3,8 +3,7 @@ import json
 
 import pytest
 
-from octavo.commands.compare import compare
-from octavo.commands.promote import moves, promote
+from octavo.commands.store import compare, moves, promote
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
 from octavo.quantizer.model_file import ModelFile

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from octavo.cli.main import app
-from octavo.commands.compare import compare
+from octavo.commands.store import compare
 from octavo.core.errors import OctavoError
 from octavo.tracking.registry.pull import pull
 from tests.tracking.builders import digest, put

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from octavo.commands.compare import compare
-from octavo.commands.promote import moves, promote
+from octavo.commands.store import compare, moves, promote
 from octavo.core.errors import OctavoError
 from octavo.gate.limits import default_limits
 from octavo.jobs.publish import check_store, publish

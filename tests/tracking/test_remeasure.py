@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import octavo
-from octavo.commands.compare import compare
+from octavo.commands.store import compare
 from octavo.jobs import remeasure
 from octavo.measure.timing import interleave
 from octavo.pipeline.stages.publish import publish_all

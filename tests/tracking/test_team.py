@@ -8,8 +8,7 @@ from contextlib import ExitStack
 import pytest
 from mlflow import MlflowClient
 
-from octavo.commands.compare import compare
-from octavo.commands.promote import promote
+from octavo.commands.store import compare, promote
 from octavo.core.errors import OctavoError
 from octavo.core.files import sha256
 from octavo.tracking.registry.pull import pull

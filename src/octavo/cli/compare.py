@@ -26,7 +26,7 @@ def compare(
     if json and csv:
         raise OctavoError("expected one of --json and --csv, and got both. Choose one.")
 
-    from octavo.commands.compare import compare
+    from octavo.commands.store import compare
     from octavo.core.tables import console
     from octavo.tracking.runs import tables
 

@@ -21,7 +21,7 @@ def promote(
     if history and (rollback or why):
         raise OctavoError("--history changes nothing, so it takes neither --why nor --rollback. Leave one side out.")
 
-    from octavo.commands import promote as job
+    from octavo.commands import store as job
 
     if history:
         for past in job.moves(reference, tracking_uri, alias):

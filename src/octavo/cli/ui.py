@@ -16,7 +16,7 @@ def ui(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Browse the runs and the registry in MLflow's UI, until Ctrl-C."""
-    from octavo.commands.ui import ui
+    from octavo.commands.store import ui
 
     def ready(address: str) -> None:
         print(f"MLflow is at {address}", flush=True)
