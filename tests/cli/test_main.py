@@ -55,7 +55,7 @@ def run(monkeypatch, capfd):
 def test_help_imports_nothing_heavy():
     code = "import sys; from octavo.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(cli.COMMANDS) <= set(printed)
+    assert {command.__name__ for command in cli.COMMANDS} <= set(printed)
     assert not {"numpy", "pydantic", "rich", "onnx", "PIL", "requests", "ruamel.yaml"} & set(printed)
 
 

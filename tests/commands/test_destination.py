@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import octavo
-from octavo.cli.machine import machine
-from octavo.cli.pull import pull
+from octavo.cli.model import machine
+from octavo.cli.store import pull
 from octavo.commands import destination
 from tests.datasets.builders import flat
 from tests.tasks.builders import colour_classifier

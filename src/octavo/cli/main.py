@@ -6,21 +6,21 @@ import logging
 import os
 import sys
 import tempfile
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
 
 import typer
 
+from octavo.cli import model, project, store
 from octavo.cli.options import BAD_INPUT, INTERRUPTED
 from octavo.core.caller import ignore_pillows_size_warning
 from octavo.core.errors import OctavoError
 from octavo.core.files import DISK_FULL, cannot_write
 
-# Each name is a module of this package that holds a function of the same name.
-COMMANDS = (
-    *("export", "quantize", "evaluate", "bench", "predict", "inspect", "machine"),
-    *("init", "add", "sweep", "check", "doctor", "stage"),
-    *("compare", "pull", "promote", "ui"),
+COMMANDS: tuple[Callable[..., None], ...] = (
+    *(model.export, model.quantize, model.evaluate, model.bench, model.predict, model.inspect, model.machine),
+    *(project.init, project.add, project.sweep, project.check, project.doctor, project.stage),
+    *(store.compare, store.pull, store.promote, store.ui),
 )
 
 app = typer.Typer(name="octavo", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -44,9 +44,8 @@ def _root(
     """
 
 
-for _name in COMMANDS:
-    _command = getattr(import_module(f"octavo.cli.{_name}"), _name)
-    app.command(_name, short_help=_command.__doc__.splitlines()[0])(_command)
+for _command in COMMANDS:
+    app.command(short_help=str(_command.__doc__).splitlines()[0])(_command)
 
 
 class _Notices(logging.Handler):
