@@ -1,7 +1,8 @@
 import pytest
 
+from octavo.measure.result import Trial
 from octavo.report import summary, words
-from tests.tracking.builders import model_file, result_for
+from tests.tracking.builders import around, model_file, result_for
 
 
 def test_a_row_holds_the_figures_and_a_name_is_not_markup(tmp_path, capsys):
@@ -30,3 +31,10 @@ def test_a_time_has_the_unit_that_suits_it(ms, text):
 @pytest.mark.parametrize(("count", "text"), [(26_627, "26.6 kB"), (999_700, "1.00 MB"), (46_750_000, "46.8 MB")])
 def test_a_size_has_the_unit_that_suits_it(count, text):
     assert words.size(count) == text
+
+
+def test_a_trial_that_was_chosen_for_want_of_a_better_says_that_it_missed(tmp_path, capsys):
+    found = {"metric": "flips", "score": around(20, 2), "speedup": 1.5, "size_ratio": 0.3}
+    trial = Trial(integer_layers=3, keeps_limits=False, chosen=True, **found)
+    summary.show([result_for(model_file(tmp_path)).model_copy(update={"trials": (trial,)})])
+    assert "(chosen, but missed): changed answers 20 (18 to 22); at most 15." in capsys.readouterr().out

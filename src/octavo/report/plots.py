@@ -79,10 +79,10 @@ def _search(axes: Axes, result: Result) -> None:
         words.trial_figure(trial, result) for trial in sorted(result.trials, key=lambda trial: not trial.chosen)
     ]
     plotted = max(deciding, key=lambda figure: sum(other.words == figure.words for other in deciding))
-    kinds = {"missed a limit": (MISSED, "X"), "kept the limits": (FLOAT, "o"), "chosen": (QUANTIZED, "o")}
     for trial in result.trials:
         figure = next((f for f in trial.figures if f.words == plotted.words), words.trial_figure(trial, result))
-        (colour, marker), x, y = kinds[words.outcome(trial)], trial.speedup, figure.estimate
+        colour = QUANTIZED if trial.chosen else FLOAT if trial.keeps_limits else MISSED
+        marker, x, y = "o" if trial.keeps_limits else "X", trial.speedup, figure.estimate
         axes.plot(trial.speedup_interval or (x, x), (y.value, y.value), color=colour, linewidth=1, alpha=0.35)
         axes.plot((x, x), (y.low, y.high), color=colour, linewidth=1.2)
         axes.plot(x, y.value, marker, color=colour, markersize=7, label=words.outcome(trial))

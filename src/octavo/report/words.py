@@ -79,7 +79,9 @@ def check_title(check: Check) -> str:
 
 
 def outcome(trial: Trial) -> str:
-    return "chosen" if trial.chosen else "kept the limits" if trial.keeps_limits else "missed a limit"
+    if trial.chosen:
+        return "chosen" if trial.keeps_limits else "chosen, but missed"
+    return "kept the limits" if trial.keeps_limits else "missed a limit"
 
 
 def trial_figure(trial: Trial, result: Result) -> Figure:
