@@ -53,6 +53,12 @@ def test_the_file_is_smaller_and_runs_on_the_kernels_of_int8(recipe, tmp_path):
     assert kernels(narrow, tmp_path) == kernels(wide, tmp_path)
 
 
+def test_int8_activations_load_where_they_go_on_in_float():
+    net, model = chain(["pools", "pad and slice"])
+    result = quantized(model, net.images(8), weights="int4", target="arm64", exclude=["MaxPool", "Slice"])
+    assert narrow_weights(result.model) and closeness(net, model, result) > 15
+
+
 def test_a_compiler_finds_them_straight_behind_a_dequantize_linear():
     net, model = deep()
     written = quantized(model, net.images(16), weights="int4", target="accelerator").model

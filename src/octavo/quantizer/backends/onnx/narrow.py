@@ -9,11 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph import opset, walk
-from octavo.graph.exact.edit import constant, set_constant
+from octavo.graph.exact.edit import constant, insert, nodes_of, only_user, set_constant
 from octavo.graph.tape import Tape
 from octavo.targets.formats import Format
 
 FIRST_OPSET = 21  # that has int4
+# ONNX Runtime moves a DequantizeLinear past these.
+_PASSED = {"MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice"}
 
 
 def store_narrow(model: ir.Model, format: Format, *, for_compiler: bool) -> None:
@@ -21,6 +23,7 @@ def store_narrow(model: ir.Model, format: Format, *, for_compiler: bool) -> None
     if walk.opset(model) < FIRST_OPSET:
         opset.convert(model, FIRST_OPSET)
     graph = model.graph
+    _pin_signed_conversions(graph)
     for number, value in enumerate(list(graph.initializers.values())):
         integers = walk.array(value)
         if integers is None or integers.dtype != np.int8 or integers.ndim < 2 or not value.uses():
@@ -36,3 +39,16 @@ def store_narrow(model: ir.Model, format: Format, *, for_compiler: bool) -> None
             else:
                 node.replace_input_with(index, tape.add("Cast", narrow, to=ir.DataType.INT8.value))
         graph.insert_before(graph[0], tape.nodes)
+
+
+def _pin_signed_conversions(graph: ir.Graph) -> None:
+    """Keeps each conversion of int8 activations to float where it is, with a Sum of one.
+
+    From opset 21 on, the pairs that ONNX Runtime adds as it moves one name their type. On x86 it then turns their
+    zero points into uint8, and refuses its own graph.
+    """
+    for node in nodes_of(graph, "DequantizeLinear"):
+        if (zero := constant(node, 2)) is not None and zero.dtype == np.int8 and not zero.ndim:
+            for user, index in node.outputs[0].uses():
+                if user.op_type in _PASSED and not only_user(user.outputs[0], "QuantizeLinear"):
+                    user.replace_input_with(index, insert(user, "Sum", node.outputs))
