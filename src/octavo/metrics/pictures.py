@@ -1,13 +1,13 @@
 """Scores of a model that gives a picture: PSNR, SSIM, and how much of its gain over bicubic a file loses."""
 
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
 
 from octavo.config.spec import Preprocess
-from octavo.core.arrays import Array
+from octavo.core.arrays import Array, Outputs
 from octavo.datasets import images
 from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
@@ -55,12 +55,13 @@ NO_CHANGE = 1e-10  # a mean square that is only the rounding of float32
 class Picture:
     """`values` has one or three channels last. They are RGB or grey from 0 to 1, unless they have a `free_scale`.
 
-    `fed` says how the model's input was made.
+    `fed` says how the model's input was made, and `outputs` are those that the picture was read from.
     """
 
     values: Array
     fed: Preprocess
     free_scale: bool = False
+    outputs: Outputs = field(default_factory=dict)
 
     def peak(self, truth: Array) -> float:
         return float(np.ptp(truth)) or 1.0 if self.free_scale else 1.0

@@ -62,10 +62,10 @@ class PictureDecoder(Decoder[Picture]):
         planes, fed = _planes(self.output(outputs), self.size), self.spec.preprocess
         assert planes is not None
         if self.spec.decode == "pixels":
-            return Picture(as_pixels(planes, fed), fed)
+            return Picture(as_pixels(planes, fed), fed, outputs=outputs)
         ordered = planes[..., ::-1] if fed.channels == "bgr" else planes
         values = ordered.astype(np.float32) / np.float32(WHITES.get(str(self.spec.decode), 1))
-        return Picture(values, fed, free_scale=self.spec.decode == "depth")
+        return Picture(values, fed, free_scale=self.spec.decode == "depth", outputs=outputs)
 
 
 class OwnPicture(OwnDecoder[Picture]):
@@ -76,7 +76,7 @@ class OwnPicture(OwnDecoder[Picture]):
                 f"decode: expected {self.spec.decode} to return a grey or RGB picture with values from 0 to 1, "
                 f"received {returned.dtype} of the shape {list(returned.shape)}."
             )
-        return Picture(planes.astype(np.float32), self.spec.preprocess)
+        return Picture(planes.astype(np.float32), self.spec.preprocess, outputs=outputs)
 
 
 class PictureScoring(Scoring[Picture]):
@@ -99,7 +99,7 @@ class PictureObjective(Objective):
 
 class PictureDisplay(Display[Picture]):
     def explain(self, answer: Picture, sample: Sample, classes: Sequence[str]) -> Prediction:
-        return Prediction(image=sample.name, outputs=summaries({"picture": answer.values}))
+        return Prediction(image=sample.name, outputs=summaries(answer.outputs))
 
     def draw(self, canvas: Canvas, answer: Picture, prediction: Prediction, framing: Framing) -> None:
         values = answer.as_saved()
