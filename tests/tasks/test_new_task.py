@@ -103,7 +103,8 @@ def test_it_is_recognised_scored_gated_reported_and_logged(tmp_path, capsys):
     experiment = client.get_experiment_by_name("octavo")
     (run,) = client.search_runs([experiment.experiment_id])
     assert (run.data.metrics["shift_lux"], run.data.params["gate.max_shift"]) == (result.score.value, "5.0")
-    assert "shift_lux" in json.dumps(experiment.tags)
+    assert "tags.`score`" in json.dumps(experiment.tags)
+    assert run.data.tags["score"] == f"{SHIFT.words} {SHIFT.show(result.score.value)}"
     assert octavo.predict("q.onnx", "d/0.png")[0].outputs[0].name == "lux"
 
 
