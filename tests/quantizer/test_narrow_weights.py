@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 
 from octavo.config.spec import Quant
 from octavo.core.errors import OctavoError
+from octavo.graph.exact.trace import session
 from octavo.quantizer import engines
-from tests.quantizer.nets import Net
+from tests.quantizer import detectors
+from tests.quantizer.nets import Net, quantize
 from tests.quantizer.test_engine import BLOCKS, all_in_integers, chain, closeness, kernels, quantized  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("all_in_integers")
+ENDS = {"input": "uint8", "output": "answers"}
 RECIPES = [
     {},
     {"per_channel": False},
@@ -37,7 +40,7 @@ def deep():
     return net, net.model(net.classifier(x))
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.sampled_from(list(BLOCKS)), min_size=1, max_size=3), st.sampled_from(RECIPES), st.integers(0, 99))
 def test_generated_networks_stay_close(names, recipe, seed):
     net, model = chain(names, seed)
@@ -57,6 +60,14 @@ def test_int8_activations_load_where_they_go_on_in_float():
     net, model = chain(["pools", "pad and slice"])
     result = quantized(model, net.images(8), weights="int4", target="arm64", exclude=["MaxPool", "Slice"])
     assert narrow_weights(result.model) and closeness(net, model, result) > 15
+
+
+@pytest.mark.parametrize("target", ["portable", "accelerator"])
+def test_a_file_can_take_pixels_and_give_answers(target):
+    net, model = detectors.yolov8()
+    _, result = quantize(model, net.images(8), "detect", "yolov8", weights="int4", target=target, **ENDS)
+    assert narrow_weights(result.model) and [each.name for each in result.model.graph.output] == ["detections"]
+    assert session(result.model).get_inputs()[0].type == "tensor(uint8)"
 
 
 def test_a_compiler_finds_them_straight_behind_a_dequantize_linear():

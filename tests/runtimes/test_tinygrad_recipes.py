@@ -14,6 +14,7 @@ RECIPES = {
     "weights": {"mode": "weights"},
     "fp16": {"mode": "fp16"},
     "accelerator": {"target": "accelerator", "activations": "int8", "input": "uint8"},
+    "int4": {"weights": "int4"},
     "stock dynamic": {"engine": "onnxruntime", "mode": "dynamic", "weights": "uint8"},
 }
 

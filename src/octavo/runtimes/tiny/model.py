@@ -26,7 +26,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
     """
     model = onnx.load(path, format="protobuf")
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
     nodes = [node for node in model.graph.node if not _fold(node, constants)]
     operators = Operators(opset, tuned)
     table: dict[str, Any] = onnx_ops | operators.table()
@@ -59,6 +59,12 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
         return {name: output.clone() for name, output in outputs.items()}
 
     return forward
+
+
+def _array(tensor: onnx.TensorProto) -> NDArray[Any]:
+    """tinygrad has no int4, so those become int8."""
+    array = numpy_helper.to_array(tensor)
+    return array.astype(np.int8) if tensor.data_type == tensor.INT4 else array
 
 
 def _walk(nodes: Any) -> Iterator[onnx.NodeProto]:
