@@ -35,13 +35,20 @@ FAILURES = {
     "not_finite": ("classify", replace(SOUND, evaluation=NAN)),
     "min_speedup": ("classify", replace(SOUND, speed=Speed(around(0.5, 0.01), "x86-avx2", 2.0))),
     "max_size": ("classify", replace(SOUND, size_ratio=0.7)),
+    "max_file_kb": ("classify", replace(SOUND, file_kb=2500.5)),
 }
 RECIPES = [
     [f"quant.{setting}" for setting in " ".join(choice).split()]
     for choice in itertools.product(
         ("", "engine=onnxruntime", "target=accelerator"),
         ("", "mode=dynamic", "mode=weights", "mode=fp16"),
-        ("", "per_channel=false weights=uint8", "activations=int8 search=true", "exclude=head max_error=1"),
+        (
+            "",
+            "per_channel=false weights=uint8",
+            "activations=int8 search=true",
+            "exclude=head max_error=1",
+            "weights=int4",
+        ),
     )
 ]
 
@@ -73,6 +80,7 @@ def test_from_any_recipe_the_lines_are_valid_never_repeat_and_come_to_an_end(key
     task, evidence = FAILURES[key]
     for_dvc = set()
     for settings in RECIPES:
+        settings = [*settings, "gate.max_file_kb=2000"] if key == "max_file_kb" else settings
         try:
             seen = [spec_with(task, settings)]
         except OctavoError:
@@ -94,12 +102,50 @@ def test_a_limit_for_drift_is_given_in_percent_and_no_wider_than_it_must_be():
     assert settings_in(action.lines[0])[-1] == "gate.max_drift=5.0"  # 10 pixels of 200
 
 
-@pytest.mark.parametrize("key", ["max_drop", "not_finite"])
-def test_no_line_takes_an_integer_only_target_to_float(key):
+def offered(key, settings, **changes):
+    """The settings that the lines add, one after another, until only the limit is left to change."""
     task, evidence = FAILURES[key]
-    assert (
-        "quant." not in advice(key, task, ["quant.target=accelerator"], evidence, NextExperiment("net", None)).lines[0]
+    added = []
+    while found := settings_in(advice(key, task, [*settings, *added], replace(evidence, **changes)).lines[0]):
+        if not (new := [each for each in found if each not in (*settings, *added) and each.startswith("quant.")]):
+            break
+        added += new
+    return [each.removeprefix("quant.") for each in added]
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [
+        ("max_drop", []),
+        ("not_finite", []),
+        ("max_size", ["weights=int4", "per_channel=false"]),
+        ("max_file_kb", ["search=true", "per_channel=false"]),
+    ],
+)
+def test_the_lines_for_an_integer_only_target_stay_in_integers(key, expected):
+    assert offered(key, ["quant.target=accelerator", "gate.max_file_kb=2000"]) == expected
+
+
+def test_a_layer_with_no_integer_form_is_not_sent_to_a_cpu():
+    action = advice("float_layers", "classify", ["quant.target=accelerator"], replace(SOUND, float_layers=("lstm",)))
+    assert action.lines == ("octavo inspect net.onnx",)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        ("max_file_kb=null", "weights=int8"),
+        ("max_file_kb=1200", "weights=int8 search=true"),
+        ("max_size=0.2", "search=true"),
+    ],
+)
+def test_four_bit_weights_are_widened_only_as_far_as_the_size_allows(limit, expected):
+    narrow = tuple(layer.model_copy(update={"narrow": "int4"}) for layer in LAYERS)
+    evidence = replace(FAILURES["max_drop"][1], layers=narrow, size_ratio=0.16, file_kb=1000)
+    action = advice(
+        "max_drop", "classify", [f"gate.{limit}", "quant.weights=int4"], evidence, NextExperiment("n", None)
     )
+    assert [each.partition("quant.")[2] for each in settings_in(action.lines[0])] == expected.split()
 
 
 @pytest.mark.parametrize(("asked", "then"), [(8, 256), (256, 256)])

@@ -4,6 +4,7 @@ import math
 
 from octavo.config.spec import Quant, Spec
 from octavo.gate.evidence import Evidence
+from octavo.gate.float_layers import FLOAT_LAYERS
 from octavo.gate.remedies import remedy_for
 from octavo.gate.retry import Retry, shell_line
 from octavo.gate.speed import MIN_SPEEDUP
@@ -44,9 +45,12 @@ def _action(spec: Spec, check: Check, evidence: Evidence, retry: Retry) -> Actio
         limited = evidence.calibration_samples == spec.quant.samples
         why = "Calibrate on more images first." if limited else "Add images to the data first, to calibrate on more."
         return action(why, retry.line([f"quant.samples={Quant().samples}"] if limited else []))
-    remedy = remedy_for(check.key, spec.quant, evidence.layers)
+    remedy = remedy_for(check.key, spec, evidence)
     if remedy is None and check.key == "not_finite":
         why = "No recipe avoids it: guard the model's division or logarithm with a constant. This lists its nodes."
+        return action(why, retry.inspection())
+    if remedy is None and check.key == FLOAT_LAYERS:
+        why = 'Those layers have no integer form. Replace them, or cut before them with "outputs:". This lists them.'
         return action(why, retry.inspection())
     if remedy is None:
         setting = f"gate.{check.key}={_limit_that_allows(spec, check)}"
