@@ -11,7 +11,7 @@ from functools import partial
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from octavo.graph.exact.activations import fuse_hard_gates
+from octavo.graph.exact.activations import fold_hard_sigmoids, fuse_hard_gates
 from octavo.graph.exact.affine import fold_affine
 from octavo.graph.exact.focus import fold_focus
 from octavo.graph.exact.groups import split_groups
@@ -34,6 +34,7 @@ REWRITES: dict[str, Rewrite] = {
         fuse_hard_gates,
         fold_affine,
         fold_pads,
+        fold_hard_sigmoids,
         name_global_pools,
         drop_unit_dilations,
         name_flattens,

@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
+from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import (
+    attribute,
     clip_bounds,
     insert,
     made_by,
@@ -25,6 +28,21 @@ def fuse_hard_gates(graph: ir.Graph) -> bool:
         changed = True
     for clip in nodes_of(graph, "Clip"):
         changed |= _fuse_shifted_clip(clip)
+    return changed
+
+
+def fold_hard_sigmoids(graph: ir.Graph) -> bool:
+    """A convolution takes in the slope and offset of the hard sigmoid that alone reads it, which leaves a Clip.
+
+    In integers, that is one operator and one rounding where there were two.
+    """
+    changed = False
+    for node in nodes_of(graph, "HardSigmoid"):
+        if (conv := Conv.of(operand(node).producer())) and only_user(operand(node)):
+            slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
+            conv.update(slope * conv.weight, slope * conv.bias + offset)
+            replace(node.outputs[0], insert(node, "Clip", [operand(node), np.zeros((), "f4"), np.ones((), "f4")]))
+            changed = True
     return changed
 
 
