@@ -4,7 +4,7 @@ A chain is the set of tensors that must have the same channels: those joined by 
 pools and residual adds. Dense convolutions make its channels and read them, so their weights take up the change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -72,18 +72,33 @@ def pad_channels(graph: ir.Graph, integer: Callable[[ir.Node], bool], cpu: Cpu =
     chains = find_chains(graph)
     widths = {chain: _width(chain, integer, cpu) for chain in chains.values() if not chain.parts}
 
-    def layout(chain: Chain) -> Array:
-        if not chain.parts:
-            extra = widths.get(chain, chain.channels) - chain.channels
-            return np.pad(np.arange(chain.channels), (0, extra), constant_values=ADDED)
-        starts = np.cumsum([0, *(part.channels for part in chain.parts)])
-        orders = [layout(part) for part in chain.parts]
-        return np.concatenate([np.where(o == ADDED, o, o + start) for o, start in zip(orders, starts, strict=False)])
+    def width(chain: Chain) -> int:
+        return sum(map(width, chain.parts)) or widths.get(chain, chain.channels)
 
     for chain in dict.fromkeys(chains.values()):
-        if chain.parts and _has_integer_depthwise(chain, integer) and len(layout(chain)) % cpu.depthwise_multiple:
+        if chain.parts and _has_integer_depthwise(chain, integer) and width(chain) % cpu.depthwise_multiple:
             widths |= {part: round_up(widths[part], cpu.depthwise_multiple) for part in chain.parts if part in widths}
-    layouts = {value: order for value, chain in chains.items() if len(order := layout(chain)) > chain.channels}
+    orders = {
+        chain: np.pad(np.arange(chain.channels), (0, count - chain.channels), constant_values=ADDED)
+        for chain, count in widths.items()
+    }
+    return rearrange_channels(graph, chains, orders)
+
+
+def rearrange_channels(
+    graph: ir.Graph, chains: Mapping[ir.Value, Chain], orders: Mapping[Chain, Array]
+) -> dict[ir.Value, Array]:
+    """Gives some chains that no Concat makes another layout. Returns that of each tensor that changes."""
+
+    def layout(chain: Chain) -> Array:
+        if not chain.parts:
+            return orders.get(chain, np.arange(chain.channels))
+        starts = np.cumsum([0, *(part.channels for part in chain.parts)])
+        parts = map(layout, chain.parts)
+        return np.concatenate([np.where(o == ADDED, o, o + start) for o, start in zip(parts, starts, strict=False)])
+
+    layouts = {value: layout(chain) for value, chain in chains.items()}
+    layouts = {v: order for v, order in layouts.items() if not np.array_equal(order, np.arange(chains[v].channels))}
     for node in graph:
         if conv := Conv.of(node):
             rows, columns = layouts.get(node.outputs[0]), layouts.get(operand(node)) if conv.dense else None
