@@ -8,6 +8,7 @@ quant:
   mode: static # or dynamic, weights, fp16
   per_channel: false # a scale for each channel of a weight, or one for the whole tensor
   activations: uint8 # or int8
+  int16: null # true gives 16 bits to the tensors that need them, where the target has them
   weights: int8 # or uint8
   calibration: auto # or mse, minmax, percentile, entropy
   samples: 256 # calibration images, or all

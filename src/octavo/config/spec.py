@@ -97,6 +97,7 @@ class Quant(Settings):
     mode: Literal["static", "dynamic", "weights", "fp16"] = "static"
     per_channel: bool = True
     activations: Literal["uint8", "int8"] = "uint8"
+    int16: bool | None = None
     weights: Literal["int8", "uint8", "int4"] = "int8"
     calibration: Literal["auto", "mse", "minmax", "percentile", "entropy"] = "auto"
     samples: PositiveInt | Literal["all"] = 256

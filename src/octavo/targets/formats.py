@@ -52,6 +52,7 @@ class Format:
 FLOAT32 = Format(32, floating=True)
 UINT8, INT8 = Format(8), Format(8, signed=True)
 SYMMETRIC_UINT8, SYMMETRIC_INT8 = Format(8, symmetric=True), Format(8, signed=True, symmetric=True)
+UINT16, SYMMETRIC_INT16 = Format(16), Format(16, signed=True, symmetric=True)
 SYMMETRIC_INT4 = Format(4, signed=True, symmetric=True)
 
 # x86 without VNNI adds two neighbouring uint8 × int8 products in 16 bits. Two weights of one sign may add up to this.
