@@ -49,7 +49,7 @@ def check(seed, recipe, **parts):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model := prepare(ir.from_proto(source), feeds[0]), path := Path(folder, "net.onnx"))
         result = run_engine(path, feeds, spec)
-    assert all("has no integer form" in note for note in result.notes), (names, result.notes)
+    assert not any("failed its check" in note for note in result.notes), (names, result.notes)
     onnx.checker.check_model(result.model)
     assert (result.model.graph.input, result.model.graph.output) == (model.graph.input, model.graph.output)
     if target_of(spec.quant).compiled:

@@ -20,7 +20,7 @@ from octavo.quantizer import engines
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.ort import layers as layer_writer
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.planning import placer
+from octavo.quantizer.planning import placer, precision
 from octavo.targets import TARGETS
 from tests.quantizer.nets import Net, as_feeds, decibels, run, run_engine, swish
 
@@ -304,7 +304,10 @@ def test_an_accelerator_file_is_plain_symmetric_qdq():
 
 @pytest.mark.parametrize("target", ["tensorrt", "accelerator"])
 @pytest.mark.parametrize("middle", ["ConvTranspose", "Conv"])
-def test_a_compiler_gets_whole_pairs_around_a_float_layer_that_the_runtime_leaves_in_float(target, middle, tmp_path):
+def test_a_compiler_gets_whole_pairs_around_a_float_layer_that_the_runtime_leaves_in_float(
+    target, middle, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(precision, "ERROR_TRADE", 0)  # or TensorRT would keep the first layer in float too
     net = Net()
     x = net.op(middle, net.conv(net.input, 32, then="Relu"), net.random.normal(0, 0.1, (32, 32, 2, 2)))
     model = net.model(net.conv(net.conv(x, 32, then="Relu"), 8, 1))

@@ -56,6 +56,8 @@ def test_an_activation_has_one_scale_which_its_two_halves_share(graph):
 def test_weights_have_a_scale_for_each_output_and_biases_are_float(graph):
     for node in nodes(graph, "Conv", "Gemm"):
         source, weights = (value.producer() for value in node.inputs[:2])
+        if weights is None:  # a layer that is left to half precision
+            continue
         axis = 0 if node.op_type == "Conv" else 1
         assert (source.op_type, weights.op_type, weights.attributes["axis"].value) == (PAIR[1], PAIR[1], axis)
         assert constant(weights, 1).shape == (constant(weights, 0).shape[axis],) and constant(weights, 0).min() > -128

@@ -22,6 +22,7 @@ from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import SIGMOIDS, Kind, Step
 from octavo.quantizer.planning.layout import lay_out
+from octavo.quantizer.planning.parts import part_by_range
 from octavo.quantizer.planning.plan import Plan, PlanOptions, plan
 from octavo.quantizer.planning.weight_formats import choose_weight_formats, weight_bytes
 from octavo.quantizer.result import Quantized
@@ -34,6 +35,10 @@ _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"
 def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Quantized:
     """Changes `network` in place."""
     scheme, backend = network.scheme, backend_of(network.scheme.target)
+    # Where 16 bits are allowed, they serve the same tensors with fewer operators.
+    parts = scheme.static and scheme.per_channel and scheme.target.scales.joins_as_one and not scheme.wide
+    if parts and not options.only_layers:
+        network, statistics = part_by_range(network, statistics)
     planned = plan(network, statistics, spec, options)
     scheme, planned = choose_weight_formats(network, statistics, planned, options)
     network = replace(network, scheme=scheme)
@@ -42,6 +47,8 @@ def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOpt
         *network.notes,
         *_narrow_weights(network),
         *(_without_integer_form(network, planned) if scheme.static else ()),
+        *_wide_layers(planned),
+        *(_left_to_host(network) if scheme.static and scheme.target.integer_only else ()),
     )
     unfitted = lay_out(network, statistics, planned, options)
     corrections = Corrections(refit=not scheme.per_channel, means=not task_named(spec.task).objective.answers_are_local)
@@ -78,6 +85,26 @@ def _narrow_weights(network: Network) -> list[str]:
     share = sum(sizes[node] for node in nodes if node in scheme.narrow_layers) / max(sum(sizes.values()), 1)
     count, total = (len(set(map(_own_name, each))) for each in (scheme.narrow_layers, nodes))
     return [f"{count} of {total} layers, which hold {share:.0%} of the weights, have {narrow.name} weights."]
+
+
+def _wide_layers(planned: Plan) -> list[str]:
+    work = {step: step.layer.matrix.size * step.layer.positions for step in planned.errors if step.layer}
+    if not (wide := [step for step in work if step in planned.placement.wide]):
+        return []
+    share = sum(work[step] for step in wide) / sum(work.values())
+    return [f"{len(wide)} of {len(work)} layers, which do {share:.0%} of the multiply-adds, have 16-bit activations."]
+
+
+def _left_to_host(network: Network) -> list[str]:
+    live = activations(network.model)
+    counts = Counter(
+        node.op_type
+        for step in network.steps
+        if step.last and step.kind is Kind.FLOAT and any(value in live and is_float(value) for value in step.reads)
+        for node in step.nodes
+    )
+    listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
+    return [f"These operators follow the last layers, and are left to the host in float: {listed}."] if counts else []
 
 
 def _without_integer_form(network: Network, planned: Plan) -> list[str]:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 STOCK = "onnxruntime"
 # The keys of `quant` that the statistics depend on. The pipeline calibrates again only when one of them changes.
-CALIBRATION_KEYS = frozenset({"engine", "mode", "calibration", "target", "max_error", "machine"})
+CALIBRATION_KEYS = frozenset({"engine", "mode", "calibration", "target", "int16", "max_error", "machine"})
 
 
 def calibrate(model: Path, feeds: Sequence[Feed], spec: Spec) -> "Statistics":
@@ -63,6 +63,7 @@ def check(quant: Quant) -> None:
             "quant.calibration=mse": quant.mode == "static" and quant.calibration == "mse",
             "quant.max_error": quant.max_error is not None,
             "quant.search": quant.search,
+            "quant.int16": bool(quant.int16),
             f"quant.weights={quant.weights}": narrow,
             "quant.machine": quant.machine is not None,
             "quant.activations=int8 in dynamic mode": quant.activations == "int8" and quant.mode == "dynamic",
@@ -77,6 +78,8 @@ def check(quant: Quant) -> None:
             f"target={target.name} has only mode=static, input=float and output=raw": needs_onnx and not target.is_onnx,
             f"target={target.name} has no weights={quant.weights}": narrow and not target.narrow_weights,
             f"mode=fp16 has no weights={quant.weights}": narrow and quant.mode == "fp16",
+            f"target={target.name} has no int16=true": bool(quant.int16) and not target.wide_activations,
+            "int16=true needs mode=static": bool(quant.int16) and quant.mode != "static",
             "search=true needs mode=static": quant.search and quant.mode != "static",
             "mode=fp16 takes no max_error": quant.mode == "fp16" and quant.max_error is not None,
         }

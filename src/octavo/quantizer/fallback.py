@@ -33,6 +33,8 @@ from octavo.runtimes.ort.errors import reason
 logger = logging.getLogger(__name__)
 
 ONLY_LAYERS = "Only convolutions and matrix products run in integers"
+PLAIN_INTEGERS = "No layer is parted, and every swish has one scale"
+NEEDS_FLOAT = "This target allows no float. Try one that does, such as quant.target=portable."
 ONLY_WEIGHTS = "Every layer runs in float, from weights stored in 8 bits"
 
 
@@ -41,6 +43,7 @@ def first_that_works(
 ) -> Quantized:
     """Tries the full form, then one with nothing but the layers in integers, then one with only rounded weights.
 
+    On an integer-only target, the second form stays in integers, and there is no third.
     The nodes that `quant.exclude` matches are added to those that the `options` exclude.
     """
     options, scheme, source = options or PlanOptions(), Scheme.of(spec.quant), ir.load(path, format="protobuf")
@@ -51,7 +54,11 @@ def first_that_works(
         (ONLY_LAYERS if computes_in_integers else ONLY_WEIGHTS, replace(options, only_layers=True)),
         (ONLY_WEIGHTS, None),
     ]
+    if stays_integer := scheme.static and scheme.target.integer_only:
+        attempts = [attempts[0], (PLAIN_INTEGERS, attempts[1][1])]
     cause = ""
+    if stays_integer and not statistics.tensors:
+        raise OctavoError(f"no file was written, since no tensor could be calibrated. {NEEDS_FLOAT}")
     if not statistics.tensors:  # then no tensor has a range to be quantized to
         attempts, cause = attempts[-1:], "none could be calibrated" if computes_in_integers else ""
     for outcome, attempt in attempts:
@@ -70,6 +77,8 @@ def first_that_works(
             return result
         logger.warning("%s", note := f"{outcome}, because {cause}.")
         return replace(result, notes=(note, *result.notes))
+    if stays_integer:
+        raise OctavoError(f"no file was written, since the model fails its check in integers: {fault}. {NEEDS_FLOAT}")
     raise OctavoError(
         f"no file was written, since the model fails its check even with only its weights rounded: {fault}. "
         "Keep the layers before that tensor in float32 with quant.exclude, or try quant.mode=fp16."

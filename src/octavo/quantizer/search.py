@@ -57,8 +57,7 @@ def search(
             _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers)), len(result.layers))
             return _Tried(result, path, trial)
 
-        # On an integer-only target, any other placement would fail the gate.
-        start = PlanOptions(placement_index=0 if spec.quant.search and not target.integer_only else None)
+        start = PlanOptions(placement_index=0 if spec.quant.search or _stays_in_integers(spec) else None)
         by_index = {0: attempt(0, start)}
         candidates = _candidates(start, by_index[0].result, spec)
         missing, keeping = (-1, 0) if by_index[0].trial.keeps_limits else (0, len(candidates))
@@ -81,10 +80,15 @@ def _candidates(start: PlanOptions, first: Quantized, spec: Spec) -> list[PlanOp
     candidates = [start]
     if start.placement_index is not None:
         candidates += [PlanOptions(placement_index=index) for index in range(1, first.placements)]
-    if spec.quant.max_error is not None:
+    if spec.quant.max_error is not None and not _stays_in_integers(spec):
         by_harm = [layer.name for layer in sorted(first.layers, key=lambda layer: -layer.loss)]
         candidates += [replace(candidates[-1], excluded_nodes=by_harm[: n + 1]) for n in range(len(by_harm))]
     return candidates
+
+
+def _stays_in_integers(spec: Spec) -> bool:
+    """Then the placements differ only in what has 16 bits, and no candidate has a layer in float."""
+    return spec.quant.mode == "static" and target_of(spec.quant).integer_only
 
 
 def choose(trials: Sequence[Trial], rounds_ms: Sequence[Sequence[float]] | None, max_size: float) -> int:
@@ -101,7 +105,7 @@ def choose(trials: Sequence[Trial], rounds_ms: Sequence[Sequence[float]] | None,
     if not kept:
         if allowed := [index for index, trial in enumerate(trials) if _keeps_max_error(trial)]:
             return max(allowed, key=exactness)
-        raise OctavoError("quant.max_error can't be met even with every layer in float. Loosen it.")
+        raise OctavoError("quant.max_error can't be met even by the most exact file that the target allows. Loosen it.")
     small_enough = [index for index in kept if trials[index].size_ratio <= max_size]
     if rounds_ms is None or not small_enough:
         return kept[0]

@@ -27,6 +27,8 @@ FOR_SPEED = (
     "expand_multipliers",
     "split_pixel_shuffles",
 )
+# These spare a target that has only integers some roundings, and the shapes that it would have to compute.
+INTEGER_REWRITES = (*NEUTRAL_REWRITES, "fold_hard_sigmoids", "fix_resize_scales")
 CPU_REWRITES = (*NEUTRAL_REWRITES, *FOR_SPEED)
 
 
@@ -38,9 +40,13 @@ class ScaleRules:
     alike_in_concat: bool = True  # the inputs of a Concat show the same scale
     one_in_swish: bool = True  # the channels of a swish share their scale
     one_beside_float: bool = True  # so do those of a tensor that is converted to or from float
+    one_in_factor: bool = True  # so do those of one factor of a product, such as a gate
     converts_by_channel: bool = False  # whether a conversion itself takes a scale for each channel, at no cost
+    multiplies_from_float: bool = False  # whether a Mul may even a float tensor's channels out before it is rounded
+    joins_as_one: bool = False  # whether layers that only a Concat reads are planned as one, so that they can be parted
 
 
+IN_INTEGERS = ScaleRules(one_zero=False, one_in_swish=False, one_in_factor=False, joins_as_one=True)
 QDQ_ON_A_CPU = ScaleRules(one_beside_float=False)
 ORT_KERNELS = replace(QDQ_ON_A_CPU, one_zero=False, alike_in_concat=False, one_in_swish=False, converts_by_channel=True)
 
@@ -51,7 +57,7 @@ class Target:
 
     name: str
     rewrites: tuple[str, ...]
-    # The costs and channel multiples of its kernels. Without them, every layer that can run in integers does.
+    # The costs and channel multiples of its kernels. Without them, a layer leaves 8 bits only for its error.
     cpu: Cpu | None
     # What writes its files: a key of `BACKENDS` in `quantizer/backends/`.
     backend: str = "qdq"
@@ -60,6 +66,10 @@ class Target:
     # The formats that it allows for each. Where it has just one, that overrules the recipe.
     activations: tuple[Format, ...] = (UINT8, INT8)
     weights: tuple[Format, ...] = (SYMMETRIC_INT8, SYMMETRIC_UINT8)
+    # The formats that `quant.int16` allows for some activations. The first that is signed as the others are is taken.
+    wide_activations: tuple[Format, ...] = ()
+    # What `quant.int16: null` means.
+    wide_by_default: bool = False
     # The format that single layers' weights may have instead, for a smaller file.
     narrow_weights: Format | None = None
     # Whether its weights must have a scale for each output.

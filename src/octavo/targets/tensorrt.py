@@ -1,6 +1,6 @@
 """TensorRT's explicit quantization: symmetric int8 pairs, placed where its fusions expect them."""
 
-from octavo.targets.base import NEUTRAL_REWRITES, Target
+from octavo.targets.base import NEUTRAL_REWRITES, ScaleRules, Target
 from octavo.targets.formats import SYMMETRIC_INT8
 
 TENSORRT = Target(
@@ -10,6 +10,7 @@ TENSORRT = Target(
     activations=(SYMMETRIC_INT8,),
     weights=(SYMMETRIC_INT8,),
     always_per_channel=True,
+    scales=ScaleRules(multiplies_from_float=True),
     compiled=True,
     fuses_activations=True,
     dequantizes_weights=True,

@@ -3,7 +3,8 @@
 from octavo.graph.exact.edit import operand
 from octavo.quantizer.backends.onnx.layers import apply_layer, dequantized_weights, end_in_float, float_layout
 from octavo.quantizer.backends.onnx.writer import Writer
-from octavo.quantizer.network.quantized import Rounded
+from octavo.quantizer.network.gates import GateCopy
+from octavo.quantizer.network.quantized import QuantParams, Rounded
 from octavo.quantizer.network.steps import Kind, Step
 
 
@@ -13,11 +14,16 @@ def write_integer(writer: Writer, step: Step, rounded: Rounded | None) -> None:
         if writer.params[step.output].clipped_at(step.bounds):
             _requantize(writer, step, writer.dequantized(step.output))
         return
+    if step.kind is Kind.SWISH and not writer.params[step.operands[0]].uniform:
+        _channelwise_swish(writer, step)
+        return
     inputs = {value: writer.dequantized(value) for value in step.operands}
     if (layer := step.layer) and rounded:
         weights = dequantized_weights(writer, layer, rounded, *float_layout(layer, rounded))
         end = _requantize if step.kind is Kind.LAYER_TO_INTEGERS else end_in_float
         end(writer, step, apply_layer(writer, layer, inputs[layer.source], *weights))
+    elif step.kind is Kind.CONVERT:
+        writer.quantize(inputs[step.operands[0]], step.output)
     elif step.kind is Kind.MOVE:
         for name, value in zip(writer.apply(step.node, inputs), step.outputs, strict=True):
             writer.quantize(name, value)
@@ -25,6 +31,20 @@ def write_integer(writer: Writer, step: Step, rounded: Rounded | None) -> None:
         writer.end_gate(step, *writer.apply(step.node, inputs))
     else:
         _requantize(writer, step, *writer.apply(step.node, inputs))
+
+
+def _channelwise_swish(writer: Writer, step: Step) -> None:
+    def rounded(name: str, params: QuantParams) -> str:
+        integers = writer.add("QuantizeLinear", name, *writer.parameters(params))
+        return writer.add("DequantizeLinear", integers, *writer.parameters(params))
+
+    source = step.operands[0]
+    form = GateCopy.of(step, writer.network)
+    stored = form.ratio_params.stored(form.ratios.reshape(1, -1, 1, 1))
+    ratios = writer.add("DequantizeLinear", stored, *writer.parameters(form.ratio_params))
+    copy = rounded(writer.add("Mul", writer.dequantized(source), ratios), form.copy_params)
+    gate = rounded(writer.apply(step.node, {source: copy})[0], form.gate_params)
+    writer.quantize(writer.add("Mul", writer.dequantized(source), gate), step.output)
 
 
 def _requantize(writer: Writer, step: Step, result: str) -> None:

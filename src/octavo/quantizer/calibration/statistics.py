@@ -49,6 +49,14 @@ class TensorStatistics:
         by_channel = ("low", "high", "variance", "gain")
         return replace(self, **{key: in_layout(getattr(self, key), layout) for key in by_channel})
 
+    def only(self, channels: Array) -> Self:
+        """Of some channels. The histogram is that of all, as far as these reach."""
+        chosen = self.padded(channels)
+        low, high = chosen.low.min(), chosen.high.max()
+        inside = (self.values > low) & (self.values < high)
+        counts = np.ceil(self.counts[inside] * (len(channels) / len(self.low)))
+        return replace(chosen, values=np.r_[low, self.values[inside], high], counts=np.r_[1, counts, 1])
+
 
 @dataclass(frozen=True)
 class Statistics:

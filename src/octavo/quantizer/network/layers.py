@@ -148,6 +148,8 @@ def _summed(node: ir.Node, index: int, rank: int) -> tuple[int, ...]:
 
 def channel_axis(value: ir.Value) -> int:
     """Where the tensor's channels are: first for a convolution, and last for a matrix product."""
+    if "channel_axis" in value.meta:
+        return int(value.meta["channel_axis"])
     rank, neighbours = len(dims(value)), [*value.consumers(), value.producer()]
     if rank != 4:
         return rank - 1

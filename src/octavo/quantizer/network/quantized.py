@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ class QuantParams:
     format: Format
     scales: Array
     zeros: Array
+    # The scale and zero point that the file shows, where a Concat or a product dictates them.
+    shown: tuple[float, int] | None = None
 
     @classmethod
     def unit(cls, format: Format) -> Self:
@@ -33,16 +35,19 @@ class QuantParams:
     @property
     def scale(self) -> float:
         """The one scale that the file shows."""
-        return float(np.float32(self.scales.max()))
+        return float(np.float32(self.shown[0] if self.shown else self.scales.max()))
 
     @property
     def zero(self) -> int:
         """The one zero point that the file shows."""
-        return int(np.median(self.zeros))
+        return self.shown[1] if self.shown else int(np.median(self.zeros))
 
     @property
     def uniform(self) -> bool:
-        return bool(np.ptp(self.scales) == 0 and np.ptp(self.zeros) == 0)
+        return bool(not self.shown and np.ptp(self.scales) == 0 and np.ptp(self.zeros) == 0)
+
+    def part(self, start: int, end: int) -> Self:
+        return replace(self, scales=self.scales[start:end], zeros=self.zeros[start:end], shown=(self.scale, self.zero))
 
     def stored(self, q: Any) -> Array:
         """Such integers as a file holds them."""

@@ -14,6 +14,7 @@ from octavo.graph.variants import with_variants
 from octavo.quantizer.network import costs
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.fusion import fuse_activations
+from octavo.quantizer.network.host import keep_in_integers
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Step, find_steps
 from octavo.targets.base import FOR_SPEED
@@ -21,6 +22,7 @@ from octavo.targets.cpus import Cpu
 
 # In later opsets, ONNX Runtime on x86 adds pairs of its own to a graph with int8 activations, and then refuses them.
 NEWEST_FOR_INT8 = 20
+OLDEST_FOR_INT16 = 21
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Network:
     def load(cls, path: Path, feeds: Feeds, scheme: Scheme) -> Self:
         model = ir.load(path, format="protobuf")
         probes = with_variants(model, feeds[0])
-        if scheme.activations.signed and walk.opset(model) > NEWEST_FOR_INT8:
+        if scheme.wide:
+            model = run_checked(model, [converting(max(walk.opset(model), OLDEST_FOR_INT16))], probes)[0]
+        elif scheme.activations.signed and walk.opset(model) > NEWEST_FOR_INT8:
             model = run_checked(model, [replace(converting(NEWEST_FOR_INT8), optional=True)], probes)[0]
         rewrites = [exact.REWRITES[name] for name in scheme.target.rewrites]
         weigher = _Weigher(scheme.cpu)
@@ -48,7 +52,10 @@ class Network:
 
 
 def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:
-    steps = find_steps(graph)
+    integer_only = scheme.static and scheme.target.integer_only
+    steps = find_steps(graph, ends_in_float=not integer_only)
+    if integer_only:
+        keep_in_integers(steps)
     if scheme.static and scheme.target.fuses_activations:
         fuse_activations(steps)
     return steps

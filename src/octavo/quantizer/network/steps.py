@@ -34,6 +34,7 @@ class Kind(Enum):
     POOL = auto()  # an average
     CLAMP = auto()  # a ReLU or Clip that has no layer or sum to fuse with
     MOVE = auto()  # copies or picks values without changing them, as Concat and MaxPool do
+    CONVERT = auto()  # an Identity that takes a tensor from 8 bits to 16, or back
     FLOAT = auto()  # has no integer form
 
 
@@ -93,7 +94,7 @@ class Step:
         self.kind, self.operands, self.layer = Kind.FLOAT, [], None
 
 
-def find_steps(graph: ir.Graph) -> list[Step]:
+def find_steps(graph: ir.Graph, *, ends_in_float: bool = True) -> list[Step]:
     """The steps in running order."""
     steps, taken = [], set[ir.Node]()
     ragged: set[ir.Value] = set()
@@ -103,17 +104,23 @@ def find_steps(graph: ir.Graph) -> list[Step]:
         if node not in taken:
             steps.append(step := Step(Kind.FLOAT, [node]) if is_ragged else _step(node))
             taken.update(step.nodes)
-    _end_in_float(steps)
+    _mark_last(steps)
+    if ends_in_float:
+        _end_in_float(steps)
     return steps
 
 
-def _end_in_float(steps: list[Step]) -> None:
-    """The last layers write float, so that logits don't tie. What follows them, such as a box decoder, stays float."""
+def _mark_last(steps: list[Step]) -> None:
     feeds_a_layer: set[ir.Value] = set()
     for step in reversed(steps):
         step.last = feeds_a_layer.isdisjoint(step.outputs)
         if step.layer or not step.last:
             feeds_a_layer.update(value for value in step.reads if is_float(value))
+
+
+def _end_in_float(steps: list[Step]) -> None:
+    """The last layers write float, so that logits don't tie. What follows them, such as a box decoder, stays float."""
+    for step in steps:
         if step.last and step.layer is None:
             step.leave_in_float()
         elif step.last and step.kind is Kind.LAYER_TO_INTEGERS and _is_last_product(step):
@@ -145,9 +152,9 @@ def channels_last(steps: Sequence[Step], integer: Collection[Step]) -> set[ir.Va
     return after_integers & before_integers
 
 
-def can_be_channelwise(step: Step) -> bool:
-    """Whether it is a swish that can keep a scale for each channel."""
-    if step.kind is not Kind.SWISH or fixed_shape(step.output) is None:
+def can_be_channelwise(step: Step, *, at_any_size: bool = False) -> bool:
+    """Whether it is a swish that can keep a scale for each channel. ONNX Runtime's form of that needs a fixed size."""
+    if step.kind is not Kind.SWISH or not (at_any_size or fixed_shape(step.output)):
         return False
     return bool(0 < attribute(step.node, "beta", 0.5) < 1 and attribute(step.node, "alpha", 0.2) > 0)
 

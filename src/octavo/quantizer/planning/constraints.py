@@ -12,7 +12,7 @@ import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import attribute, made_by
+from octavo.graph.exact.edit import attribute, made_by, only_user
 from octavo.graph.exact.pads import zero_padding
 from octavo.graph.exact.trace import dims, varies
 from octavo.quantizer.network.layers import channel_axis, channels
@@ -51,27 +51,41 @@ class ScaleConstraints:
         self.same_params = DisjointSet()  # with the very same scale and zero point
         self.one_scale: set[ir.Value] = set()  # sources with one scale for all their channels
         self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
+        self.products: dict[ir.Value, list[ir.Value]] = {}  # sources whose ratios are a carrier's times a gate's
+        self.joins: list[Step] = []  # Concats whose output is planned as one source, of which each input is a part
+        self._makers = {v: s for s in placement.integer if s.kind is not Kind.LAYER_TO_FLOAT for v in s.outputs}
         self._scheme, self._channelwise = scheme, placement.channelwise
         self._rules = rules = scheme.target.scales
         for step in steps:
             if step in placement.integer:
                 self._add(step)
             elif rules.one_beside_float:
-                self._make_uniform(*(value for value in step.reads if value in self.sources))
+                rounded = self._makers if rules.multiplies_from_float else self.sources
+                self._make_uniform(*(value for value in step.reads if value in rounded))
+        symmetric = any(format and format.symmetric for format in (scheme.activations, scheme.wide))
         for value in list(self.sources):
-            if rules.one_zero or not scheme.per_channel or value in placement.one_zero:
+            if rules.one_zero or symmetric or not scheme.per_channel or value in placement.one_zero:
                 self._share_zero(value)
             is_port = value.is_graph_input() or (rules.one_beside_float and value.is_graph_output())
             if is_port or value in placement.uniform or varies(value, channel_axis(value)):
                 self._make_uniform(value)
+        while bound := next((output for output in self.products if not self._is_free(output)), None):
+            del self.products[bound]
+            self._follow_one_factor(self._makers[bound])
 
     def _add(self, step: Step) -> None:
         is_product = step.layer is not None and step.layer.window is None
         for value in step.operands:
             if value not in self.sources:
                 self._start(value)
-                if self._rules.one_beside_float and not is_product:
+                if self._rules.one_beside_float and not (is_product or self._rules.multiplies_from_float):
                     self._make_uniform(value)
+        if self._joins_layers(step):
+            self.joins.append(step)
+            self._start(step.output)
+            if self._clips_at_one_level(self._makers[step.operands[0]]):
+                self._make_uniform(step.output)
+            return
         if step.kind in COPYING:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
             self.sources |= dict.fromkeys(step.outputs, found)
@@ -81,18 +95,29 @@ class ScaleConstraints:
         if self._clips_at_one_level(step):
             self._make_uniform(step.output)
 
+    def _joins_layers(self, step: Step) -> bool:
+        """Whether it is a Concat of like layers that nothing else reads. They can write in any scale that it shows."""
+        if not (self._rules.joins_as_one and self._scheme.per_channel and joins_channels(step)):
+            return False
+        makers = [self._makers.get(value) for value in step.operands]
+        bounds = {maker.bounds if maker and maker.kind is Kind.LAYER_TO_INTEGERS else None for maker in makers}
+        return (
+            len(bounds) == 1 and None not in bounds and all(len(v.uses()) == 1 and only_user(v) for v in step.operands)
+        )
+
     def _clips_at_one_level(self, step: Step) -> bool:
         """Whether its activation's bound must be the same integer in every channel.
 
-        A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and unsigned integers
-        saturate there.
+        A ReLU6 after a convolution needs none: each channel's range ends at 6 or below, and the integers
+        saturate there. ONNX Runtime's kernels do that only for unsigned ones.
         """
         low, high = step.bounds
         if step.kind is Kind.LAYER_TO_FLOAT:
             return False
         if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
             return step.bounds != UNBOUNDED
-        return high < math.inf and (step.kind is Kind.CLAMP or self._scheme.activations.signed)
+        saturates = self._scheme.target.integer_only or not self._scheme.activations.signed
+        return high < math.inf and (step.kind is Kind.CLAMP or not saturates)
 
     def _constrain(self, step: Step) -> None:
         kind, operands = step.kind, step.operands
@@ -104,10 +129,7 @@ class ScaleConstraints:
         elif kind in (Kind.SIGMOID, Kind.SWISH):
             self._make_uniform(operands[0], step.output)
         elif kind is Kind.MUL:
-            # The product keeps the ratios of one factor, if the other has none. A gate has none anyway.
-            carrier, factor = sorted(operands, key=lambda value: made_by(value, *SIGMOIDS) is not None)
-            self._make_uniform(factor)
-            self._follow(step.output, carrier)
+            self._multiply(step)
         elif kind is Kind.ADD and len(operands) == 1:  # the other addend comes in float, at its true size
             self._make_uniform(operands[0], step.output)
         elif kind not in COPYING:
@@ -120,6 +142,41 @@ class ScaleConstraints:
             self._make_uniform(step.output)
         elif kind is Kind.CLAMP or (step.node.op_type == "Pad" and zero_padding(step.node)):
             self._share_zero(step.output)
+
+    def _multiply(self, step: Step) -> None:
+        factors = [source for value in sorted(step.operands, key=self._is_gate) for source in self.sources[value]]
+        tensors = (*factors, *step.operands, step.output)
+        alike = len(factors) == 2 and len(set(map(channels, tensors))) == 1 and all(map(_has_fixed_planes, tensors))
+        if alike and self._scheme.per_channel and not self._rules.one_in_factor:
+            self.products[step.output] = factors
+            for value in tensors:
+                self._share_zero(value)
+        else:
+            self._follow_one_factor(step)
+
+    def _is_free(self, product: ir.Value) -> bool:
+        """Whether nothing else binds its ratios or its gate's, as a sum, a swish or another product would."""
+        gate = self.products[product][1]
+        for first in product, gate:
+            others = [self._makers.get(value) for value in self.same_ratios.subset(first) - {first}]
+            if not all(maker and maker.kind in (Kind.POOL, Kind.CONVERT) for maker in others):
+                return False
+        uses = [self.same_ratios[value] for output, factors in self.products.items() for value in (output, *factors)]
+        alone = uses.count(self.same_ratios[product]) == uses.count(self.same_ratios[gate]) == 1
+        return alone and self.one_scale.isdisjoint(self.same_ratios.subset(product))
+
+    def _follow_one_factor(self, step: Step) -> None:
+        """The product keeps the ratios of one factor, if the other has none. A sigmoid has none anyway."""
+        carrier, factor = sorted(step.operands, key=self._is_gate)
+        self._make_uniform(factor)
+        self._follow(step.output, carrier)
+
+    def _is_gate(self, value: ir.Value) -> bool:
+        maker = self._makers.get(value)
+        if maker and maker.kind is Kind.CONVERT:
+            return self._is_gate(maker.operands[0])
+        is_folded = not self._rules.one_in_factor and maker is not None and maker.bounds == (0, 1)
+        return is_folded or made_by(value, *SIGMOIDS) is not None
 
     def _start(self, value: ir.Value) -> None:
         self.sources[value] = [value]

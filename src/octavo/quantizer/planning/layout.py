@@ -17,10 +17,13 @@ from octavo.quantizer.network.costs import rewrite_pays
 from octavo.quantizer.network.quantized import QuantizedNetwork
 from octavo.quantizer.network.rewritten import Network, steps_for
 from octavo.quantizer.network.steps import Kind, Step
+from octavo.quantizer.network.wide import add_conversions
+from octavo.quantizer.planning.multiplications import spare_multiplications
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.plan import Plan, PlanOptions
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.targets.cpus import Cpu
+from octavo.targets.formats import Format
 
 
 def lay_out(network: Network, statistics: Statistics, planned: Plan, options: PlanOptions) -> QuantizedNetwork:
@@ -29,7 +32,16 @@ def lay_out(network: Network, statistics: Statistics, planned: Plan, options: Pl
     steps, tensors, placement = network.steps, dict(statistics.tensors), planned.placement
     if not plain and scheme.static and scheme.cpu and scheme.cpu.reshapes:
         steps, placement = _shape_for_kernels(network, planned, tensors, scheme.cpu)
-    params = ScalePlanner(steps, tensors, scheme).plan(placement) if scheme.static else {}
+    formats: dict[ir.Value, Format] = {}
+    if scheme.wide and placement.wide:
+        converted = add_conversions(steps, placement.integer, placement.wide)
+        steps, formats = converted.steps, dict.fromkeys(converted.wide_tensors, scheme.wide)
+        placement = replace(placement, integer=placement.integer.union(converted.conversions))
+        tensors |= {str(step.output.name): tensors[str(step.operands[0].name)] for step in converted.conversions}
+    planner = ScalePlanner(steps, tensors, scheme, formats)
+    if not scheme.cpu:
+        placement = spare_multiplications(planner, placement)
+    params = planner.plan(placement) if scheme.static else {}
     if stem:
         params[operand(stem.node)] = stem.params
     float32 = {*options.excluded_nodes, *(str(node.name) for step in placement.float32_weights for node in step.nodes)}

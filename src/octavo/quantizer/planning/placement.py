@@ -13,6 +13,7 @@ class Placement:
 
     integer: frozenset[Step] = frozenset()
     channelwise: frozenset[Step] = frozenset()  # integer swishes that keep a scale for each channel
+    wide: frozenset[Step] = frozenset()  # integer steps that read and write 16 bits
     float32_weights: frozenset[Step] = frozenset()  # these keep their float32 weights
     # Tensors that are converted to or from float, and for speed get one zero point, or one scale as well.
     one_zero: frozenset[ir.Value] = frozenset()

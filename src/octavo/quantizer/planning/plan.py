@@ -17,9 +17,10 @@ from octavo.quantizer.planning.conversions import simplify_conversions
 from octavo.quantizer.planning.pixels import find_pixel_stem
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.placer import Placer
+from octavo.quantizer.planning.precision import PrecisionPlanner
 from octavo.quantizer.planning.scales import ScalePlanner
 from octavo.quantizer.planning.sensitivity import Sensitivity
-from octavo.targets.cpus import VNNI, Cpu
+from octavo.targets.cpus import Cpu
 from octavo.targets.formats import FLOAT32
 from octavo.tasks import task_named
 
@@ -33,8 +34,8 @@ class PlanOptions:
     """What a caller asks of the plan, beyond the recipe."""
 
     excluded_nodes: Collection[str] = ()  # the names of nodes that stay as they are
-    only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float
-    placement_index: int | None = None  # which of `Placer.options` to take in place of the placer's own choice
+    only_layers: bool = False  # no layer is reshaped, and what lies between the layers runs in float where it may
+    placement_index: int | None = None  # which of the placements to take, counted from the fastest, in a search
     most_weight_bytes: float | None = None  # layers get narrow weights until all weights take no more
 
     def excludes(self, step: Step) -> bool:
@@ -47,7 +48,7 @@ class Plan:
     errors: dict[Step, float]  # each layer's predicted share of the noise at the outputs, over their signal
     pixel_stem: PixelStem | None = None
     pads_channels: bool = True
-    placements: int = 0  # how many `Placer.options` there are
+    placements: int = 0  # how many a search can choose from
 
 
 def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Plan:
@@ -58,10 +59,11 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
             step.leave_in_float()
     allowed = scheme.target.integer_operators
     excluded = {step for step in steps if options.excludes(step)}
+    weightless = not options.only_layers or (scheme.static and scheme.target.integer_only)
     candidates = frozenset(
         step
         for step in steps
-        if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or not options.only_layers)
+        if step.kind is not Kind.FLOAT and step not in excluded and (step.layer or weightless)
         if allowed is None or all(node.op_type in allowed for node in step.nodes)
     )
     takes_pixels = spec.quant.input == "uint8" and scheme.target.reads_pixels and not options.only_layers
@@ -73,26 +75,43 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
 
     index, paddable, placements = options.placement_index, False, 0
     placement = Placement(frozenset(s for s in candidates if scheme.dynamic and s.kind is Kind.LAYER_TO_FLOAT))
-    if scheme.static:
-        cpu = scheme.cpu or VNNI  # without costs of its own, a target only needs them to rank layers for a search
-        chains, trade = _paddable(graph, candidates, cpu), task_named(spec.task).objective.error_trade
+    trade = task_named(spec.task).objective.error_trade
+    if scheme.static and (cpu := scheme.cpu):
+        chains = _paddable(graph, candidates, cpu)
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer = Placer(steps, candidates, sensitivity, chains, cpu, required, network.stock_offset_ns)
         paddable, placements = bool(chains), len(placer.options)
         if index is not None:  # a search has no one price of error, so it keeps every scale
             placement = placer.options[min(index, placements - 1)].placement
-        elif scheme.cpu:
+        else:
             chosen = placer.choose(trade)
             placement = simplify_conversions(planner, chosen.placement, cpu, chosen.price(trade))
-        else:
-            placement = Placement(candidates)
+    elif scheme.static:
+        placement, placements = _by_error(planner, candidates, sensitivity, trade, options)
 
     # A search may spend the room under the gate's size limit, since float32 weights cost no time.
     rounded, included = scheme.weights.bits / FLOAT32.bits, [step for step in steps if step not in excluded]
     room = 0 if index is None else (spec.gate.max_size - rounded - OVERHEAD) / (1 - rounded)
     sensitive = _worth_keeping(included, placement.integer, sensitivity, max(room, UNROUNDED_SHARE))
-    placement = replace(placement, float32_weights=frozenset({*excluded, *sensitive}))
+    placement = replace(placement, float32_weights=placement.float32_weights.union(excluded, sensitive))
     return Plan(placement, sensitivity.by_layer(steps, placement), stem, paddable, placements)
+
+
+def _by_error(
+    planner: ScalePlanner, candidates: frozenset[Step], sensitivity: Sensitivity, trade: float, options: PlanOptions
+) -> tuple[Placement, int]:
+    """The placement for a target that has no costs, and how many there are to choose from."""
+    scheme, index, precise, count = planner.scheme, options.placement_index, frozenset[Step](), 1
+    if scheme.wide or not scheme.target.integer_only:
+        chooser = PrecisionPlanner(planner.steps, candidates, sensitivity, scheme)
+        count = len(chooser.options)
+        precise = (chooser.choose(trade) if index is None else chooser.options[min(index, count - 1)]).precise
+    swishes = frozenset(() if options.only_layers else sensitivity.uniform_swish_error)
+    if scheme.wide:
+        return Placement(candidates, swishes, wide=precise), count
+    # A compiler runs a layer in half precision only where its weights, too, come from no DequantizeLinear.
+    unrounded = frozenset(step for step in precise if step.layer)
+    return Placement(candidates - precise, swishes - precise, float32_weights=unrounded), count
 
 
 def _paddable(graph: ir.Graph, candidates: Collection[Step], cpu: Cpu) -> Container[ir.Value]:

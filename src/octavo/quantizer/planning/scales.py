@@ -23,10 +23,11 @@ from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.planning.placement import Placement
-from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error
+from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error, least_error_by_ends
 from octavo.quantizer.planning.weight_noise import WeightNoise
 from octavo.targets.formats import Format
 
+WIDE_HEADROOM = 2  # of 16 bits, one is better spent on what calibration never saw
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
 
 
@@ -46,9 +47,16 @@ def cover(lows: Sequence[float], highs: Sequence[float], format: Format) -> tupl
 
 
 class ScalePlanner:
-    def __init__(self, steps: Sequence[Step], statistics: Mapping[str, TensorStatistics], scheme: Scheme) -> None:
-        self.steps, self.statistics, self.scheme = steps, statistics, scheme
-        self.format = scheme.activations
+    """`formats` has those of the tensors that don't have the recipe's."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        statistics: Mapping[str, TensorStatistics],
+        scheme: Scheme,
+        formats: Mapping[ir.Value, Format] | None = None,
+    ) -> None:
+        self.steps, self.statistics, self.scheme, self._formats = steps, statistics, scheme, formats or {}
         self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
         self._ratios = cache(self._choose_ratios)  # most are the same in every placement that is tried
         self._makers = {value: step for step in steps for value in step.outputs}
@@ -69,15 +77,27 @@ class ScalePlanner:
             if step in integer and step.layer and not step.layer.depthwise:
                 for source in constraints.sources[step.operands[0]]:
                     readers.setdefault(source, []).append(step)
-        ratios: dict[ir.Value, Array] = {}
-        for subset in constraints.same_ratios.subsets():
+
+        def ratios_of(value: ir.Value) -> Array:
+            subset = constraints.same_ratios.subset(value)
             members = sorted(subset, key=lambda value: str(value.name))
             if constraints.one_scale.intersection(members):
-                shared = np.ones(channels(members[0]))
-            else:
-                layers = dict.fromkeys(step for value in members for step in readers.get(value, ()))
-                shared = self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers)).copy()
-            ratios |= dict.fromkeys(members, shared)  # one array, which they all share
+                return np.ones(channels(value))
+            layers = dict.fromkeys(step for value in members for step in readers.get(value, ()))
+            gated = tuple(
+                (follower, tuple(ratios_of(gate)))
+                for output, (carrier, gate) in constraints.products.items()
+                if carrier in subset
+                for follower in sorted(constraints.same_ratios.subset(output), key=lambda value: str(value.name))
+            )
+            return self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers), gated).copy()
+
+        ratios: dict[ir.Value, Array] = {}
+        for subset in constraints.same_ratios.subsets():
+            if subset.isdisjoint(constraints.products):
+                ratios |= dict.fromkeys(subset, ratios_of(next(iter(subset))))  # one array, which they all share
+        for output, (carrier, gate) in constraints.products.items():
+            ratios |= dict.fromkeys(constraints.same_ratios.subset(output), ratios[carrier] * ratios[gate])
         qparams = self._from_ratios(constraints, ratios, integer)
         if not self.scheme.per_channel:
             for step in self.steps:
@@ -90,19 +110,44 @@ class ScalePlanner:
         """At the model's outputs, of rounding the tensor to these scales."""
         return float(self.statistics[str(value.name)].gain @ scales**2) / 12
 
-    def _choose_ratios(self, members: tuple[tuple[ir.Value, bool], ...], layers: tuple[Step, ...]) -> Array:
-        """`members` share their ratios, and each comes with whether it has one zero point. `layers` read them."""
-        tensors = []
-        for value, one_zero in members:
-            capped = value in self._makers and self._makers[value].bounds[1] < math.inf
-            gain = self.statistics[str(value.name)].gain
-            tensors.append(ChannelRanges(*self.channel_ranges(value), gain, self.format.top, one_zero, capped))
+    def _format(self, value: ir.Value) -> Format:
+        return self._formats.get(value, self.scheme.activations)
+
+    def _maker(self, value: ir.Value) -> Step | None:
+        """The step that computes the tensor's values. For a Concat of like layers, that is any one of them."""
+        step = self._makers.get(value)
+        if step and step.kind is Kind.CONVERT:
+            return self._maker(step.operands[0])
+        if step and step.kind is Kind.MOVE and self.scheme.target.scales.joins_as_one and joins_channels(step):
+            parts = [self._makers.get(part) for part in step.operands]
+            if all(part and part.layer and parts[0] and part.bounds == parts[0].bounds for part in parts):
+                return parts[0]
+        return step
+
+    def _choose_ratios(
+        self,
+        members: tuple[tuple[ir.Value, bool], ...],
+        layers: tuple[Step, ...],
+        gated: tuple[tuple[ir.Value, tuple[float, ...]], ...],
+    ) -> Array:
+        """`members` share their ratios, and each comes with whether it has one zero point. `layers` read them.
+
+        The `gated` tensors get these ratios times those of a gate, which each comes with.
+        """
+        tensors = [self.ranges_of(value, one_zero=one_zero) for value, one_zero in members]
+        tensors += [self.ranges_of(value, one_zero=True).over(np.array(gate)) for value, gate in gated]
         if not self.scheme.per_channel:
             return by_rule(tensors, read_densely=bool(layers))
         if any(step.layer and channels(step.layer.source) != len(tensors[0].low) for step in layers):
             return by_rule(tensors, read_densely=True)  # through a Concat, they are only some of a layer's inputs
         noises = [WeightNoise.of(step, self.statistics, self.scheme) for step in layers]
-        return least_error(tensors, lambda ratios: sum(noise.error(ratios) for noise in noises))
+        search = least_error_by_ends if self.scheme.target.compiled else least_error
+        return search(tensors, lambda ratios: sum(noise.error(ratios) for noise in noises))
+
+    def ranges_of(self, value: ir.Value, *, one_zero: bool) -> ChannelRanges:
+        capped = (maker := self._maker(value)) is not None and maker.bounds[1] < math.inf
+        gain, levels = self.statistics[str(value.name)].gain, self.scheme.ratio_levels
+        return ChannelRanges(*self.channel_ranges(value), gain, self._format(value), levels, one_zero, capped)
 
     def channel_ranges(self, value: ir.Value) -> tuple[Array, Array]:
         """Each channel's lowest and highest value, with headroom, within the range chosen for the whole tensor."""
@@ -111,18 +156,21 @@ class ScalePlanner:
         return self._ranges[value]
 
     def _choose_ranges(self, value: ir.Value) -> tuple[Array, Array]:
-        seen, maker = self.statistics[str(value.name)], self._makers.get(value)
+        seen, maker = self.statistics[str(value.name)], self._maker(value)
+        format = self._format(value)
         if maker and maker.kind is Kind.SIGMOID:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.scheme.calibration
-        low, high = ranges.choose(method, seen.values, seen.counts, self.format.top, self._activation(value))
+        low, high = ranges.choose(method, seen.values, seen.counts, format.top, self._activation(value))
         if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
-            low = min(low, -sigmoid_reach(self.format))  # or the many values below it would leak through the gate
+            low = min(low, -sigmoid_reach(format))  # or the many values below it would leak through the gate
         lows, highs = seen.low.astype(float), seen.high.astype(float)
         if maker:  # the model's input has a known range, and needs no headroom
             peaks, count = np.maximum(-lows, highs), seen.counts.sum()
             own = ranges.headroom(count / len(peaks), peaks, seen.variance)
             whole = float(ranges.headroom(count, peaks.max(), seen.variance.mean())) if method == "auto" else 1
+            if value in self._formats:
+                own, whole = WIDE_HEADROOM * own, WIDE_HEADROOM * whole
             lows, highs = own * lows, own * highs
             low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
         return lows.clip(low, 0), highs.clip(0, high)
@@ -145,6 +193,8 @@ class ScalePlanner:
             Kind.LEAKY: lambda x: np.where(x > 0, x, slope * x),
             Kind.CLAMP: lambda x: x.clip(*step.bounds),
         }
+        if self.scheme.target.integer_only and node.op_type == "Sigmoid" and len(step.nodes) == 1:  # also on the host
+            return gate
         return (lambda x: x * ndtr(x)) if step.gelu else curves.get(step.kind)
 
     def _from_ratios(
@@ -154,20 +204,28 @@ class ScalePlanner:
         # Dividing a channel's range by its ratio gives the range that the tensor's one scale must cover for it.
         needed = {value: [end / ratios[value] for end in self.channel_ranges(value)] for value in ratios}
         for members in map(list, constraints.same_zero.subsets()):
+            format = self._format(members[0])
             if members[0] not in constraints.one_zero:  # then it is alone, and each channel has its own zero point
                 low, high = needed[members[0]]
-                (scale,), _ = cover([0], [(high - low).max()], replace(self.format, symmetric=False))
-                zeros = np.rint(self.format.top * -low / np.maximum(high - low, 1e-30)).astype(int)
-                qparams[members[0]] = QuantParams(self.format, scale * ratios[members[0]], zeros)
+                (scale,), _ = cover([0], [(high - low).max()], format)
+                zeros = np.rint(format.top * -low / np.maximum(high - low, 1e-30)).astype(int)
+                qparams[members[0]] = QuantParams(format, scale * ratios[members[0]], zeros)
                 continue
             twins = [constraints.same_params.subset(value) for value in members]
             lows = [min(needed[twin][0].min() for twin in group) for group in twins]
             highs = [max(needed[twin][1].max() for twin in group) for group in twins]
-            scales, zero = cover(lows, highs, self.format)
+            scales, zero = cover(lows, highs, format)
             for value, scale in zip(members, scales, strict=True):
-                qparams[value] = QuantParams(self.format, scale * ratios[value], np.full(len(ratios[value]), zero))
+                shown = (scale, zero) if ratios[value].max() < 1 else None
+                qparams[value] = QuantParams(format, scale * ratios[value], np.full(len(ratios[value]), zero), shown)
         for step in self.steps:
-            if step in integer and step.kind in COPYING:
+            if step in constraints.joins:
+                ends = np.cumsum([channels(value) for value in step.operands])
+                qparams |= {
+                    v: qparams[step.output].part(end - channels(v), end)
+                    for v, end in zip(step.operands, ends, strict=True)
+                }
+            elif step in integer and step.kind in COPYING:
                 inputs = [qparams[value] for value in step.operands]
                 qparams |= {value: _inherited(step, value, inputs) for value in step.outputs}
         return qparams

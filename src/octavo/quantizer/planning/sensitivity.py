@@ -30,7 +30,9 @@ class Sensitivity:
         """Takes the scales that the tensors would have if all the `candidates` ran in integers."""
         scheme, error, integer = planner.scheme, planner.error, frozenset(candidates)
         by_channel = scheme.per_channel and not scheme.target.scales.one_in_swish
-        swishes = {step for step in candidates if by_channel and can_be_channelwise(step)}
+        swishes = {
+            step for step in candidates if by_channel and can_be_channelwise(step, at_any_size=scheme.target.compiled)
+        }
         fine, coarse = planner.plan(Placement(integer, frozenset(swishes))), planner.plan(Placement(integer))
         uniform_swish_error = {
             step: max(sum(error(v, coarse[v].scales) - error(v, fine[v].scales) for v in step.calibrated), 0)
@@ -68,7 +70,7 @@ class Sensitivity:
             owner = step if step.layer else next((owners[v] for v in reversed(step.reads) if v in owners), None)
             if owner is not None:
                 owners |= dict.fromkeys(step.outputs, owner)
-            if step in integer:
+            if step in integer and step not in placement.wide:
                 outputs = [] if step.kind is Kind.LAYER_TO_FLOAT else step.outputs
                 error = sum(self.input_rounding_error[value] for value in step.operands if value not in rounded)
                 error += sum(self.output_rounding_error[value] for value in outputs)
