@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 import numpy as np
+import scipy
 
 from octavo.config.spec import BoxForm, Labels, Numbering
 from octavo.core.arrays import Array
@@ -213,9 +214,7 @@ def _beats_chance(fit: Fit, luck: float) -> bool:
 
 def _chance_of(hits: int, tries: int, chance: float) -> float:
     """Of that many hits or more, by the binomial distribution."""
-    from scipy.special import bdtrc
-
-    return float(bdtrc(hits - 1, tries, chance)) if hits else 1.0
+    return float(scipy.special.bdtrc(hits - 1, tries, chance)) if hits else 1.0
 
 
 def _in_words(change: Labels, ours: DataClasses) -> str:

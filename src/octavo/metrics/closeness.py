@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 
 from octavo.core.arrays import Array, Outputs, are_whole, shapes
 from octavo.core.errors import OctavoError
@@ -218,11 +219,9 @@ def _identical_rows(actual: Array, expected: Array) -> tuple[Array, Array]:
 
 def _nearest_rows(actual: Array, expected: Array) -> tuple[Array, Array]:
     """Each row of the shorter list with the nearest of the longer, where that is near."""
-    from scipy.spatial import KDTree
-
     actual, expected = (np.where(np.isfinite(rows), rows, 0).astype(np.float64) for rows in (actual, expected))
     shorter, longer = (actual, expected) if len(actual) <= len(expected) else (expected, actual)
-    distances, nearest = KDTree(longer).query(shorter)
+    distances, nearest = scipy.spatial.KDTree(longer).query(shorter)
     near = np.flatnonzero(distances <= SAME_ROW * np.sqrt(np.square(expected).sum(axis=1).mean()))
     return (near, nearest[near]) if shorter is actual else (nearest[near], near)
 

@@ -8,6 +8,7 @@ one. Each model's detections are then ranked by its own scores, with those likel
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from octavo.core.arrays import Array, sigmoid
@@ -73,10 +74,8 @@ def _logit(scores: Array) -> Array:
 
 
 def _logistic_fit(x: Array, hits: Array) -> tuple[float, float]:
-    from scipy.optimize import minimize
-
-    def surprise(line: Array) -> float:
+    def log_loss(line: Array) -> float:
         return float(np.logaddexp(0, (1 - 2 * hits.astype(float)) * (line[0] * x + line[1])).mean())
 
-    slope, offset = minimize(surprise, [1.0, 0.0]).x
+    slope, offset = scipy.optimize.minimize(log_loss, [1.0, 0.0]).x
     return float(slope), float(offset)

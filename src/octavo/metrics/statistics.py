@@ -1,7 +1,7 @@
 """A metric's value together with what each sample gave to it, from which its 95% interval follows.
 
-Samples are the independent draws, and two models are compared in pairs. SciPy is imported when an interval is asked
-for, since checking a spec imports every task.
+Samples are the independent draws, and two models are compared in pairs. `import scipy` loads each part only when it is
+first used, which matters since checking a spec imports every task.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from octavo.config.spec import Frozen
@@ -61,13 +62,11 @@ class Share(Statistic):
         """Wald's interval with half a sample added to each cell (Agresti and Min, 2005), but never narrower than the
         chance of having seen no changed sample at all.
         """
-        from scipy.special import ndtri
-
         lost, gained = int((self.hits & ~other.hits).sum()), int((other.hits & ~self.hits).sum())
         count = len(self.hits)
         value, total = (lost - gained) / count, count + 2
         centre = (lost - gained) / total
-        reach = -ndtri(TAIL) * np.sqrt(((lost + gained + 1) / total - centre**2) / total)
+        reach = -scipy.special.ndtri(TAIL) * np.sqrt(((lost + gained + 1) / total - centre**2) / total)
         reach = max(reach, 1 - (2 * TAIL) ** (1 / count))
         low, high = max(-1, min(centre - reach, value)), min(1, max(centre + reach, value))
         return Estimate(value=100 * (lost - gained) / count, low=100 * low, high=100 * high)
@@ -154,27 +153,22 @@ def expected_loss(losses: NDArray[np.float64]) -> Estimate:
 
     The interval adds half a sample that is lost for certain, since a rare gross fault may not have shown yet.
     """
-    from scipy.special import ndtri
-
     total = len(losses) + 0.5
     centre, square = (losses.sum() + 0.5) / total, (np.square(losses).sum() + 0.5) / total
-    value, reach = float(losses.mean()), -ndtri(TAIL) * np.sqrt((square - centre**2) / total)
+    value, reach = float(losses.mean()), -scipy.special.ndtri(TAIL) * np.sqrt((square - centre**2) / total)
     return Estimate(value=100 * value, low=100 * max(value - reach, 0), high=100 * min(centre + reach, 1))
 
 
 def ratio_of_sums(above: NDArray[np.float64], below: NDArray[np.float64]) -> Estimate:
     """In percent, one sum over another, where each sample adds to both (Fieller, 1954). It may be negative."""
-    from scipy.special import stdtrit
-
     count, means = len(above), np.array([above.mean(), below.mean()])
     value = float(100 * means[0] / (means[1] or 1))
     if count > 1:
-        (aa, ab), (_, bb) = np.outer(means, means) - stdtrit(count - 1, 1 - TAIL) ** 2 * np.cov(above, below) / count
+        (aa, ab), (_, bb) = np.outer(means, means) - _student(count) ** 2 * np.cov(above, below) / count
         if bb > 0:  # otherwise the lower sum may be 0, and the ratio anything
             reach = np.sqrt(max(ab**2 - aa * bb, 0))
-            return Estimate(
-                value=value, low=min(100 * (ab - reach) / bb, value), high=max(100 * (ab + reach) / bb, value)
-            )
+            low, high = 100 * (ab - reach) / bb, 100 * (ab + reach) / bb
+            return Estimate(value=value, low=min(low, value), high=max(high, value))
     return Estimate(value=value, low=value - 100, high=value + 100)
 
 
@@ -186,8 +180,6 @@ def jackknife(
     `metric` gives the value for each row of weights, which says how many times each sample counts. Where a small sample
     is `flattered`, as by mAP, the interval reaches down by the estimated bias too. In a difference that bias cancels.
     """
-    from scipy.special import stdtrit
-
     floor = 0 if flattered else -100
     groups = min(samples, GROUPS)
     if groups < 2:
@@ -195,16 +187,14 @@ def jackknife(
     weights = (np.arange(samples) % groups != np.arange(groups)[:, None]).astype(np.float32)
     blocks = np.array_split(weights, min(groups, 1 + samples // 500))  # so that the work takes bounded memory
     without = np.concatenate([metric(rows) for rows in blocks])
-    reach = float(stdtrit(groups - 1, 1 - TAIL) * np.sqrt((groups - 1) * without.var()))
+    reach = float(_student(groups) * np.sqrt((groups - 1) * without.var()))
     centre = value - (groups - 1) * (without.mean() - value) if flattered else value
     return Estimate(value=value, low=max(floor, min(centre, value) - reach), high=min(100, value + reach))
 
 
 def _jeffreys(hits: int, count: int) -> Estimate:
     """Jeffreys' interval, which holds near 0% and 100% too (Brown, Cai and DasGupta, 2001)."""
-    from scipy.special import betaincinv
-
-    low, high = 100 * betaincinv(hits + 0.5, count - hits + 0.5, [TAIL, 1 - TAIL])
+    low, high = 100 * scipy.special.betaincinv(hits + 0.5, count - hits + 0.5, [TAIL, 1 - TAIL])
     return Estimate(value=100 * hits / count, low=low if hits else 0, high=high if hits < count else 100)
 
 
@@ -220,6 +210,9 @@ def _log_reach(influences: NDArray[np.float64]) -> float:
 
 def _student_reach(values: NDArray[np.float64]) -> float:
     """Half the width of the interval of their mean."""
-    from scipy.special import stdtrit
+    return float(_student(len(values)) * values.std(ddof=1) / np.sqrt(len(values)))
 
-    return float(stdtrit(len(values) - 1, 1 - TAIL) * values.std(ddof=1) / np.sqrt(len(values)))
+
+def _student(count: int) -> float:
+    """Student's t for the interval of so many draws."""
+    return float(scipy.special.stdtrit(count - 1, 1 - TAIL))
