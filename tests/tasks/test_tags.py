@@ -74,7 +74,7 @@ def test_ties_and_weights_count_as_in_scikit_learn():
         random.integers(0, 3, (1, 50)),
     )
     expected = 100 * average_precision_score(truth, scores, sample_weight=weights[0])
-    assert RankingPrecision(scores, truth).weighted(weights)[0] == pytest.approx(expected)
+    assert RankingPrecision(scores, truth, len(truth)).weighted(weights)[0] == pytest.approx(expected)
 
 
 def test_a_file_that_ranks_alike_but_loses_tags_fails_and_the_page_shows_which(tmp_path, colours, page):  # noqa: F811

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,14 @@ from octavo.datasets.sample import Sample
 from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.closeness import MATCHES
 from octavo.metrics.metric import Limit, Metric
-from octavo.metrics.statistics import GROUPS, TEMPERATURES, UNKNOWN, Estimate, PooledShare, Statistic, jackknife
+from octavo.metrics.statistics import (
+    GROUPS,
+    TEMPERATURES,
+    Estimate,
+    MeanOverClasses,
+    PooledShare,
+    Statistic,
+)
 
 # A map of nothing but background already scores one class of all.
 MIOU = Metric("miou", "mIoU", floor=lambda classes: min(50.0, max(5.0, 150 / (classes or 30))))
@@ -67,27 +73,17 @@ class ClassMap:
 
 
 @dataclass(frozen=True)
-class MeanIou(Statistic):
+class MeanIou(MeanOverClasses):
     """`shared` and `joint` count the pixels of each class's intersection and union, for each group of images."""
 
     shared: Array
     joint: Array
+    samples: int
 
-    @cached_property
-    def value(self) -> float:
-        return float(self.weighted(np.ones((1, len(self.joint)), np.float32))[0])
-
-    def estimate(self) -> Estimate:
-        return jackknife(self.value, self.weighted, len(self.joint), flattered=True) if self.joint.any() else UNKNOWN
-
-    def drop_to(self, other: Self) -> Estimate:
-        drop = self.value - other.value
-        return jackknife(drop, lambda rows: self.weighted(rows) - other.weighted(rows), len(self.joint))
-
-    def weighted(self, weights: Array) -> Array:
-        """The metric for each row of `weights`, which says how many times each group counts."""
+    def by_class(self, weights: Array) -> dict[int, Array]:
         shared, joint = weights @ self.shared, weights @ self.joint
-        return np.asarray(100 * (shared / np.maximum(joint, 1)).sum(axis=1) / np.maximum((joint > 0).sum(axis=1), 1))
+        scores = 100 * shared / np.where(joint > 0, np.maximum(joint, 1), np.nan)
+        return {label: scores[:, label] for label in np.flatnonzero(self.joint.any(axis=0)).tolist()}
 
 
 class _Counts:
@@ -111,7 +107,7 @@ class _Counts:
         """Over the classes that have more than that share of the expected pixels."""
         right, expected, found = self._sums[: self.images].swapaxes(0, 1)
         present = expected.sum(axis=0) > least_share * expected.sum()
-        return MeanIou(right * present, (expected + found - right) * present)
+        return MeanIou(right * present, (expected + found - right) * present, len(right))
 
     def share_right(self) -> PooledShare:
         return PooledShare(*self._sums[: self.images, :2].sum(axis=2).T)
@@ -141,7 +137,7 @@ class _Expected:
             return None
         sums, present = self._sums[: self._images, :, :, temperature], labelled.joint.any(axis=0)
         present = np.pad(present, (0, sums.shape[-1]))[: sums.shape[-1]]
-        before, after = (MeanIou(*(sums[:, model] * present).swapaxes(0, 1)) for model in (0, 1))
+        before, after = (MeanIou(sums[:, at, 0] * present, sums[:, at, 1] * present, len(sums)) for at in (0, 1))
         return before.drop_to(after)
 
 
@@ -182,12 +178,10 @@ class Overlaps(Accumulator[ClassMap]):
         return {MIOU.name: found} if found else {}
 
     def reference_gives_one_answer(self) -> bool:
-        return bool(np.count_nonzero(self._compared.mean_iou(FEWEST_PIXELS).joint.sum(axis=0)) == 1)
+        return len(self._compared.mean_iou(FEWEST_PIXELS).per_class) == 1
 
     def per_class(self) -> dict[int, float]:
-        scores = self._labelled.mean_iou()
-        shared, joint = scores.shared.sum(axis=0), scores.joint.sum(axis=0)
-        return {label: float(100 * shared[label] / joint[label]) for label in np.flatnonzero(joint).tolist()}
+        return self._labelled.mean_iou().per_class
 
     def class_counts(self) -> Counter[int]:
         return self._labelled.images_with

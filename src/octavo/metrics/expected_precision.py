@@ -59,7 +59,7 @@ def expected_drop(labelled: AveragePrecision, paired: NDArray[Any]) -> Estimate 
         before, after = ([_area(row[r["image"]], c) for row in weights] for r, c in zip(ranked, chances, strict=True))
         return np.asarray(labelled.value * (1 - np.divide(after, np.maximum(before, 1e-12))))
 
-    return jackknife(float(drop(np.ones((1, labelled.images), np.float32))[0]), drop, labelled.images)
+    return jackknife(float(drop(np.ones((1, labelled.samples), np.float32))[0]), drop, labelled.samples)
 
 
 def _area(weights: Array, chances: Array) -> float:

@@ -5,13 +5,12 @@ interval needs the sum again with images left out. The tests hold the result aga
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from octavo.metrics.statistics import UNKNOWN, Estimate, Statistic, jackknife
+from octavo.metrics.statistics import MeanOverClasses
 
 MIN_SCORE = 0.005  # that a detection needs
 MAX_DETECTIONS = 100  # in an image
@@ -24,35 +23,18 @@ OBJECT = np.dtype([("image", "i4"), ("label", "i4")])
 
 
 @dataclass(frozen=True)
-class AveragePrecision(Statistic):
+class AveragePrecision(MeanOverClasses):
     """In percent, over the classes that have objects and the first `thresholds` values of IoU."""
 
     found: NDArray[Any]
     objects: NDArray[Any]
-    images: int
+    samples: int
     thresholds: int = THRESHOLDS
-
-    @cached_property
-    def value(self) -> float:
-        return float(self.weighted(np.ones((1, self.images), np.float32))[0])
-
-    def estimate(self) -> Estimate:
-        return jackknife(self.value, self.weighted, self.images, flattered=True) if len(self.objects) else UNKNOWN
-
-    def drop_to(self, other: Self) -> Estimate:
-        return jackknife(self.value - other.value, lambda rows: self.weighted(rows) - other.weighted(rows), self.images)
 
     def at_half(self) -> "AveragePrecision":
         return replace(self, thresholds=1)
 
-    def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float64]:
-        """The metric for each row of `weights`, which says how many times each image counts."""
-        table = np.array(list(self.by_class(weights).values())).reshape(-1, len(weights))
-        present = ~np.isnan(table)
-        return np.asarray(np.nansum(table, axis=0) / np.maximum(present.sum(axis=0), 1))
-
     def by_class(self, weights: NDArray[np.float32]) -> dict[int, NDArray[np.float64]]:
-        """NaN where a row of weights leaves a class without objects."""
         scores = {}
         for label in np.unique(self.objects["label"]).tolist():
             found = self.found[self.found["label"] == label]

@@ -7,6 +7,7 @@ first used, which matters since checking a spec imports every task.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -94,22 +95,6 @@ class PooledShare(Statistic):
 
 
 @dataclass(frozen=True)
-class Mean(Statistic):
-    """The mean of a distance, which is never negative."""
-
-    values: NDArray[np.float64]
-
-    @property
-    def value(self) -> float:
-        return float(self.values.mean())
-
-    def estimate(self) -> Estimate:
-        value = self.value
-        reach = _log_reach(self.values / value - 1) if value else 0.0
-        return Estimate(value=value, low=value * np.exp(-reach), high=value * np.exp(reach))
-
-
-@dataclass(frozen=True)
 class Average(Statistic):
     """The mean of any numbers, with Student's interval."""
 
@@ -125,6 +110,15 @@ class Average(Statistic):
 
     def drop_to(self, other: Self) -> Estimate:
         return Average(self.values - other.values).estimate()
+
+
+class Mean(Average):
+    """The mean of a distance, which is never negative."""
+
+    def estimate(self) -> Estimate:
+        value = self.value
+        reach = _log_reach(self.values / value - 1) if value else 0.0
+        return Estimate(value=value, low=value * np.exp(-reach), high=value * np.exp(reach))
 
 
 @dataclass(frozen=True)
@@ -143,6 +137,36 @@ class Decibels(Statistic):
     def estimate(self) -> Estimate:
         reach = _ratio_reach(self.signal, self.noise) * 10 / np.log(10)
         return Estimate(value=self.value, low=self.value - reach, high=min(self.value + reach, MAX_DB))
+
+
+class MeanOverClasses(Statistic):
+    """In percent, the mean of each class's score, such as mAP. Its interval comes from leaving samples out."""
+
+    samples: int
+
+    @abstractmethod
+    def by_class(self, weights: NDArray[np.float32]) -> dict[int, NDArray[np.float64]]:
+        """A score for each row of `weights`, or NaN where the row leaves the class without any sample."""
+
+    @cached_property
+    def per_class(self) -> dict[int, float]:
+        return {label: float(x[0]) for label, x in self.by_class(np.ones((1, self.samples), np.float32)).items()}
+
+    @cached_property
+    def value(self) -> float:
+        return float(self.weighted(np.ones((1, self.samples), np.float32))[0])
+
+    def weighted(self, weights: NDArray[np.float32]) -> NDArray[np.float64]:
+        """The metric for each row of `weights`, which says how many times each sample counts."""
+        table = np.array(list(self.by_class(weights).values())).reshape(-1, len(weights))
+        return np.asarray(np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1))
+
+    def estimate(self) -> Estimate:
+        return jackknife(self.value, self.weighted, self.samples, flattered=True) if self.per_class else UNKNOWN
+
+    def drop_to(self, other: Self) -> Estimate:
+        drop = self.value - other.value
+        return jackknife(drop, lambda rows: self.weighted(rows) - other.weighted(rows), self.samples)
 
 
 TEMPERATURES = 2.0 ** np.arange(-2, 2.1, 0.25)  # that are tried on a model's probabilities; the middle one is 1

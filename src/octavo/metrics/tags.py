@@ -3,8 +3,6 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from octavo.metrics.accumulator import Accumulator
 from octavo.metrics.classification import is_one_answer
 from octavo.metrics.closeness import Closeness
 from octavo.metrics.metric import Limit, Metric
-from octavo.metrics.statistics import UNKNOWN, Estimate, PooledShare, Statistic, jackknife
+from octavo.metrics.statistics import MeanOverClasses, PooledShare, Statistic
 
 TAG_MAP = Metric("map", "mAP", floor=lambda classes: 5.0)
 TAG_AGREEMENT = Metric(
@@ -30,7 +28,7 @@ PRESENT = 0.5  # the probability from which an image has a tag
 
 
 @dataclass(frozen=True)
-class RankingPrecision(Statistic):
+class RankingPrecision(MeanOverClasses):
     """In percent, the mean over the tags that occur of the precision at each image that has the tag.
 
     That is average precision without interpolation, as scikit-learn has it. Both arrays have a row for each image.
@@ -38,26 +36,9 @@ class RankingPrecision(Statistic):
 
     scores: Array
     truth: Array
+    samples: int
 
-    @cached_property
-    def value(self) -> float:
-        return float(self.weighted(np.ones((1, len(self.truth)), np.float32))[0])
-
-    def estimate(self) -> Estimate:
-        return jackknife(self.value, self.weighted, len(self.truth), flattered=True) if self.truth.any() else UNKNOWN
-
-    def drop_to(self, other: Self) -> Estimate:
-        return jackknife(
-            self.value - other.value, lambda rows: self.weighted(rows) - other.weighted(rows), len(self.truth)
-        )
-
-    def weighted(self, weights: Array) -> Array:
-        """The metric for each row of `weights`, which says how many times each image counts."""
-        table = np.array(list(self.by_tag(weights).values())).reshape(-1, len(weights))
-        return np.asarray(np.nansum(table, axis=0) / np.maximum((~np.isnan(table)).sum(axis=0), 1))
-
-    def by_tag(self, weights: Array) -> dict[int, Array]:
-        """NaN where a row of weights leaves a tag without images."""
+    def by_class(self, weights: Array) -> dict[int, Array]:
         found = {}
         for tag in np.flatnonzero(self.truth.any(axis=0)).tolist():
             order = np.argsort(-self.scores[:, tag], kind="stable")
@@ -66,9 +47,8 @@ class RankingPrecision(Statistic):
             ends = np.searchsorted(falling, falling[hits], side="right") - 1
             true = (counted * hits).cumsum(axis=1, dtype=np.float64)
             precision = true[:, ends] / np.maximum(counted.cumsum(axis=1)[:, ends], 1)
-            found[tag] = (
-                100 * (precision * counted[:, hits]).sum(axis=1) / np.where(true[:, -1] > 0, true[:, -1], np.nan)
-            )
+            images = np.where(true[:, -1] > 0, true[:, -1], np.nan)
+            found[tag] = 100 * (precision * counted[:, hits]).sum(axis=1) / images
         return found
 
 
@@ -103,11 +83,10 @@ class TagScores(Accumulator[Array]):
         return is_one_answer(self._reference_answers)
 
     def per_class(self) -> dict[int, float]:
-        scores = self._precision().by_tag(np.ones((1, len(self._truth)), np.float32)) if self._truth else {}
-        return {tag: float(score[0]) for tag, score in scores.items()}
+        return self._precision().per_class if self._truth else {}
 
     def class_counts(self) -> dict[int, int]:
         return dict(enumerate(np.sum(self._truth, axis=0).tolist())) if self._truth else {}
 
     def _precision(self) -> RankingPrecision:
-        return RankingPrecision(np.array(self._scores), np.array(self._truth))
+        return RankingPrecision(np.array(self._scores), np.array(self._truth), len(self._truth))

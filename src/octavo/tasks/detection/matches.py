@@ -72,7 +72,7 @@ class Matches(Accumulator[Found]):
         return {MAP.name: found} if found else {}
 
     def per_class(self) -> dict[int, float]:
-        return _per_class(self._labelled)
+        return self._labelled.statistic().per_class
 
     def class_counts(self) -> Counter[int]:
         return Counter(self._labelled.statistic().objects["label"].tolist())
@@ -117,7 +117,7 @@ class ShapeMatches(Matches[Found]):
         return statistics
 
     def per_class(self) -> dict[int, float]:
-        return _per_class(self._labelled_shapes) if self._labelled_shapes.images else super().per_class()
+        return self._labelled_shapes.statistic().per_class if self._labelled_shapes.images else super().per_class()
 
 
 class ObjectScoring(Scoring[Found]):
@@ -171,9 +171,3 @@ def _changes(found: Array, objects: Array) -> float:
     shown = found[found["score"] > CONFIDENT]
     kept = int((shown["hit"] & 1).sum())
     return float(len(objects) - kept + len(shown) - kept)
-
-
-def _per_class(matcher: Matcher) -> dict[int, float]:
-    precision = matcher.statistic()
-    scores = precision.by_class(np.ones((1, precision.images), np.float32))
-    return {label: float(score[0]) for label, score in scores.items()}
