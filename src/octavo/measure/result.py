@@ -1,6 +1,6 @@
 """Everything known of one model and recipe. Reports and MLflow runs are made from this alone."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import model_validator
 
@@ -8,10 +8,11 @@ from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
-from octavo.measure.status import ON_STAND_INS, TITLES, TONES, CheckStatus, Status, stored_status
+from octavo.measure.status import ON_STAND_INS, TITLES, CheckStatus, Status, stored_status
 from octavo.metrics.statistics import Estimate
 from octavo.targets import target_of
 from octavo.tasks import metric_named
+from octavo.tasks.changes import Right
 
 
 class FileDigest(Frozen):
@@ -59,7 +60,7 @@ class Example(Frozen):
     reference_image: str
     quantized_image: str
     finding: str = ""
-    right: Literal["float", "quantized", "both", "neither"] | None = None
+    right: Right | None = None
 
 
 class NotFinite(Frozen):
@@ -205,7 +206,8 @@ class Verdict(Frozen):
 
     @property
     def tone(self) -> CheckStatus:
-        return TONES[self.status]
+        """Three colours serve the four verdicts."""
+        return "undecided" if self.status == "not verified" else self.status
 
     def blocks(self, strict: bool = False) -> bool:
         """Whether `octavo quantize` exits with 3. Under `strict`, all but a pass do."""

@@ -12,13 +12,6 @@ TITLES: dict[Status, str] = {
     "undecided": "Undecided",
     "not verified": "Not verified",
 }
-# Three colours serve the four verdicts.
-TONES: dict[Status, CheckStatus] = {
-    "pass": "pass",
-    "fail": "fail",
-    "undecided": "undecided",
-    "not verified": "undecided",
-}
 COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "undecided": "yellow", "not verified": "yellow"}
 
 ON_STAND_INS = "Not verified: it was scored on stand-in photographs, which can only show that a file is ruined."

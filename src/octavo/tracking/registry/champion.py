@@ -52,13 +52,11 @@ class Contest:
             for move in unseen:
                 rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
                 theirs = comparable(records.measurements(self.store, rival), held) if rival else None
-                if (
-                    rival
-                    and theirs
-                    and theirs.eligible
-                    and (outcome := beats(theirs, held, f"version {best.version}"))[0]
-                ):
-                    seen.add(self._move(rival, best, f"version {rival.version} {outcome[1]}"))
+                if not (rival and theirs and theirs.eligible):
+                    continue
+                wins, predicate = beats(theirs, held, f"version {best.version}")
+                if wins:
+                    seen.add(self._move(rival, best, f"version {rival.version} {predicate}"))
                     best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
         return best is self.version, why
 
@@ -101,10 +99,8 @@ class Contest:
 
     def _why_not_new(self, holder: ModelVersion) -> str | None:
         """Why this run can't overrule a person's choice. Only a file that the user has newly made can."""
-        tags = self.run.data.tags
-        earlier = [
-            run for run in records.published(self.store, self.version.name) if run.info.run_id != self.run.info.run_id
-        ]
+        tags, own = self.run.data.tags, self.run.info.run_id
+        earlier = [run for run in records.published(self.store, self.version.name) if run.info.run_id != own]
         if any(run.data.tags[SHA256_TAG] == tags[SHA256_TAG] and Measurement.read(run).eligible for run in earlier):
             return "this file is not new"
         last = next((run for run in earlier if run.data.tags.get("recipe") == tags.get("recipe")), None)

@@ -46,12 +46,9 @@ class Duel:
         ours, rival = Measurement.of(self.result), f"version {holder.version}"
         known = records.measurements(self.store, holder)
         setup = (ours.float_sha256, ours.machine, ours.timing)
+        alike = (each for each in known if (each.float_sha256, each.machine, each.timing) == setup)
         # The user's own metric may be another function than it was, under the same name.
-        if ours.metric != OWN.name and (
-            same := comparable(
-                (each for each in known if (each.float_sha256, each.machine, each.timing) == setup), ours
-            )
-        ):
+        if ours.metric != OWN.name and (same := comparable(alike, ours)):
             return beats(ours, same, rival, speedup=(lambda: self._speedup(holder)) if self.remeasurer else None)
 
         unproven = f"was scored on real images that it was not fitted to, and {rival} never was"

@@ -1,5 +1,6 @@
 """Finding a registered version, and fetching its file."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from octavo.measure.status import stored_status
 from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.store.client import Store, if_present, pages
 from octavo.tracking.store.names import CHAMPION, FORMAT_TAG, MODEL_STEM, SHA256_TAG, Reference, check_format
+
+log = logging.getLogger(__name__)
 
 _LISTED = 10
 
@@ -88,11 +91,10 @@ def fetched(store: Store, version: ModelVersion) -> Iterator[ModelFile]:
         yield file
 
 
-def doubt(version: ModelVersion) -> str | None:
-    """A warning for whoever is about to use a version that failed the gate or was never scored on real images."""
-    if version.tags.get("verdict") != "fail" and version.tags.get("accuracy") == "verified":
-        return None
-    return f"Mind the verdict on {version.name}/{version.version}: {_summary(version.tags)}"
+def warn_of_verdict(version: ModelVersion) -> None:
+    """Warns whoever is about to use a version that failed the gate, or was never scored on real images."""
+    if version.tags.get("verdict") == "fail" or version.tags.get("accuracy") != "verified":
+        log.warning("Mind the verdict on %s/%s: %s", version.name, version.version, _summary(version.tags))
 
 
 def _listing(store: Store, name: str) -> str:

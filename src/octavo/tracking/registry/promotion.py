@@ -47,8 +47,7 @@ def _assign(
 
     with lookup.fetched(store, version):
         pass  # a champion that can't be pulled is an outage
-    if doubt := lookup.doubt(version):
-        log.warning("%s", doubt)
+    lookup.warn_of_verdict(version)
     before = records.target_of_version(store, holder) if holder else None
     if before and target and before != target:
         log.warning("%s is made for %s, and the last champion for %s. Tell those who pull it.", label, target, before)

@@ -162,7 +162,7 @@ class Publisher:
         if shown.get("data") != now["data"] or shown.get(metric) == now[metric]:
             return False
         others = records.of_setup(self.store, self.result, self.name)
-        return any(fields.two_decimals(Measurement.read(run).score) == shown.get(metric) for run in others)
+        return any(f"{Measurement.read(run).score:.2f}" == shown.get(metric) for run in others)
 
 
 def _sentence(claim: str, why: str) -> str:

@@ -1,4 +1,4 @@
-"""A registered model as one file."""
+"""A registered model as one file, and the float weights that it comes from."""
 
 import logging
 import shlex
@@ -6,11 +6,20 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlflow.entities.model_registry import ModelVersion
+
 from octavo.core import files
 from octavo.core.errors import OctavoError
-from octavo.tracking.store.names import Reference
+from octavo.quantizer.model_file import ModelFile, check_suffix
+from octavo.tracking.registry import lookup
+from octavo.tracking.runs import fields, records
+from octavo.tracking.store.client import Store, open_store
+from octavo.tracking.store.location import locate
+from octavo.tracking.store.names import WEIGHTS_TAG, Reference
 
 log = logging.getLogger(__name__)
+
+_NEWEST = 50  # versions that are looked at for a retraining
 
 
 @dataclass(frozen=True)
@@ -39,12 +48,6 @@ def pull(reference: str, out: str | Path, tracking_uri: str | None = None, *, ow
     if out.is_dir():
         raise OctavoError(f"expected a file to write, and {out} is a folder. Try {out / f'{wanted.name}.onnx'}.")
 
-    from octavo.quantizer.model_file import check_suffix
-    from octavo.tracking.registry import lookup, weights
-    from octavo.tracking.runs.records import target_of_version
-    from octavo.tracking.store.client import open_store
-    from octavo.tracking.store.location import locate
-
     with open_store(locate(tracking_uri)) as store:
         version = lookup.version(store, wanted)
         with lookup.fetched(store, version) as file:
@@ -52,14 +55,36 @@ def pull(reference: str, out: str | Path, tracking_uri: str | None = None, *, ow
             check_suffix(out, file.suffix)
             with files.atomic(out) as draft:
                 shutil.copyfile(file, draft)
-            sha256, own = file.sha256, weights.of_file(version, file)
-        target = version.tags.get("target") or target_of_version(store, version)
-        newer = weights.retrained(store, version, own)
-    if doubt := lookup.doubt(version):
-        log.warning("%s", doubt)
+            sha256, own = file.sha256, _float_weights(version, file)
+        target = version.tags.get("target") or records.target_of_version(store, version)
+        newer = _retrained(store, version, own)
+    lookup.warn_of_verdict(version)
     if newer:
         log.warning(
             "%s/%s is newer, and comes from other float weights. `octavo compare %s` sets the two side by side.",
             *(newer.name, newer.version, shlex.quote(newer.name)),
         )
     return Pulled(out, version.name, int(version.version), sha256, target, own, int(newer.version) if newer else None)
+
+
+def _float_weights(version: ModelVersion, file: ModelFile) -> str | None:
+    """The start of the float model's hash. A version of an earlier release has it only in its file's metadata."""
+    if WEIGHTS_TAG in version.tags:
+        return str(version.tags[WEIGHTS_TAG])
+    stamped = file.metadata
+    return fields.short(stamped.hashes["source"]) if stamped and "source" in stamped.hashes else None
+
+
+def _retrained(store: Store, version: ModelVersion, weights: str | None) -> ModelVersion | None:
+    """The newest version after this one that comes from other float weights than its own `weights`."""
+    newest = store.client.search_model_versions(f"name = '{version.name}'", _NEWEST, ["version_number DESC"])
+    newer = [each for each in newest if int(each.version) > int(version.version)]
+    own = _hashes(store, version) | {weights} if newer else set()
+    for other in newer:
+        if other.tags.get(WEIGHTS_TAG, "") not in own and (theirs := _hashes(store, other)) and not theirs & own:
+            return other
+    return None
+
+
+def _hashes(store: Store, version: ModelVersion) -> set[str]:
+    return {fields.short(sha256) for each in records.measurements(store, version) for sha256 in each.float_hashes}

@@ -61,18 +61,13 @@ def rows(store: Store, selectors: Sequence[str] = (), limit: int | None = None) 
     defaults = fields.default_params()
     params = [defaults | run.data.params for run in shown]
     differing = [key for key in keys if len({own.get(key) for own in params}) > 1]
-    return [
-        _row(run, {key: own.get(key) for key in differing}, aliases) for run, own in zip(shown, params, strict=True)
-    ], len(found)
+    varied = ({key: own.get(key) for key in differing} for own in params)
+    return [_row(run, own, aliases) for run, own in zip(shown, varied, strict=True)], len(found)
 
 
 def _held(run: Run, aliases: dict[str, dict[str, str]]) -> list[str]:
-    tags = run.data.tags
-    return [
-        alias
-        for alias, version in aliases.get(run.data.params["model"], {}).items()
-        if str(version) == tags.get(VERSION_TAG)
-    ]
+    of_model = aliases.get(run.data.params["model"], {})
+    return [alias for alias, version in of_model.items() if str(version) == run.data.tags.get(VERSION_TAG)]
 
 
 def _names(run: Run, aliases: dict[str, dict[str, str]]) -> list[str]:

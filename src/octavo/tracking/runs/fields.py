@@ -97,7 +97,7 @@ def metrics(result: Result) -> dict[str, float]:
 
 def headline(result: Result) -> dict[str, str]:
     """The tags of a version, for the registry's pages, which show no metrics."""
-    numbers = {result.metric: two_decimals(result.score.value), "speedup": two_decimals(result.speedup.value)}
+    numbers = {result.metric: f"{result.score.value:.2f}", "speedup": f"{result.speedup.value:.2f}"}
     numbers["size_mb"] = f"{result.quantized.bytes / 1e6:.3g}"
     return numbers | verdict(result)
 
@@ -105,10 +105,6 @@ def headline(result: Result) -> dict[str, str]:
 def short(sha256: str) -> str:
     """Enough of a hash to tell one model's trainings apart."""
     return sha256[:8]
-
-
-def two_decimals(number: float) -> str:
-    return f"{number:.2f}"
 
 
 def verdict(result: Result) -> dict[str, str]:
