@@ -52,9 +52,8 @@ def of_files(name: str, items: Iterable[Any], folder: Path) -> Dataset:
         paths.append(Path(item).expanduser().absolute())
     root = Path(os.path.commonpath([path.parent for path in paths]))
     names = [relative(path, root) for path in paths]
-    return as_dataset(
-        name, root, (feeds.listed if all(map(arrays.is_array_file, names)) else folders.read)(root, names)
-    )
+    list_samples = feeds.listed if all(map(arrays.is_array_file, names)) else folders.read
+    return as_dataset(name, root, list_samples(root, names))
 
 
 def of_batches(name: str, batches: Iterable[Any], ports: Sequence[Port], folder: Path, most: int | None) -> Dataset:

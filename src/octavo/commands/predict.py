@@ -78,9 +78,8 @@ def for_images(predictor: Predictor, paths: Sequence[str | Path], draw: Path | N
         predictions.append(predictor.task.display.explain(found.answer, sample, classes))
         if draw:
             longest = SMALLEST_DRAWN if max(picture.size) < SMALLEST_DRAWN else None
-            predictor.task.display.draw(
-                canvas := Canvas(picture, longest), found.answer, predictions[-1], sample.image_framing
-            )
+            canvas = Canvas(picture, longest)
+            predictor.task.display.draw(canvas, found.answer, predictions[-1], sample.image_framing)
             with atomic(_free_name(draw, file, taken)) as draft:
                 canvas.image.save(draft, pnginfo=_signature())
     skipped.report()

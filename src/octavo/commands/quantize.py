@@ -151,6 +151,5 @@ def _report_and_register(
     if register:
         from octavo.jobs.publish import publish
 
-        publish(
-            result, ModelFile(model), register, [page, *write_plots(result, scratch / "plots")], remeasurer=remeasurer
-        )
+        artifacts = [page, *write_plots(result, scratch / "plots")]
+        publish(result, ModelFile(model), register, artifacts, remeasurer=remeasurer)

@@ -26,20 +26,14 @@ class QuantizeAgain(Retry):
     def line(self, overrides: Sequence[str], host: str | None = None) -> str:
         keys = {_key(text) for text in overrides}
         settings = [*(text for text in self.overrides if _key(text) not in keys), *overrides]
-        options = {
-            "eval_data": self.eval_data,
-            "report": self.report,
-            "register": self.name,
-            "host": host or self.host,
-        }
+        host = host or self.host
+        options = {"eval_data": self.eval_data, "report": self.report, "register": self.name, "host": host}
         options = {key: value for key, value in options.items() if value is not None}
         if not self.has_metric and all(x is None or is_path(x) for x in (self.model, self.data, self.eval_data)):
             words = ["octavo", "quantize", self.model, *(["--data", self.data] if self.data else []), "-o", self.out]
             words += [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
             return shell_line([*words, *_set(settings)])
-        given = [
-            _python(value, name) for name, value in (("model", self.model), ("data", self.data), ("out", self.out))
-        ]
+        given = [_python(self.model, "model"), _python(self.data, "data"), _python(self.out, "out")]
         given += [f"{key}={_python(value, key)}" for key, value in options.items()]
         given += ["metric=metric"] * self.has_metric
         return f"octavo.quantize({', '.join(given)}, overrides={[without_secrets(text) for text in settings]})"

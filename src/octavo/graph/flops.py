@@ -15,14 +15,8 @@ def flops(model: ir.Model, feed: probe.Arrays) -> int:
         for name, value in model.graph.initializers.items()
         if value.const_value is not None
     }
-    operands = [
-        [
-            str(value.name)
-            for value in (node.inputs[0], node.inputs[3 if node.op_type[0] == "Q" else 1], node.outputs[0])
-            if value
-        ]
-        for node in layers
-    ]
+    values = [(node.inputs[0], node.inputs[3 if node.op_type[0] == "Q" else 1], node.outputs[0]) for node in layers]
+    operands = [[str(value.name) for value in each if value] for each in values]
     shapes |= {name: array.shape for name, array in feed.items()}
     computed = sorted({name for names in operands for name in names} - shapes.keys())
     shapes |= {name: array.shape for name, array in probe.run(model, feed, computed).items()}

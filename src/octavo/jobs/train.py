@@ -37,14 +37,8 @@ def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
         from octavo.pytorch import checkpoint, factory, training
 
         module = factory.build(spec, base, len(images.classes))
-    rgb = pixels(images, preprocess)
-    training.fit(
-        module,
-        lambda rows: normalize(rgb[rows], preprocess),
-        np.array(labels, np.int64),
-        spec.train or Train(),
-        cores(),
-    )
+    rgb, settings = pixels(images, preprocess), spec.train or Train()
+    training.fit(module, lambda rows: normalize(rgb[rows], preprocess), np.array(labels, np.int64), settings, cores())
     checkpoint.write(module, images.classes, out)
 
 

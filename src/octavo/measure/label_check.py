@@ -162,14 +162,8 @@ def _things(found: Answered, model: Predictor, records: list[Record]) -> list[li
         size = found.sample.image_framing.size
         corners = np.array([each.box for each in prediction.boxes or ()]).reshape(-1, 4) / (size * 2)
         classes = np.array([each.index for each in prediction.boxes or ()], int)
-        return [
-            [
-                (box.label, classes[_overlaps(box, corners) >= LEAST_OVERLAP].tolist())
-                for box in objects
-                if not box.crowd
-            ]
-            for objects in (each.boxes or () for each in records)
-        ]
+        placed = ([box for box in each.boxes or () if not box.crowd] for each in records)
+        return [[(box.label, classes[_covers(box, corners)].tolist()) for box in objects] for objects in placed]
     ranked = prediction.labels or ()
     given = ranked[:1] if record.tags is None else [each for each in ranked if each.score > 0.5]
     return [[(label, [each.index for each in given]) for label in record.class_numbers]]
@@ -185,8 +179,10 @@ def _regions(found: Answered) -> list[tuple[int, list[int]]]:
     return [(value, [int(np.bincount(given[values == value]).argmax())]) for value in large]
 
 
-def _overlaps(box: Box, corners: Array) -> Array:
-    return box_overlaps(corners, np.array([[box.x, box.y, box.x + box.width, box.y + box.height, 0]]))[:, 0]
+def _covers(box: Box, corners: Array) -> Array:
+    """Which of the detections' corners are of this object."""
+    labelled = np.array([[box.x, box.y, box.x + box.width, box.y + box.height, 0]])
+    return box_overlaps(corners, labelled)[:, 0] >= LEAST_OVERLAP
 
 
 def _wins(other: Fit, now: Fit) -> bool:

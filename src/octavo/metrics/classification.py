@@ -96,11 +96,9 @@ class TopK(Accumulator[ClassScores]):
 
     def statistics(self) -> dict[str, Statistic]:
         ranks = np.array(self._ranks)
-        labelled: dict[str, Statistic] = (
-            {TOP1.name: Share(ranks < 1), TOP5.name: Share(ranks < 5)} if len(ranks) else {}
-        )
-        flips: dict[str, Statistic] = {FLIPS.name: Share(np.array(self._flips, bool))} if self._flips else {}
-        return labelled | flips | self._closeness.statistics()
+        labelled = {TOP1.name: Share(ranks < 1), TOP5.name: Share(ranks < 5)} if len(ranks) else {}
+        flips = {FLIPS.name: Share(np.array(self._flips, bool))} if self._flips else {}
+        return {**labelled, **flips, **self._closeness.statistics()}
 
     def expected_drops(self, reference: "TopK") -> dict[str, Estimate]:
         """Without labels, the probabilities are taken as they are."""

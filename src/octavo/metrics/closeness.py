@@ -152,9 +152,8 @@ class _Output:
         if not self.numbers or self._holds_classes():
             return None
         parts = [(axis, part) for axis in self.axes if axis in self.scales for part in self.scales[axis].parts()]
-        return _worst(
-            [self.whole.decibels(groups, slice(None)), *(self.sliced[a].decibels(groups, p) for a, p in parts)]
-        )
+        whole = self.whole.decibels(groups, slice(None))
+        return _worst([whole, *(self.sliced[axis].decibels(groups, part) for axis, part in parts)])
 
     def matches(self, groups: int) -> Statistic | None:
         """None where the output is of fixed length and holds only quantities."""

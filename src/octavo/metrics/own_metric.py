@@ -36,10 +36,9 @@ def score(function: Function, outputs: Outputs, sample: Sample, reference: Outpu
     target = _labels(sample)
     if target is None and reference is None:
         raise OctavoError(f"metric: {sample.name} has no labels. Give labelled data, or a reference model.")
+    expected = _plain(reference or {}) if target is None else target
     try:
-        found = float(
-            np.mean(np.asarray(function(_plain(outputs), _plain(reference or {}) if target is None else target), float))
-        )
+        found = float(np.mean(np.asarray(function(_plain(outputs), expected), float)))
     except Exception as error:  # the user's code may raise anything
         raise OctavoError(
             f"metric: it raised {type(error).__name__}: {error}. It is given one sample's outputs, "

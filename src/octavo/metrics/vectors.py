@@ -76,10 +76,8 @@ class Vectors(Accumulator[Array]):
         """Whether each image's nearest other image has its label."""
         labels, hits = np.array(self._labels), np.zeros(len(self._labels), bool)
         for start in range(0, len(labels) if len(labels) > 1 else 0, ROWS_AT_ONCE):
-            vectors, rows = (
-                np.frombuffer(self._vectors, np.float32).reshape(len(labels), -1),
-                slice(start, start + ROWS_AT_ONCE),
-            )
+            vectors = np.frombuffer(self._vectors, np.float32).reshape(len(labels), -1)
+            rows = slice(start, start + ROWS_AT_ONCE)
             cosines = vectors[rows] @ vectors.T
             np.fill_diagonal(cosines[:, start:], -np.inf)
             hits[rows] = labels[cosines.argmax(axis=1)] == labels[rows]

@@ -140,10 +140,8 @@ def _preprocess(
 ) -> tuple[Preprocess, list[str]]:
     given = stated.model_dump(exclude_unset=True)
     # A family's own preprocessing is taken whole or not at all, for the resizing and for the scaling.
-    dropped = {
-        *(_SCALING if given.keys() & _SCALING else ()),
-        *(("align", "crop_fraction") if "resize" in given else ()),
-    }
+    dropped = set(_SCALING) if given.keys() & _SCALING else set()
+    dropped |= {"align", "crop_fraction"} if "resize" in given else set()
     usual = {key: value for key, value in usual.items() if key not in dropped}
     if facts.normalises and not facts.pixels:
         usual = {key: value for key, value in usual.items() if key not in _NORMALISING}
@@ -165,12 +163,9 @@ def _preprocess(
                 f"preprocess.{key}: expected one number, or one a channel ({channels}), received {list(value)}."
             )
     _warn_of_double_scaling(settings, facts)
+    resizing = ["resize", *(["crop_fraction"] if resize == "center_crop" else usual.keys() & {"align"})]
+    unsaid = [] if "resize" in given else resizing
     # Whoever gives any of the scaling has thought about the rest of it.
-    unsaid = (
-        []
-        if "resize" in given
-        else ["resize", *(["crop_fraction"] if resize == "center_crop" else usual.keys() & {"align"})]
-    )
     unsaid += [] if given.keys() & _SCALING or facts.pixels else _SCALING
     return settings, [f"preprocess.{key}={getattr(settings, key)}" for key in unsaid if key not in given]
 

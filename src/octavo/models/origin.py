@@ -152,7 +152,5 @@ def _temporary_folder() -> Iterator[Path]:
 
 def _move_to_cache(path: Path) -> Path:
     """Keys the file on its hash, since a factory or an alias may give another model each time."""
-    return (
-        cache.ensure(cache.entry("models", files.sha256(path)), lambda draft: path.rename(draft / path.name))
-        / path.name
-    )
+    folder = cache.entry("models", files.sha256(path))
+    return cache.ensure(folder, lambda draft: path.rename(draft / path.name)) / path.name

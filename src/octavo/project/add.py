@@ -100,10 +100,8 @@ def _images(typed: str, root: Path, params: Params) -> str:
 def _check(root: Path, name: str, params: Params) -> None:
     """What needs a download or PyTorch is left to `dvc repro`."""
     spec, data = params.spec(name), params.data_of(name)
-    if (
-        kind(spec.source, root) == "file"
-        and resolve_spec(spec, root, name, arrays=arrays_in(data.source, root)).quantized
-    ):
+    is_local = kind(spec.source, root) == "file"
+    if is_local and resolve_spec(spec, root, name, arrays=arrays_in(data.source, root)).quantized:
         raise OctavoError(f"{spec.source} is quantized already. Add the float model that it was made from.")
     for source in filter(None, (data.source, data.calibration)):
         if kind(source, root) == "file":

@@ -59,8 +59,7 @@ def _change(result: Result, rival: Rival | None) -> str:
     against = f"v{rival.version}, which it replaced" if rival.replaced else f"v{rival.version}"
     if rival.measured is None:
         return f"can't be compared with {against}, which was measured otherwise"
-    score = (
-        f"{words.signed(result.score.value - rival.measured.score, result.metric)} {words.change_unit(result.metric)}"
-    )
+    gain = result.score.value - rival.measured.score
+    score = f"{words.signed(gain, result.metric)} {words.change_unit(result.metric)}"
     size = f", size {result.quantized.bytes / 1e6 / rival.size_mb - 1:+.0%}" if rival.size_mb else ""
     return f"{score.strip()}, speed {result.speedup.value / rival.measured.speedup - 1:+.0%}{size} against {against}"

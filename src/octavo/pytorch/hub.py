@@ -32,11 +32,8 @@ def _timm(config: Mapping[str, Any], weights: Path) -> torch.nn.Module:
     shape = {key: stated[key] for key in ("input_size", "fixed_input_size") if key in stated}
     classes = {"num_classes": config["num_classes"]} if "num_classes" in config else {}
     pooling = {"global_pool": config["global_pool"]} if "global_pool" in config else {}
-    arguments = {
-        key: value
-        for key, value in config.get("model_args", {}).items()
-        if not key.startswith(("pretrained", "checkpoint"))
-    }
+    given = config.get("model_args", {})
+    arguments = {key: value for key, value in given.items() if not key.startswith(("pretrained", "checkpoint"))}
     module: torch.nn.Module = timm.create_model(
         name,
         pretrained=True,

@@ -24,11 +24,8 @@ def name_after_modules(model: ir.Model, prefix: str) -> None:
 
 def _module(node: ir.Node) -> str:
     # A convolution that took in a batch normalisation has that one's scope, but keeps the name of its own weight.
-    if (
-        node.op_type in ("Conv", "ConvTranspose")
-        and (weight := node.inputs[1])
-        and str(weight.name).endswith(".weight")
-    ):
+    weight = node.inputs[1] if node.op_type in ("Conv", "ConvTranspose") else None
+    if weight and str(weight.name).endswith(".weight"):
         return str(weight.name).removesuffix(".weight")
     scopes = ast.literal_eval(node.metadata_props.get(SCOPES, "[]"))
     return str(scopes[-2]) if len(scopes) > 1 else ""

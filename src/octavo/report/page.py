@@ -24,13 +24,7 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {
-        "words": words,
-        "chart": _chart,
-        "redact": redact,
-        "metric_named": metric_named,
-        "SQNR": SQNR,
-    }
+    environment.globals.update(words=words, chart=_chart, redact=redact, metric_named=metric_named, SQNR=SQNR)
     return environment.get_template("page.html").render(results=results, skipped=skipped or {}, files=files or {})
 
 

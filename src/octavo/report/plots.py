@@ -15,6 +15,7 @@ from octavo.report import words
 from octavo.tasks import metric_named
 
 FLOAT, QUANTIZED, MISSED, INK, RULE = "#8a94a3", "#1f5fbf", "#b3261e", "#1b2330", "#e3e7ed"
+LEGEND_ABOVE: Any = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "columnspacing": 1}
 STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -97,16 +98,7 @@ def _search(axes: Axes, result: Result) -> None:
     axes.margins(0.1)
     axes.grid(axis="y")
     entries = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    axes.legend(
-        entries.values(),
-        entries,
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=4,
-        borderaxespad=0,
-        handletextpad=0.4,
-        columnspacing=1,
-    )
+    axes.legend(entries.values(), entries, ncols=4, handletextpad=0.4, **LEGEND_ABOVE)
 
 
 def _tradeoff(axes: Axes, result: Result, against: str) -> None:
@@ -132,7 +124,7 @@ def _tradeoff(axes: Axes, result: Result, against: str) -> None:
     axes.set_ylabel(f"{metric.words} ({metric.unit})" if metric.unit else metric.words)
     axes.locator_params(nbins=5)
     axes.grid(axis="y")
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, handletextpad=0.2, columnspacing=1)
+    axes.legend(ncols=2, handletextpad=0.2, **LEGEND_ABOVE)
 
 
 def _classes(axes: Axes, result: Result) -> None:
@@ -191,7 +183,6 @@ def _figure(width: float, height: float) -> Iterator[Figure]:
 
 def _save(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(
-        buffer, format=kind, metadata={"Software": None} if kind == "png" else {"Date": None, "Creator": None}
-    )
+    left_out = ["Software"] if kind == "png" else ["Date", "Creator"]
+    figure.savefig(buffer, format=kind, metadata=dict.fromkeys(left_out))
     return buffer.getvalue()

@@ -75,9 +75,8 @@ def cause(error: BaseException) -> str:
         return "the download was cut off"
     if isinstance(error, requests.TooManyRedirects):
         return "the server redirects without end"
-    if (isinstance(error, ValueError) and not isinstance(error, OSError)) or isinstance(
-        error, requests.exceptions.InvalidURL
-    ):
+    unparsed = isinstance(error, ValueError) and not isinstance(error, OSError)
+    if unparsed or isinstance(error, requests.exceptions.InvalidURL):
         return "that is no valid URL"
     while inner := error.__cause__ or error.__context__:
         error = inner

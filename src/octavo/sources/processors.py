@@ -11,13 +11,7 @@ import numpy as np
 from octavo.sources.processor_defaults import DEFAULTS, IMAGENET, for_model_type
 
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
-_INTERPOLATIONS = {
-    "nearest": "nearest",
-    "lanczos": "lanczos",
-    "bilinear": "bilinear",
-    "bicubic": "bicubic",
-    "box": "area",
-}
+_INTERPOLATIONS = {name: name for name in ("nearest", "lanczos", "bilinear", "bicubic")} | {"box": "area"}
 _TIMM_CROPS = {"center": "center_crop", "squash": "stretch_crop", "border": "border"}
 _UNSUPPORTED = ("keep_aspect_ratio", "size_divisor", "pad_size", "do_thumbnail", "do_align_long_axis")
 

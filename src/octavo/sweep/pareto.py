@@ -53,26 +53,21 @@ def _rank(group: list[Trial]) -> Ranking:
     def costs(trial: Trial) -> tuple[float, float, float]:
         measurement = Measurement.of(trial.result)
         time = -measurement.speedup if paired else measurement.image_ms
-        return (
-            -measurement.score if measurement.higher_is_better else measurement.score,
-            time,
-            trial.result.quantized.bytes,
-        )
+        error = -measurement.score if measurement.higher_is_better else measurement.score
+        return error, time, trial.result.quantized.bytes
 
     trials = tuple(sorted(group, key=costs))
     pareto_front = tuple(trials[index] for index in pareto([costs(trial) for trial in trials]))
     eligible = [trial for trial in trials if trial.result.verdict.eligible]
     if not eligible:
-        return Ranking(
-            trials, pareto_front, None, f"no file may be champion. The best scoring: {trials[0].result.verdict.summary}"
-        )
+        why = f"no file may be champion. The best scoring: {trials[0].result.verdict.summary}"
+        return Ranking(trials, pareto_front, None, why)
     # Each is held against the best score, so that a chain of small steps can't walk away from it.
     best = eligible[0]
     duels = [(trial, *_duel(trial.result, best.result, paired)) for trial in eligible[1:]]
     if not (winners := [(trial, why) for trial, wins, why in duels if wins]):
-        return Ranking(
-            trials, pareto_front, best, "it scores best of the files that the gate allows, and none as good is faster."
-        )
+        why = "it scores best of the files that the gate allows, and none as good is faster."
+        return Ranking(trials, pareto_front, best, why)
     chosen, why = min(winners, key=lambda winner: costs(winner[0])[1])
     return Ranking(trials, pareto_front, chosen, f"it {why}.")
 

@@ -72,16 +72,13 @@ def _texts(before: str, after: str, truth: str | None) -> Change:
     edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     says = {"delete": "Lost “{0}”.", "insert": "Gained “{1}”.", "replace": "“{0}” became “{1}”."}
     changes = [says[kind].format(before[a:b], after[c:d]) for kind, a, b, c, d in edits if kind in says]
-    right = (
-        None if truth is None else _RIGHT[canonical(before) == canonical(truth), canonical(after) == canonical(truth)]
-    )
+    truth = truth and canonical(truth)
+    right = None if truth is None else _RIGHT[canonical(before) == truth, canonical(after) == truth]
     return Change(" ".join(changes[:MOST_MARKED]), right)
 
 
 def _tags(before: Prediction, after: Prediction, truth: Sequence[int] | None) -> Change:
-    old, new = (
-        {tag.index: tag.label for tag in (each.labels or ())[: len(each.tags or ())]} for each in (before, after)
-    )
+    old, new = ({tag.index: tag.label for tag in each.given_tags()} for each in (before, after))
     lines = [
         f"{kind}: {', '.join(name for index, name in ours.items() if index not in theirs)}."
         for kind, ours, theirs in (("Lost", old, new), ("Gained", new, old))
@@ -156,9 +153,8 @@ def _shape_change(before: Detection, after: Detection) -> float:
     """Relative to the object's size."""
     if before.keypoints and after.keypoints:
         shifts = (np.array(before.keypoints) - np.array(after.keypoints))[:, :2]
-        return float(
-            np.linalg.norm(shifts, axis=1).mean() / (np.hypot(*np.subtract(before.box[2:], before.box[:2])) + 1)
-        )
+        diagonal = np.hypot(*np.subtract(before.box[2:], before.box[:2]))
+        return float(np.linalg.norm(shifts, axis=1).mean() / (diagonal + 1))
     return abs((before.area or 0) - (after.area or 0)) / ((before.area or 0) + 1)
 
 

@@ -31,9 +31,8 @@ class Canvas:
         """Starts again from another picture. A tiny one keeps its square pixels, which would otherwise blur."""
         longest = self._longest or max(picture.size)
         method = Image.Resampling.NEAREST if longest > 4 * max(picture.size) else Image.Resampling.BICUBIC
-        self.image = picture.resize(
-            [max(1, round(side * longest / max(picture.size))) for side in picture.size], method
-        )
+        size = [max(1, round(side * longest / max(picture.size))) for side in picture.size]
+        self.image = picture.resize(size, method)
         self._scale = self.image.width / picture.width
         self._stroke = max(1, round(max(self.image.size) / 320))
         self._pen = ImageDraw.Draw(self.image)

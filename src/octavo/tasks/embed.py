@@ -103,9 +103,8 @@ class VectorDisplay(Display[Array]):
         strength = (answer / max(2 * answer.std(), 1e-12)).clip(-1, 1)
         colours = 255 * (1 - np.stack([(-strength).clip(0), abs(strength), strength.clip(0)], axis=1))
         width, height = canvas.image.size
-        strip = Image.fromarray(colours[None].astype(np.uint8)).resize(
-            (width, height // 8 + 1), Image.Resampling.NEAREST
-        )
+        row = Image.fromarray(colours[None].astype(np.uint8))
+        strip = row.resize((width, height // 8 + 1), Image.Resampling.NEAREST)
         canvas.image.paste(strip, (0, height - strip.height))
 
 

@@ -96,11 +96,8 @@ def _as_picture(outputs: Outputs) -> Image.Image | None:
     for values in (values for values in outputs.values() if values.dtype.kind in "fiub"):
         planes = np.nan_to_num(np.squeeze(values).astype(np.float64), posinf=0, neginf=0)
         planes = planes.transpose(1, 2, 0) if planes.ndim == 3 and len(planes) == 3 else planes
-        if (
-            planes.shape[2:] in ((), (3,))
-            and planes.ndim > 1
-            and min(planes.shape[:2]) >= max(8, max(planes.shape[:2]) / 8)
-        ):
+        sides = planes.shape[:2]
+        if planes.ndim > 1 and planes.shape[2:] in ((), (3,)) and min(sides) >= max(8, max(sides) / 8):
             scaled = (planes - planes.min()) * 255 / (np.ptp(planes) or 1)
             return Image.fromarray(scaled.round().astype(np.uint8)).convert("RGB")
     return None

@@ -59,13 +59,15 @@ class Prediction(Frozen):
     text: str | None = None
     confidence: float | None = None
 
+    def given_tags(self) -> tuple[Label, ...]:
+        return (self.labels or ())[: len(self.tags or ())]
+
     def brief(self) -> str:
         """The answer in a few words."""
         if self.text is not None:
             return self.text
         if self.tags is not None:
-            given = (self.labels or ())[: len(self.tags)]
-            return ", ".join(f"{tag.label} ({tag.score:.0%})" for tag in given) or "no tag"
+            return ", ".join(f"{tag.label} ({tag.score:.0%})" for tag in self.given_tags()) or "no tag"
         if self.labels:
             return f"{self.labels[0].label} ({self.labels[0].score:.0%})"
         if self.boxes is not None:

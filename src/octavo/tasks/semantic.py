@@ -80,9 +80,8 @@ class MapDecoder(Decoder[ClassMap]):
         planes = planes_of(self.output(outputs), self.size)
         assert planes is not None
         if self._planes > 1:
-            return ClassMap(
-                _winners(planes, self.size), len(planes), self.size, planes, self.reading.scores == "probabilities"
-            )
+            activated = self.reading.scores == "probabilities"
+            return ClassMap(_winners(planes, self.size), len(planes), self.size, planes, activated)
         if self.reading.scores == "classes":
             count = len(self.class_names(tuple(self.spec.classes or ())))
             return ClassMap(np.rint(planes[0]).astype(np.int32), count or None, self.size)

@@ -88,7 +88,7 @@ class TagDisplay(Display[Array]):
         return Prediction(image=sample.name, labels=labels, tags=tuple(label.label for label in labels[:given]))
 
     def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
-        given = (prediction.labels or ())[: len(prediction.tags or ())]
+        given = prediction.given_tags()
         return [[label, tag.label, tag.index, round(tag.score, 6)] for tag in given] or [[label, "", "", ""]]
 
     def label_in_words(self, record: Record, classes: Sequence[str]) -> str:

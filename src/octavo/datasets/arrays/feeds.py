@@ -44,9 +44,8 @@ def listed(ports: Sequence[Port]) -> str:
 def is_batch(arrays: Arrays, ports: Sequence[Port]) -> bool:
     """Whether a whole feed is several samples side by side: each input has a free first axis, equally long in all."""
     shapes = [(np.shape(arrays.get(port.name, arrays.get(UNNAMED, 0))), port.shape) for port in ports]
-    lengths = {shape[0] for shape, _ in shapes if shape} | {
-        len(x) for key, x in arrays.items() if key == LABELS and x.ndim
-    }
+    lengths = {shape[0] for shape, _ in shapes if shape}
+    lengths |= {len(x) for key, x in arrays.items() if key == LABELS and x.ndim}
     if len(lengths) != 1 or (length := lengths.pop()) < 2 or any(len(a) != len(b) for a, b in shapes):
         return False
     # A fixed first axis of that length may be no batch at all, as in 3×H×W. Only labels show that it is one.

@@ -29,9 +29,8 @@ class DeepPixels:
         planes = np.atleast_3d(stored)
         if not np.isfinite(planes).all():
             raise ValueError("it holds NaN or infinity")
-        return cls(
-            planes[..., : 3 if planes.shape[2] > 2 else 1].astype(np.float32), 1 if stored.dtype.kind == "f" else 65535
-        )
+        channels, white = 3 if planes.shape[2] > 2 else 1, 1 if stored.dtype.kind == "f" else 65535
+        return cls(planes[..., :channels].astype(np.float32), white)
 
     def for_divisor(self, divide: float) -> NDArray[np.float32]:
         """The values to divide: on a scale up to 255 if the divisor is meant for 8 bits, and otherwise as they are."""

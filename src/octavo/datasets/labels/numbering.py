@@ -39,7 +39,6 @@ def counted(numbering: Numbering, classes: ClassList, used: Collection[int]) -> 
     elif numbering == "names":
         labels.sort(key=lambda label: name_of(label, classes))
     elif numbering == "consecutive" and not classes.numbered:  # "class2" comes before "class10"
-        labels.sort(
-            key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name_of(label, classes).casefold())
-        )
+        names_of = {label: name_of(label, classes).casefold() for label in labels}
+        labels.sort(key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), names_of[label]))
     return {label: number for number, label in enumerate(labels)}

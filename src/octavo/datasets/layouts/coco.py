@@ -112,9 +112,7 @@ def _read(path: Path, root: Path) -> Listing:
         annotations[str(annotation.image_id)].append(annotation)
     if other := _keypoints_beside(path):
         people = validate(_File, parse_json(other), f"{other} (as COCO annotations)").annotations
-        points: dict[Any, list[float] | None] = {
-            person.id: person.keypoints for person in people if person.id is not None
-        }
+        points: dict[Any, list[float] | None] = {each.id: each.keypoints for each in people if each.id is not None}
         for annotation in content.annotations:
             annotation.keypoints = annotation.keypoints or points.get(annotation.id)
     has_outlines = any(annotation.segmentation for annotation in content.annotations)
@@ -172,10 +170,8 @@ def _classes(content: _File) -> ClassList:
     categories = [each for each in content.categories if each.id or 0 in listed or str(each.name) not in parents]
     listed |= {category.id: str(category.name).strip() for category in categories}
     own, standard = set(listed), names.coco()
-    if (
-        set(listed) <= set(standard)
-        and sum(name.lower() in ("", standard[n]) for n, name in listed.items()) > len(listed) / 2
-    ):
+    alike = sum(name.lower() in ("", standard.get(number)) for number, name in listed.items())
+    if own <= set(standard) and alike > len(listed) / 2:
         # Ids without any name may be a model's own, so they only get COCO's places.
         usual = standard if any(listed.values()) else dict.fromkeys(standard, "")
         listed = usual | {number: name for number, name in listed.items() if name}

@@ -39,9 +39,7 @@ class Dispatcher:
         for name in dag.steps(runtimes):
             stage = dag.stage_of(name)
             manifest = workspace.output(model, "data") / f"{stage.images}.json"
-            hashes = [
-                files.sha256(path) for path in (workspace.config(model, name), *([manifest] if stage.images else []))
-            ]
+            hashes = map(files.sha256, (workspace.config(model, name), *([manifest] if stage.images else [])))
             key = keys[name] = _digest(model, name, *hashes, *(keys[given] for given in stage.inputs))
             if stage.name in ON_WORKERS and key not in self.submitted:
                 inputs = [self._output(workspace, model, given, keys[given]) for given in stage.inputs]

@@ -60,20 +60,13 @@ def give_detections(post: Post, found: Found, width: int, *, suppress: bool = Tr
     own = op("Where", is_own, op("Reshape", found.scores, [1, -1]), 0.0)
     scores = op("Pad", own, [0, 0, 0, MAX_DETECTIONS])  # a row for each image, with 0 for the others' candidates
     if suppress:
-        scores, order = post.ops(
-            "TopK", 2, scores, op("Min", op("Slice", op("Shape", table), [0], [1]), [MAX_CANDIDATES])
-        )
+        count = op("Min", op("Slice", op("Shape", table), [0], [1]), [MAX_CANDIDATES])
+        scores, order = post.ops("TopK", 2, scores, count)
         rows = op("Gather", table, order)
         aside = op("Mul", post.columns(rows, 5, 6), np.array([APART * width, 0] * 2, np.float32))
         listed = op("Unsqueeze", scores, [1])
-        kept = op(
-            "NonMaxSuppression",
-            op("Add", post.columns(rows, 0, 4), aside),
-            listed,
-            [MAX_DETECTIONS],
-            MAX_OVERLAP,
-            MIN_SCORE,
-        )
+        moved = op("Add", post.columns(rows, 0, 4), aside)
+        kept = op("NonMaxSuppression", moved, listed, [MAX_DETECTIONS], MAX_OVERLAP, MIN_SCORE)
         scores = op("Squeeze", op("ScatterND", op("Mul", listed, 0.0), kept, op("GatherND", listed, kept)), [1])
     scores, best = post.ops("TopK", 2, scores, [MAX_DETECTIONS])
     rows = op("Gather", table, op("GatherElements", order, best, axis=1) if suppress else best)

@@ -48,9 +48,8 @@ class Candidates:
         # YOLOv5 and YOLOX have an objectness, and put their rows first. YOLOv8 has none, and puts them last.
         has_objectness = len(parts) == 1 and scores > 1 and rows.shape == tensors[order[0]].shape
         starts = np.cumsum([0, *(part.shape[2] for part in parts)]).tolist()
-        return cls(
-            rows, scores, has_objectness and not within_unit(rows), slopes, dict(zip(order, starts, strict=False))
-        )
+        places = dict(zip(order, starts, strict=False))
+        return cls(rows, scores, has_objectness and not within_unit(rows), slopes, places)
 
     @property
     def extras(self) -> Array:

@@ -89,11 +89,8 @@ def candidates(model: ModelInfo) -> tuple[list[str], list[str]]:
     tables = {name: x for name, x in model.values.items() if x.ndim == 3 and x.dtype.kind == "f"}
     boxes = [name for name, x in tables.items() if x.shape[2] == 4]
     boxes = _named(boxes, _USUAL_BOXES) or [name for name in boxes if are_shares(tables[name])] or boxes
-    scores = [
-        name
-        for name, x in tables.items()
-        if name not in boxes and (not boxes or x.shape[1] == tables[boxes[0]].shape[1])
-    ]
+    others = [name for name in tables if name not in boxes]
+    scores = [name for name in others if not boxes or tables[name].shape[1] == tables[boxes[0]].shape[1]]
     return boxes, _named(scores, _USUAL_SCORES) or scores
 
 

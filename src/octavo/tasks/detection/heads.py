@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from octavo.config.spec import Reading
+from octavo.config.spec import Reading, ScoreKind
 from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
 from octavo.core.errors import OctavoError
 from octavo.metrics.precision import MIN_SCORE
@@ -26,10 +26,8 @@ class Heads(BoxDecoder):
             raise self.misfit(model, "a table with a row for each candidate, or raw heads for each stride")
         self.check_levels(levels)
         # A graph may be cut after its own sigmoid. Logits never all lie from 0 to 1.
-        activated = all(within_unit(scores) for _, scores in parts)
-        return Reading(
-            form="heads", outputs=names, scores=stated.scores or ("probabilities" if activated else "logits")
-        )
+        kind: ScoreKind = "probabilities" if all(within_unit(scores) for _, scores in parts) else "logits"
+        return Reading(form="heads", outputs=names, scores=stated.scores or kind)
 
     def check_levels(self, levels: list[Level]) -> None:
         """Raises where the spec doesn't fit them."""
@@ -46,9 +44,8 @@ class Heads(BoxDecoder):
         return sigmoid(scores) if self.reading.scores == "logits" else scores
 
     def decode(self, outputs: Outputs) -> Boxes:
-        levels = grids.levels(
-            [outputs[name].astype(np.float32, copy=False) for name in self.reading.outputs], self.size
-        )
+        maps = [outputs[name].astype(np.float32, copy=False) for name in self.reading.outputs]
+        levels = grids.levels(maps, self.size)
         corners, scores = zip(*(self.candidates(level, number) for number, level in enumerate(levels)), strict=True)
         return from_scores(np.concatenate(corners), np.concatenate(scores))
 

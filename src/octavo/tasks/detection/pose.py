@@ -68,9 +68,8 @@ class PoseMatches(ShapeMatches[Boxes]):
             )
         truth = _as_points(np.reshape([each.points for each in labels], (-1, answer.extras.shape[1])))
         areas = np.array([each.area for each in labels]) * np.prod(framing.size)
-        return _similarities(
-            framing.undo(_as_points(answer.extras)[..., :2]), truth * (*framing.size, 1), areas, objects
-        )
+        found = framing.undo(_as_points(answer.extras)[..., :2])
+        return _similarities(found, truth * (*framing.size, 1), areas, objects)
 
     def reference_overlaps(self, answer: Boxes, reference: Boxes, objects: Array) -> Array:
         truth = _as_points(reference.extras[: len(objects)]).copy()

@@ -97,9 +97,8 @@ class MaskRecogniser(ObjectRecogniser):
         return table.shape[2] == 6 + count and are_whole(table[..., 5])
 
     def default_decoder(self, model: ModelInfo) -> str:
-        has_anchors = model.size and any(
-            grids.per_cell(x, model.size) > 1 for x in model.values.values() if x.ndim == 3
-        )
+        tables = [x for x in model.values.values() if x.ndim == 3]
+        has_anchors = model.size and any(grids.per_cell(table, model.size) > 1 for table in tables)
         return "yolov5" if has_anchors else "yolov8"
 
 
@@ -156,9 +155,8 @@ class MaskObjective(ObjectObjective):
             left, top, right, bottom = (corners[row] / PROTOTYPE_STRIDE).clip(0).astype(int)
             window, mix = (..., slice(top, bottom + 1), slice(left, right + 1)), candidates.rows[0, row, -count:]
             inside = sigmoid(np.tensordot(mix, prototypes[window], 1))
-            edge = random_signs(inside.shape, random) * np.sqrt(
-                inside * (1 - inside) / (inside.sum() + 1) / ROWS_WEIGHED
-            )
+            doubt = inside * (1 - inside) / (inside.sum() + 1)
+            edge = random_signs(inside.shape, random) * np.sqrt(doubt / ROWS_WEIGHED)
             direction[0, row, -count:] += np.tensordot(prototypes[window], edge)
             on_prototypes[0][window] += mix[:, None, None] * edge
         directions = candidates.apart(direction, tensors)
@@ -177,9 +175,8 @@ class MaskDisplay(ObjectDisplay[Masks]):
         return prediction.model_copy(update={"boxes": tuple(boxes)})
 
     def rows(self, prediction: Prediction, label: str | None) -> list[Sequence[object]]:
-        return [
-            [*row, box.area] for row, box in zip(super().rows(prediction, label), prediction.boxes or (), strict=True)
-        ]
+        pairs = zip(super().rows(prediction, label), prediction.boxes or (), strict=True)
+        return [[*row, box.area] for row, box in pairs]
 
     def draw(self, canvas: Canvas, answer: Masks, prediction: Prediction, framing: Framing) -> None:
         for index, detection in enumerate(prediction.boxes or ()):

@@ -21,11 +21,7 @@ class Table(BoxDecoder):
     def settle(self, stated: Reading, model: ModelInfo) -> Reading:
         names = stated.outputs or self._choose(model)
         tables = [model.values[name] for name in names]
-        if (
-            not tables
-            or any(x.ndim != 3 for x in tables)
-            or len({len(grids.as_rows(x, self.size)) for x in tables}) > 1
-        ):
+        if {x.ndim for x in tables} != {3} or len({len(grids.as_rows(x, self.size)) for x in tables}) > 1:
             raise self.misfit(model, "a table with a row for each candidate")
         self._transposed = {name: grids.is_transposed(model.values[name], self.size) for name in names}
         rows, anchored = self._rows(model.values), self.spec.decode in ANCHORED
@@ -133,10 +129,9 @@ def is_decoded(rows: Array, size: grids.Size) -> bool:
     """An offset in a cell is about 0.5 anywhere. A decoded centre is about half the input, or follows its cell."""
     if rows[:, :2].mean() > min(size) / 8:
         return True
-    places = grids.places(len(rows), size)
-    return places is not None and bool(
-        abs(rows[:, :2] - (places[:, :2] + 0.5) * places[:, 2:] / size[::-1]).mean() < 0.1
-    )
+    if (places := grids.places(len(rows), size)) is None:
+        return False
+    return bool(abs(rows[:, :2] - (places[:, :2] + 0.5) * places[:, 2:] / size[::-1]).mean() < 0.1)
 
 
 def families(table: Array, model: ModelInfo) -> list[str]:

@@ -47,15 +47,8 @@ def move(
 ) -> Move:
     """Writes the move down, then makes it."""
     name, number = version.name, str(version.version)
-    made = Move(
-        version=int(number),
-        previous=previous,
-        who=who,
-        why=why,
-        when=datetime.now(UTC),
-        rollback=rollback,
-        target=target,
-    )
+    now = datetime.now(UTC)
+    made = Move(version=int(number), previous=previous, who=who, why=why, when=now, rollback=rollback, target=target)
     while len(made.model_dump_json()) > LONGEST:  # Cutting the JSON itself would leave it unreadable.
         made = made.model_copy(update={"who": clip(who, 200), "why": clip(made.why, len(made.why) * 9 // 10)})
     earlier = moves(store, name, alias)

@@ -10,6 +10,7 @@ from octavo.config.spec import Gate, Preprocess, Quant
 from octavo.gate.limits import with_default_limits
 from octavo.measure.result import Result
 from octavo.measure.timing import Timing
+from octavo.metrics.statistics import Estimate
 from octavo.sources.urls import scrub
 from octavo.targets import target_of
 from octavo.tasks import metric_named
@@ -73,9 +74,7 @@ def scores(result: Result) -> dict[str, float]:
 def metrics(result: Result) -> dict[str, float]:
     """Bare names are the quantized file's on the judged runtime; others start with `float_`, or the runtime's name."""
     found = {
-        "speedup": result.speedup.value,
-        "speedup_low": result.speedup.low,
-        "speedup_high": result.speedup.high,
+        **with_interval("speedup", result.speedup),
         "size_mb": result.quantized.bytes / 1e6,
         "float_size_mb": result.reference.bytes / 1e6,
         "size_ratio": result.size_ratio,
@@ -85,7 +84,7 @@ def metrics(result: Result) -> dict[str, float]:
         if evaluation.agrees is not None:
             found |= _on(result, evaluation.runtime, {"agrees": float(evaluation.agrees)})
     if drop := result.evaluation.drops.get(result.metric):
-        found |= {"drop": drop.value, "drop_low": drop.low, "drop_high": drop.high}
+        found |= with_interval("drop", drop)
     for benchmark in result.benchmarks:
         found |= _on(result, benchmark.runtime, times(benchmark.quantized, "") | times(benchmark.reference, "float_"))
     if result.benchmark.int8_gain is not None:
@@ -93,6 +92,10 @@ def metrics(result: Result) -> dict[str, float]:
     if profile := result.benchmark.quantized_profile:
         found["integer_share"] = profile.integer_share
     return found
+
+
+def with_interval(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
 def headline(result: Result) -> dict[str, str]:

@@ -176,10 +176,8 @@ def conclude(store: Store, run: Run, result: Result, version: str) -> None:
 def end_abandoned(store: Store) -> None:
     """Ends runs whose publisher died between their first two writes. Only a SQLite store has no other writer now."""
     before = time.time() - (0 if store.location.file else _ABANDONED_S)
-    query = (
-        f"attributes.status = 'RUNNING' AND attributes.start_time <= {int(before * 1000)} AND tags.`{KEY_TAG}` LIKE '%'"
-    )
-    for run in list(store.runs([store.experiment], query)):
+    running = f"attributes.status = 'RUNNING' AND attributes.start_time <= {int(before * 1000)}"
+    for run in list(store.runs([store.experiment], f"{running} AND tags.`{KEY_TAG}` LIKE '%'")):
         store.client.set_terminated(run.info.run_id, "FAILED")
 
 

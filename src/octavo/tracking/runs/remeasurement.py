@@ -70,13 +70,7 @@ def log(
     title = f"{STATUS.upper()} {metric.show(found.score)} {size:.2g}MB {name} v{version} {tags['recipe']}"
     run = run or records.start(store, title, {**origin, **tags})
     metrics = {key: estimate.value for key, estimate in scored.metrics.items()} | fields.times(timed.timing, "")
-    ratio = timed.speedup
-    metrics |= {
-        "size_mb": size,
-        "new_speedup": ratio.value,
-        "new_speedup_low": ratio.low,
-        "new_speedup_high": ratio.high,
-    }
+    metrics |= {"size_mb": size, **fields.with_interval("new_speedup", timed.speedup)}
     today = {key: value for key, value in fields.params(result, name).items() if _is_setting(key)}
     params = {key: value for key, value in earlier.data.params.items() if not _is_setting(key)} | today
     records.write(store, run, {"evaluation": result.evaluation_data}, metrics, params, tags)
