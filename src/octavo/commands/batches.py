@@ -42,7 +42,7 @@ def are_files(first: Any) -> bool:
 
 
 def of_files(name: str, items: Iterable[Any], folder: Path) -> Dataset:
-    """From paths, whose folders may be their classes, or from Pillow's images."""
+    """A data set of paths, whose folders may be their classes, or of Pillow's images."""
     paths = []
     for index, item in enumerate(items):
         if isinstance(item, Image.Image):

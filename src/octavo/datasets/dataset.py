@@ -228,7 +228,7 @@ class Dataset:
 
     def shuffled(self) -> Self:
         """In a seeded order that depends on each name alone, so that a small sample is part of every larger one."""
-        return self.holding(sorted(self.samples, key=lot))
+        return self.holding(sorted(self.samples, key=shuffle_key))
 
     def digest(self, labels: bool = True) -> str:
         """One hash of the images' contents and labels, whatever their names, order and folder."""
@@ -263,6 +263,6 @@ def _with_labels(sample: Record) -> str:
     return " ".join(map(str, (sample.sha256, sample.label, sample.boxes, *filter(None, later))))
 
 
-def lot(sample: Record) -> float:
+def shuffle_key(sample: Record) -> float:
     """A random number from 0 to 1 that depends on the sample's name alone."""
     return int.from_bytes(hashlib.sha256(unicodedata.normalize("NFC", sample.name).encode()).digest()) / 2**256

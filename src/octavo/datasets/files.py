@@ -120,7 +120,7 @@ def find_listed(names: Sequence[str], index: Path) -> list[Path | None]:
 
 
 def _near(index: Path) -> list[Path]:
-    """Its own folder and those below it, and where it lies in a folder of annotations, those beside that."""
+    """The folders that may hold a list's images: its own, those below, and those beside a folder of annotations."""
     home = index.parent
     apart = re.fullmatch("(annotation|label|list|split|meta|metadata)s?", home.name.lower())
     tops = [home, home.parent] if apart else [home]

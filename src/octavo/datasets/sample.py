@@ -30,7 +30,7 @@ class Sample:
     target: Path | None = None
 
     def with_files(self, dataset: Dataset) -> Self:
-        """With the pictures that label it, which lie in `dataset`."""
+        """The sample with the paths of its mask and its target, which lie in `dataset`."""
         mask, target = self.record.mask, self.record.target
         return replace(
             self,
@@ -44,6 +44,6 @@ class Sample:
 
     @property
     def image_framing(self) -> Framing:
-        """For the tasks whose answers are places in an image."""
+        """The `framing` of a sample that must be an image."""
         assert self.framing, "this sample is no image"
         return self.framing

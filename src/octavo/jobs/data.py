@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import Dataset, lot
+from octavo.datasets.dataset import Dataset, shuffle_key
 from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import pick, scoring_part, training_part
 
@@ -75,7 +75,7 @@ def _divide(whole: Dataset, share: float, count: int | None, limit: int | None) 
     Its name alone puts an image on a side. It thus stays there as the set grows, and an earlier champion that is
     measured again doesn't meet the images that it was fitted to.
     """
-    low = whole.holding(sample for sample in whole.samples if lot(sample) < share)
+    low = whole.holding(sample for sample in whole.samples if shuffle_key(sample) < share)
     high = whole.holding(whole.samples[len(low) :])
     spare = 2 * SMALLEST_SIDE
     scored = pick(high, limit and limit + spare, "evaluation", distinct=True, part_of=len(whole))

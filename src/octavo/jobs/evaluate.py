@@ -76,7 +76,7 @@ def _with_agreement(evaluation: Evaluation, between: dict[str, float], judged_ru
 
 
 def _as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
-    """Without the metrics that would mislead there, unless the task has no others."""
+    """Drops the metrics that would mislead on stand-in photographs, unless the task has no others."""
     measured = evaluation.quantized.metrics
     metrics = {name: value for name, value in measured.items() if metric_named(name).holds_on_stand_ins} or measured
     return evaluation.model_copy(update={"quantized": evaluation.quantized.model_copy(update={"metrics": metrics})})

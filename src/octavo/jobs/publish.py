@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def check_store(root: Path | None = None) -> None:
-    """Before long work whose result only the store would keep."""
+    """Raises if the store can't be used, so that no long work is lost for that."""
     location = locate(root=root or nearest_root() or Path.cwd())
     if location.file is None or location.file.exists():
         with locked(location), open_store(location, create=True) as store:

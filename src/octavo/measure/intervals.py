@@ -1,4 +1,4 @@
-"""The 95% interval of a speed-up. Those of scores are in `tasks/statistics.py`."""
+"""The 95% interval of a speed-up. Those of scores are in `metrics/statistics.py`."""
 
 from collections.abc import Sequence
 

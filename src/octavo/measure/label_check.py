@@ -209,7 +209,7 @@ def _beats_chance(fit: Fit, luck: float) -> bool:
 
 
 def _chance_of(hits: int, tries: int, chance: float) -> float:
-    """Of that many hits or more, by the binomial distribution."""
+    """The binomial probability of that many hits or more."""
     return float(scipy.special.bdtrc(hits - 1, tries, chance)) if hits else 1.0
 
 
@@ -227,7 +227,7 @@ def _in_words(change: Labels, ours: DataClasses) -> str:
 
 
 def _as_options(change: Labels, keys: Labels) -> str:
-    """Without what goes without saying: an offset alone is added to the ids."""
+    """The fewest `-S` options that make the change. An offset alone is added to the ids."""
     stated = change.model_dump(mode="json", exclude_defaults=True)
     if change.offset == 0 and not keys.offset:
         del stated["offset"]

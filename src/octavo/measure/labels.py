@@ -30,7 +30,7 @@ class Prepared:
 
 
 def shown_classes(model: Predictor) -> tuple[str, ...]:
-    """Its own class names, or else the customary ones for its number of classes."""
+    """The model's own class names, or else the customary ones for its number of classes."""
     return readable(_classes_of(model).known)
 
 
@@ -131,7 +131,7 @@ def _renumbered(sample: Record, pairing: Pairing) -> Record:
 
 
 def _placed(dataset: Dataset) -> Dataset:
-    """With its boxes read as was settled, which then needs no doing again."""
+    """Converts the boxes to the form and size that were settled, and marks them as converted."""
     listing = dataset.listing
     samples = (replace(boxes.reread(s, listing.box_form, listing.settled), listed_size=None) for s in listing.samples)
     return replace(dataset, listing=listing.changed(samples=tuple(samples), box_form=None))

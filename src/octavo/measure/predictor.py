@@ -170,7 +170,7 @@ class Predictor:
 
 
 def finite(outputs: Outputs) -> Outputs:
-    """With zeros in place of what a decoder would trip over."""
+    """The outputs with finite numbers in place of NaN and infinity, which a decoder can't take."""
     return {name: np.nan_to_num(x, posinf=0) if x.dtype.kind == "f" else x for name, x in outputs.items()}
 
 

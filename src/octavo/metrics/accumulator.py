@@ -14,10 +14,10 @@ class Accumulator(ABC, Generic[Answer]):
     """One model's scores as samples stream past. It keeps a few numbers a sample, never the outputs."""
 
     def start(self, sample: Sample) -> None:
-        """Comes ahead of each sample's answers, with the sample as the reference was given it."""
+        """Is called before each sample's answers are added, with the reference model's own input."""
 
     def against_label(self, answer: Answer, sample: Sample) -> None:
-        """Only tasks that have labels are asked."""
+        """Scores an answer by its sample's labels. Only a task that has labels needs it."""
         raise NotImplementedError
 
     @abstractmethod

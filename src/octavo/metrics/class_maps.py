@@ -104,7 +104,7 @@ class _Counts:
         self.images_with.update(np.flatnonzero(np.bincount(expected)).tolist())
 
     def mean_iou(self, least_share: float = 0) -> MeanIou:
-        """Over the classes that have more than that share of the expected pixels."""
+        """The mean IoU of the classes that have more than that share of the expected pixels."""
         right, expected, found = self._sums[: self.images].swapaxes(0, 1)
         present = expected.sum(axis=0) > least_share * expected.sum()
         return MeanIou(right * present, (expected + found - right) * present, len(right))
@@ -132,7 +132,7 @@ class _Expected:
         self._images += 1
 
     def drop(self, temperature: int, labelled: MeanIou) -> Estimate | None:
-        """Over the classes that the labels hold."""
+        """The expected drop in the mean IoU of the classes that the labels hold."""
         if not self._images:
             return None
         sums, present = self._sums[: self._images, :, :, temperature], labelled.joint.any(axis=0)

@@ -57,7 +57,7 @@ class Closeness(Accumulator[Outputs]):
         return change
 
     def add_pair(self, answer: Array, reference: Array) -> None:
-        """For a task whose answer is one array of a fixed shape."""
+        """Adds two answers that are each one array, and raises if their shapes differ."""
         if answer.shape != reference.shape:
             raise incomparable([answer], [reference])
         self.against_reference({"answer": answer}, {"answer": reference})
@@ -148,7 +148,7 @@ class _Output:
         return lost if self.discrete else max(lost, noise)
 
     def decibels(self, groups: int) -> Statistic | None:
-        """Of the worst part. None where the output holds no quantities."""
+        """The signal to noise of the worst part. None where the output holds no quantities."""
         if not self.numbers or self._holds_classes():
             return None
         parts = [(axis, part) for axis in self.axes if axis in self.scales for part in self.scales[axis].parts()]

@@ -44,7 +44,7 @@ def expected_drop(labelled: AveragePrecision, paired: NDArray[Any]) -> Estimate 
     fitting = hits.sum(axis=0) / hits[:, 0].sum()  # of the right ones, the share that is right at each threshold
 
     def likelihoods(rows: NDArray[Any]) -> Array:
-        """At each threshold. The box's own error and its straying are independent, so their squares add."""
+        """The chance of a hit at each IoU. The float box's error and the quantized one's shift add as squares."""
         room = (1 - OVERLAPS) ** 2 - (1 - rows["overlap"][:, None]) ** 2
         fits = np.interp(1 - np.sqrt(room.clip(0)), [*OVERLAPS, 1], [*fitting, 0])
         return np.asarray(sigmoid(slope * _logit(rows["float_score"]) + offset)[:, None] * fits)
@@ -63,7 +63,7 @@ def expected_drop(labelled: AveragePrecision, paired: NDArray[Any]) -> Estimate 
 
 
 def _area(weights: Array, chances: Array) -> float:
-    """Under the curve of precision over recall, times the number of objects."""
+    """The area under the curve of precision over recall, times the number of objects."""
     right = weights[:, None] * chances
     return float((right * right.cumsum(axis=0) / np.maximum(weights.cumsum(), 1)[:, None]).sum())
 

@@ -24,7 +24,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Metric:
-    """`name` is its key in results and in MLflow. Its interval comes with the `Statistic` that a tally gives for it."""
+    """`name` is its key in results and in MLflow. Its interval comes with the `Statistic` that is measured for it."""
 
     name: str
     words: str

@@ -39,7 +39,7 @@ class Scales:
 
     @classmethod
     def of(cls, rows: Array) -> Self:
-        """From finite values, a row a slice."""
+        """Measures finite values that have a row for each slice."""
         count, squares = np.full(len(rows), rows.shape[1]), np.einsum("sv,sv->s", rows, rows, dtype=np.float64)
         return cls(count, (rows == 0).sum(axis=1), squares, rows.min(axis=1), rows.max(axis=1))
 

@@ -60,7 +60,7 @@ class StageContext:
         return Dataset.load(manifest, self.workspace.root, typed[read_json(Manifest, manifest).source])
 
     def arrays(self) -> "Dataset | None":
-        """For the stages that need no data unless it is arrays, whose first sample is then their trial input."""
+        """The data set if it is arrays, whose first sample is then the stage's trial input."""
         from octavo.datasets.layouts import open_dataset
 
         data = self.config.data

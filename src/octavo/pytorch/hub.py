@@ -12,7 +12,7 @@ from octavo.sources.hub_config import is_timm
 
 
 def build(source: str, folder: Path) -> torch.nn.Module:
-    """From the folder that holds a repository's downloaded files."""
+    """Builds the module from the folder that holds a repository's downloaded files."""
     config = parse_json(folder / "config.json")
     try:
         return _timm(config, folder / "model.safetensors") if is_timm(config) else _transformers(config, folder)

@@ -39,7 +39,7 @@ def defaults(name: str, pretrained: bool) -> Spec:
 
 
 def build(name: str, arguments: dict[str, Any], pretrained: bool) -> torch.nn.Module:
-    """Without weights: torchvision's own downloader has no time limit and no mirror."""
+    """Builds the module without weights, since torchvision's own downloader has no time limit and no mirror."""
     _weights(name)
     if pretrained and name in ("googlenet", "inception_v3"):
         # torchvision sets these only when it loads the weights itself.

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def made_for(properties: Mapping[str, str]) -> Target:
-    """By the recipe in a file's metadata."""
+    """The target that the recipe in a file's metadata names."""
     try:
         recipe = json.loads(properties["octavo"])["recipe"]
         return targets.target_of(Quant(engine=recipe["engine"], target=recipe["target"]))

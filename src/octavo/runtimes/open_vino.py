@@ -90,7 +90,7 @@ def _port(port: Any) -> Port:
 
 
 def _reason(error: RuntimeError) -> str:
-    """Without the lines that only name its C++ sources."""
+    """The error's text without the lines that only name its C++ sources."""
     lines = [line.strip() for line in str(error).splitlines() if ".cpp:" not in line and ".hpp:" not in line]
     return " ".join(filter(None, lines))[:400].rstrip(".")
 

@@ -59,7 +59,7 @@ class _LimitedTarInfo(tarfile.TarInfo):
 
 
 def is_archive(path: Path) -> bool:
-    """By name, or by content where a download has no telling name."""
+    """Goes by the file's suffix, or by its first bytes where it has none."""
     named = path.name.lower().endswith(_SUFFIXES)
     return path.is_file() and (named or (not path.suffix and _starts_with(path, b"PK", b"\x1f\x8b")))
 

@@ -150,7 +150,7 @@ def _take_pairs(
 
 
 def _shape_change(before: Detection, after: Detection) -> float:
-    """Relative to the object's size."""
+    """How much an object's keypoints or mask changed, as a share of its size."""
     if before.keypoints and after.keypoints:
         shifts = (np.array(before.keypoints) - np.array(after.keypoints))[:, :2]
         diagonal = np.hypot(*np.subtract(before.box[2:], before.box[:2]))

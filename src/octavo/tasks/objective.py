@@ -8,7 +8,7 @@ from octavo.core.arrays import Array, sigmoid
 
 
 class Objective:
-    """As it stands, it weighs the noise of all outputs alike."""
+    """By default it weighs the noise of all outputs alike."""
 
     # The error of a placement is worth this much of its time: at 3, a root-mean-square error of 1% is worth 3%.
     error_trade: float = 3.0

@@ -183,7 +183,7 @@ def point_decoder(spec: Spec, model: ModelInfo) -> PointDecoder:
 
 
 def family(model: ModelInfo) -> str:
-    """The value of `decode` that the outputs speak for."""
+    """The value of `decode` that fits the outputs."""
     if _histograms(model):
         return "simcc"
     first = next(iter(model.values.values()), np.zeros(0))

@@ -36,7 +36,7 @@ class ModelInfo:
 
     @property
     def stated_task(self) -> str | None:
-        """In the words of Ultralytics' exporter, which are ours but for "obb"."""
+        """The task that Ultralytics' exporter wrote into the file. Its names are ours, but for "obb"."""
         return self.properties.get("task")
 
     def first_sample(self, output: str) -> Array:
@@ -52,7 +52,7 @@ class ModelInfo:
 
 
 class Recogniser:
-    """As it stands, it recognises nothing, so that the task must be named."""
+    """By default it recognises nothing, so that the task must be named."""
 
     def recognises(self, model: ModelInfo) -> bool:
         """Whether a model whose spec names no task has this one."""

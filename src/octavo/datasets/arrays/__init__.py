@@ -78,7 +78,7 @@ def class_numbers(labels: NDArray[Any] | None) -> list[int] | None:
 
 
 def read_labels(path: Path) -> NDArray[Any] | None:
-    """Of a whole feed, without reading its inputs."""
+    """Reads the labels of a file that holds one whole feed, and none of its inputs."""
     return dict(_members(path, LABELS)).get(LABELS) if path.suffix.lower() == ".npz" else None
 
 

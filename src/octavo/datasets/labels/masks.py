@@ -70,7 +70,7 @@ def settle(listing: Listing, root: Path) -> Listing:
 
 
 def _roboflow_names(path: Path) -> tuple[str, ...]:
-    """Its rows are a pixel's value and a class."""
+    """The class names in Roboflow's table, each row of which is a pixel's value and a name."""
     rows = csv.reader(read_text(path).splitlines() if path.is_file() else [], skipinitialspace=True)
     names = {int(row[0]): row[1].strip() for row in rows if len(row) == 2 and row[0].isdecimal()}
     return tuple(names.get(value, str(value)) for value in range(min(max(names, default=-1), VOID) + 1))

@@ -22,7 +22,7 @@ def id_of(label: int, classes: ClassList) -> int:
 
 
 def name_of(label: int, classes: ClassList) -> str:
-    """Its id, where it has no name."""
+    """A label's class name, or its id where it has none."""
     return classes.names[label] if label < len(classes.names) else str(id_of(label, classes))
 
 

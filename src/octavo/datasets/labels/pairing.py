@@ -113,7 +113,7 @@ def _white(data: DataClasses, model: ModelClasses, keys: Labels, mapped: Mapping
 
 
 def _usual_ids(classes: ClassList) -> Labels:
-    """For a model that keeps 0 for the background, where the data may count from 0."""
+    """The keys that fit labels to a model whose class 0 is the background, since the data may count from 0."""
     if classes.ids:
         return Labels(numbering="ids")
     if len(match(dict(enumerate(classes.names)), tuple(coco().values()))) == len(coco()):

@@ -46,7 +46,7 @@ def apply(listing: Listing, root: Path) -> Listing:
 
 
 def _listed(folder: Path, stems: set[str]) -> dict[str, Split]:
-    """By each image's name without its suffix. A file most of whose lines name no image is no such list."""
+    """Each listed image's split, by its stem. A file counts only if most of its lines name an image."""
     lists: dict[str, set[str]] = {}
     for file in entries(folder):
         name = "trainval" if file.stem.lower() == "trainval" else split_named(file.stem)

@@ -44,7 +44,7 @@ class Table:
     rows: list[Row]
 
     def title(self, column: int) -> str | None:
-        """In lower case and without punctuation. None where the header doesn't reach that column."""
+        """A column's title in lower case, without punctuation. None where the header doesn't reach it."""
         return _key(self.header[column]) if column < len(self.header) and len(self.header) > 1 else None
 
     def split_column(self) -> int | None:

@@ -7,5 +7,5 @@ _CPP_LOCATION = r"\S+\.(cc|h|cpp):\d+:? (.*?\)( const)?( \[with .*?\])? (?=[A-Z]
 
 
 def reason(error: BaseException) -> str:
-    """On one line, without the status code and C++ source locations."""
+    """The error's text on one line, without the status code and C++ source locations."""
     return " ".join(re.sub(f"{_STATUS}|{_CPP_LOCATION}", "", str(error)).split())[:400].rstrip(".")

@@ -36,7 +36,7 @@ def disagreement(reference: Runner, feed: Feed, received: Sequence[NDArray[Any]]
 
 
 def relative_error(right: NDArray[Any], given: NDArray[Any]) -> float:
-    """Over the values that are finite in `right`."""
+    """The error's norm over the answer's, for the values that are finite in `right`."""
     finite = np.isfinite(right)
     a, b = right[finite].astype(np.float64), given[finite].astype(np.float64)
     return float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(a)), 1e-6)

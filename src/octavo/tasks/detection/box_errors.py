@@ -71,7 +71,7 @@ class Candidates:
         return np.asarray(counted / max(counted.sum(), 1e-12))
 
     def direction(self, random: np.random.Generator) -> Array:
-        """Along the boxes' shifts over their size, and their best scores. It is 0 in the other columns."""
+        """A random direction in each box's place, relative to its size, and in its best score. It is 0 elsewhere."""
         rows, first = self.rows, 5 if self.has_objectness else 4
         weights = np.zeros_like(rows)
         np.put_along_axis(weights, first + rows[..., first : 4 + self.scores].argmax(axis=2, keepdims=True), 1, axis=2)

@@ -31,7 +31,7 @@ class Boxes:
 
 
 def from_scores(corners: Array, scores: Array, extras: Array | None = None) -> Boxes:
-    """From rows of corners, and of a score for each class. A box takes its best class."""
+    """Gives each row of corners its best class and score, and applies NMS."""
     best = scores.max(axis=1, initial=0)
     order = np.flatnonzero(best > MIN_SCORE)
     more = [] if extras is None else [extras[order]]

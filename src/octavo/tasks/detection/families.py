@@ -23,7 +23,7 @@ def box_decoder(spec: Spec, model: ModelInfo, extras: int = 0) -> BoxDecoder:
 
 
 def fitting(model: ModelInfo) -> list[str]:
-    """The values of `decode` that the model's graph, shapes and metadata speak for."""
+    """The values of `decode` that fit the model's graph, shapes and metadata."""
     if model.anchors:
         return ["yolov5"]
     if "rtdetr" in f"{model.properties.get('head')} {model.properties.get('description')}".lower().replace("-", ""):

@@ -149,7 +149,7 @@ class PoseScoring(ShapeScoring[Boxes]):
 
 class PoseObjective(ObjectObjective):
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        """Beside the boxes, the shifts of their points over their size."""
+        """Weighs the boxes, and each point's shift relative to the size of its box."""
         if not (candidates := Candidates.of(tensors)) or not (count := candidates.extras.shape[2]):
             return [anywhere(tensor, random) for tensor in tensors]
         is_place = ~within_unit(candidates.extras, axis=(0, 1))

@@ -144,7 +144,7 @@ class OwnMasks(OwnDecoder[Masks]):
 
 class MaskObjective(ObjectObjective):
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:
-        """Beside the boxes, the pixels near each mask's edge, which are those that can change sides."""
+        """Weighs the boxes, and the pixels near each mask's edge, which are those that can change sides."""
         candidates, at = Candidates.of(tensors), next((i for i, x in enumerate(tensors) if x.ndim == 4), None)
         if candidates is None or at is None or candidates.rows.shape[2] <= 4 + tensors[at].shape[1]:
             return [anywhere(tensor, random) for tensor in tensors]
@@ -211,7 +211,7 @@ def _as_outline(left: float, top: float, right: float, bottom: float) -> Outline
 
 
 def _painted(outline: Outline, frame: Framing) -> Array:
-    """By COCO's own rules for which pixels lie inside."""
+    """The pixels inside an outline, by COCO's own rules."""
     from faster_coco_eval import mask
 
     width, height = frame.size

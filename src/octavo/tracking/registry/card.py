@@ -84,7 +84,7 @@ def _images(images: Images | None) -> str:
 
 
 def _recipe(spec: Spec) -> str:
-    """Without `layout` where the file takes floats, since it then keeps the float model's own."""
+    """The recipe's keys. `layout` is left out where the file takes floats, since it then has no effect."""
     idle = () if spec.quant.input == "uint8" else ("layout",)
     return ", ".join(f"{key}: {value}" for key, value in spec.quant if value not in (None, ()) and key not in idle)
 

@@ -125,7 +125,7 @@ class Contest:
             sha256, measurement = run.data.tags[SHA256_TAG], Measurement.read(run)
             if sha256 in judged or not comparable([measurement], self.measurement):
                 continue
-            judged.add(sha256)  # A file's newest measurement speaks for it.
+            judged.add(sha256)  # Only a file's newest measurement counts.
             leads = measurement.eligible and (best is None or beats(measurement, best[1], "")[0])
             if leads and (version := versions.keep_one(store, name, sha256)):
                 best = version, measurement

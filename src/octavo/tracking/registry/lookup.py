@@ -51,7 +51,7 @@ def holder(store: Store, name: str, alias: str = CHAMPION) -> ModelVersion | Non
 
 
 def champions(store: Store) -> list[ModelVersion]:
-    """Those of Octavo's models, in a registry that may hold others."""
+    """The champions of Octavo's models, in a registry that may hold others."""
     models = [found for found in pages(store.client.search_registered_models) if CHAMPION in found.aliases]
     held = [store.client.get_model_version_by_alias(found.name, CHAMPION) for found in models]
     return [version for version in held if FORMAT_TAG in version.tags]

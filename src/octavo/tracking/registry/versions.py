@@ -58,7 +58,7 @@ def upload(store: Store, run: Run, result: Result, name: str, file: ModelFile) -
 
 
 def register(store: Store, run: Run, result: Result, name: str, model: LoggedModel) -> ModelVersion:
-    """Comes after the upload, so that no version is ever without its file."""
+    """Makes the version. Call it after `upload`, so that no version is ever without its file."""
     if if_present(store.client.get_registered_model, name) is None:
         store.client.create_registered_model(name, description=model_description(result))
     tags = fields.headline(result) | {SHA256_TAG: result.quantized.sha256, FORMAT_TAG: str(FORMAT)}

@@ -40,7 +40,7 @@ def run_name(result: Result, name: str, version: str | None = None, experiment: 
 
 
 def params(result: Result, name: str) -> dict[str, str]:
-    """Under the names that params.yaml and `-S` use."""
+    """A run's parameters, under the names that params.yaml and `-S` use."""
     spec = result.spec.model_dump(mode="json", exclude={"version", "classes", "anchors", "reading", "quant", "gate"})
     given = {key: value for key, value in spec.items() if value not in (None, [], {})}
     whole = {
