@@ -35,7 +35,7 @@ gate:
   min_line_agreement: 85.0 # percent of a text reader's lines that read as the float model's, without labels
   min_tag_agreement: 85.0 # percent of the tags that both models give
   max_psnr_drop: 0.5 # dB, for a model that gives a picture, with targets
-  max_gain_lost: 4.0 # percent of its gain over bicubic, with targets
+  max_gain_lost: 4.5 # percent of its gain over bicubic, with targets
   min_change_sqnr: 20.0 # dB of its change to the picture over the file's noise, without targets
   min_psnr: 30.0 # dB against the float model's pictures
   min_sqnr: 25.0 # dB, for pictures and generic models

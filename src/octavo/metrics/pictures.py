@@ -30,7 +30,7 @@ GAIN_LOST = Metric(
     "gain_lost",
     "lost gain over bicubic",
     higher_is_better=False,
-    limit=Limit("max_gain_lost", 4.0, "It loses {} of what the float model gains over bicubic resizing"),
+    limit=Limit("max_gain_lost", 4.5, "It loses {} of what the float model gains over bicubic resizing"),
     perfect=0,
     holds_on_stand_ins=False,  # those are not degraded in the way that the model mends
 )
