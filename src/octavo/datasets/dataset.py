@@ -14,10 +14,9 @@ from octavo.config.spec import BoxForm, Frozen, Labels
 from octavo.core import files
 from octavo.datasets import arrays, images
 from octavo.datasets.builtin import PHOTOGRAPHS
-from octavo.datasets.files import on_disk
+from octavo.datasets.files import Split, on_disk
 from octavo.datasets.locate import locate, root_of
 
-Split = Literal["train", "val", "test"]
 LabelKind = Literal["label", "boxes", "outlines", "keypoints", "mask", "text", "tags", "target"]  # fields of `Record`
 LABEL_KINDS: tuple[LabelKind, ...] = get_args(LabelKind)
 Content = Image.Image | arrays.Arrays

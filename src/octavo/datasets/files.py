@@ -24,7 +24,8 @@ IMAGE_SUFFIXES = (
     ".pgm",
 )
 LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin"}  # and every name that starts with a dot
-SPLITS: dict[Literal["train", "val", "test"], str] = {
+Split = Literal["train", "val", "test"]
+SPLITS: dict[Split, str] = {
     "train": "train|training|calib|calibration",
     "val": "val|valid|validation|eval|evaluation",
     "test": "test|testing",
@@ -63,7 +64,7 @@ def _scan(folder: Path) -> list[os.DirEntry[str]]:
         return sorted((e for e in found if e.name[0] != "." and e.name.lower() not in LITTER), key=lambda e: e.name)
 
 
-def split_named(name: str, within: bool = False) -> Literal["train", "val", "test"] | None:
+def split_named(name: str, within: bool = False) -> Split | None:
     """The split that a folder such as "val2017" is, or with `within`, that "instances_val2017" mentions."""
     for split, words in SPLITS.items():
         pattern = rf"(^|[^a-z])({words})($|[^a-z])" if within else rf"^({words})[_-]?(\d*|set|images|data)$"

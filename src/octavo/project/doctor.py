@@ -128,10 +128,8 @@ def _dvc(root: Path) -> Iterator[Finding]:
 def _is_broken(lock: Path) -> bool:
     try:
         json.loads(lock.read_bytes())
-    except FileNotFoundError:
-        return False
-    except ValueError:
-        return True
+    except (FileNotFoundError, ValueError) as error:
+        return isinstance(error, ValueError)
     return False
 
 
@@ -165,6 +163,5 @@ def _store(root: Path | None) -> Iterator[Finding]:
         lost = [f"{v.name}/{v.version}" for v in champions if not lookup.file_name(store, v)]
     yield Finding("ok", "store", f"{location} answers; champions: {len(champions)}")
     if lost:
-        yield Finding(
-            "problem", "store", f"the file of {', '.join(lost)} is gone", "dvc repro, which publishes it again"
-        )
+        remedy = "dvc repro, which publishes it again"
+        yield Finding("problem", "store", f"the file of {', '.join(lost)} is gone", remedy)

@@ -40,17 +40,13 @@ def init(folder: Path) -> Initialized:
         git.tell(top, "init", "--quiet")
     first = not git.has_commit(root)
 
-    made, extended = [], []
+    rules, made, extended = template.rules(first), [], []
     # dvc.yaml comes first, since it is what marks the folder as ours for a second attempt.
-    for name, text in (("dvc.yaml", shipped("dvc.yaml")), ("params.yaml", template.params())):
+    for name, text in {"dvc.yaml": shipped("dvc.yaml"), "params.yaml": template.params(), **rules}.items():
         if not (root / name).exists():
             files.write(root / name, text)
             made.append(name)
-    for name, text in template.rules(first).items():
-        if not (root / name).exists():
-            files.write(root / name, text)
-            made.append(name)
-        elif (first or "dvc.yaml" in made) and _extend(root / name, text):
+        elif name in rules and (first or "dvc.yaml" in made) and _extend(root / name, text):
             extended.append(name)
     # These also keep a new subfolder in being while DVC stashes its files, which would strand whoever stands in it.
     for name in ("data", "models"):
@@ -61,7 +57,7 @@ def init(folder: Path) -> Initialized:
 
     _see_to_identity(root)
     if first:  # DVC's experiments need a commit to start from
-        ours = [name for name in ("dvc.yaml", "params.yaml", ".dvc", *template.rules(first)) if (root / name).exists()]
+        ours = [name for name in ("dvc.yaml", "params.yaml", ".dvc", *rules) if (root / name).exists()]
         git.tell(root, "add", "--", *ours)
         git.tell(root, "commit", "--quiet", "--message", "Start an Octavo project", "--", *ours)
     elif staged := [name for name in made if git.ask(root, "check-ignore", name) is None]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import huggingface_hub  # cheap: it loads each part when that is first used
+
 from octavo.core.errors import OctavoError
 
 
@@ -38,15 +40,15 @@ class Repository:
 
     def get(self, file: str) -> Path | None:
         """None where the repository has no such file. Out of reach of the hub, a cached copy serves."""
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import errors
 
         with self._as_octavo_errors():
             try:
-                return Path(hf_hub_download(self.name, file, revision=self.revision))
+                return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision))
             except errors.RemoteEntryNotFoundError:
                 return None
             except errors.LocalEntryNotFoundError:
-                if try_to_load_from_cache(self.name, file, revision=self.revision) is not None:
+                if huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision) is not None:
                     return None  # the cache remembers that there is none
                 raise
 
@@ -65,23 +67,17 @@ class Repository:
         return replace(self, revision=path.parents[file.count("/")].name) if path else self
 
     def files(self) -> list[str]:
-        from huggingface_hub import HfApi
-
         with self._as_octavo_errors():
-            return sorted(
-                file.rfilename for file in HfApi().model_info(self.name, revision=self.revision).siblings or ()
-            )
+            listed = huggingface_hub.model_info(self.name, revision=self.revision).siblings
+        return sorted(file.rfilename for file in listed or ())
 
     def is_cached(self) -> bool:
-        from huggingface_hub import try_to_load_from_cache
-
         needed = [self.file] if self.file else ["config.json", "model.safetensors"]
-        return all(isinstance(try_to_load_from_cache(self.name, f, revision=self.revision), str) for f in needed)
+        found = (huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision) for file in needed)
+        return all(isinstance(path, str) for path in found)
 
     def url(self) -> str:
-        from huggingface_hub import hf_hub_url
-
-        return hf_hub_url(self.name, self.file or "config.json", revision=self.revision)
+        return huggingface_hub.hf_hub_url(self.name, self.file or "config.json", revision=self.revision)
 
     @contextmanager
     def _as_octavo_errors(self) -> Iterator[None]:

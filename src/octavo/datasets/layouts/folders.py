@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from octavo.datasets.dataset import ClassList, Listing, Record, Split
-from octavo.datasets.files import printable, split_named
+from octavo.datasets.dataset import ClassList, Listing, Record
+from octavo.datasets.files import Split, printable, split_named
 from octavo.datasets.labels.names import SYNSET, names_near
 
 NOT_CLASSES = {"images", "imgs", "img", "data", "jpegimages"}

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from octavo.config.reading import read_text
-from octavo.datasets.dataset import Listing, Record, Split
-from octavo.datasets.files import entries, is_image, split_named
+from octavo.datasets.dataset import Listing, Record
+from octavo.datasets.files import Split, entries, is_image, split_named
 
 HOMES = ("ImageSets/Main", "ImageSets", "splits", ".")
 FOR_MASKS = "ImageSets/Segmentation"

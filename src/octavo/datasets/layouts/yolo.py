@@ -13,8 +13,8 @@ from typing import Any
 
 from octavo.config.reading import read_text, read_yaml
 from octavo.core.errors import OctavoError
-from octavo.datasets.dataset import AREA_OF_A_BOX, Box, Keypoints, Listing, Outline, Record, Split
-from octavo.datasets.files import SPLITS, entries, find_listed, images_under, is_image, relative
+from octavo.datasets.dataset import AREA_OF_A_BOX, Box, Keypoints, Listing, Outline, Record
+from octavo.datasets.files import SPLITS, Split, entries, find_listed, images_under, is_image, relative
 from octavo.datasets.labels.names import names_near, read_names
 from octavo.datasets.layouts.folders import find_splits
 
