@@ -120,6 +120,15 @@ class ShapeMatches(Matches[Found]):
         return self._labelled_shapes.statistic().per_class if self._labelled_shapes.images else super().per_class()
 
 
+def metrics_of_shape(name: str, words: str, limit: Limit) -> tuple[Metric, Metric, Metric]:
+    """Those of boxes under other names, such as mask_map, mask_agreement and mask_agreement_map."""
+    labelled, agreement, agreement_map = (
+        replace(metric, name=f"{name}_{metric.name}", words=f"{words} {metric.words}")
+        for metric in (MAP, AGREEMENT, AGREEMENT_MAP)
+    )
+    return labelled, replace(agreement, limit=limit), agreement_map
+
+
 class ObjectScoring(Scoring[Found]):
     def budget_error(self, scores: Mapping[str, Estimate]) -> float:
         return 100 - min(scores[name].value for name in self.substitutes.values())

@@ -12,7 +12,7 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import AREA_OF_A_BOX, Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.metric import Limit
 from octavo.tasks.base import Task
 from octavo.tasks.decoder import Misread, OwnDecoder, Postprocessor
 from octavo.tasks.detection import grids
@@ -22,27 +22,14 @@ from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, suppress
 from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser
 from octavo.tasks.detection.families import box_decoder
-from octavo.tasks.detection.matches import (
-    LEAST_MAP,
-    NOTHING_FOUND,
-    ShapeMatches,
-    ShapeScoring,
-)
+from octavo.tasks.detection.matches import ShapeMatches, ShapeScoring, metrics_of_shape
 from octavo.tasks.detection.rows import are_finished
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Prediction
 from octavo.tasks.recogniser import ModelInfo
 
-POSE_MAP = Metric("pose_map", "keypoint mAP", floor=lambda classes: LEAST_MAP)
-POSE_AGREEMENT = Metric(
-    "pose_agreement",
-    "keypoint agreement (mAP50)",
-    limit=Limit("min_pose_agreement", 80.0, "mAP50 against the float model's keypoints is {}"),
-    tolerance=95,
-    when_unknown=NOTHING_FOUND,
-)
-POSE_AGREEMENT_MAP = Metric("pose_agreement_map", "keypoint agreement (mAP)")
+LIMIT = Limit("min_pose_agreement", 80.0, "mAP50 against the float model's keypoints is {}")
 
 # How many numbers a keypoint has under each decoder: x, y and perhaps its visibility.
 DECODERS = {"yolov8": 3, "yolov8_xy": 2}
@@ -55,7 +42,7 @@ POINT_WEIGHT = 3  # while quantizing: a point's shift matters this much more tha
 
 
 class PoseMatches(ShapeMatches[Boxes]):
-    shape_metrics = (POSE_MAP, POSE_AGREEMENT, POSE_AGREEMENT_MAP)
+    shape_metrics = metrics_of_shape("pose", "keypoint", LIMIT)
 
     def label_overlaps(self, answer: Boxes, sample: Sample, objects: Array) -> Array | None:
         if sample.record.keypoints is None:

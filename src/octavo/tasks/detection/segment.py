@@ -12,7 +12,7 @@ from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Outline
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.sample import Sample
-from octavo.metrics.metric import Limit, Metric
+from octavo.metrics.metric import Limit
 from octavo.tasks.base import Task
 from octavo.tasks.decoder import OwnDecoder, Post, Postprocessor
 from octavo.tasks.detection import grids
@@ -22,26 +22,13 @@ from octavo.tasks.detection.box_errors import Candidates
 from octavo.tasks.detection.boxes import Boxes, as_centres, as_corners
 from octavo.tasks.detection.detect import ObjectDisplay, ObjectObjective, ObjectRecogniser
 from octavo.tasks.detection.families import box_decoder
-from octavo.tasks.detection.matches import (
-    LEAST_MAP,
-    NOTHING_FOUND,
-    ShapeMatches,
-    ShapeScoring,
-)
+from octavo.tasks.detection.matches import ShapeMatches, ShapeScoring, metrics_of_shape
 from octavo.tasks.drawing import Canvas, class_colour
 from octavo.tasks.objective import anywhere, random_signs
 from octavo.tasks.prediction import Detection, Prediction
 from octavo.tasks.recogniser import ModelInfo
 
-MASK_MAP = Metric("mask_map", "mask mAP", floor=lambda classes: LEAST_MAP)
-MASK_AGREEMENT = Metric(
-    "mask_agreement",
-    "mask agreement (mAP50)",
-    limit=Limit("min_mask_agreement", 80.0, "mAP50 against the float model's masks is {}"),
-    tolerance=95,
-    when_unknown=NOTHING_FOUND,
-)
-MASK_AGREEMENT_MAP = Metric("mask_agreement_map", "mask agreement (mAP)")
+LIMIT = Limit("min_mask_agreement", 80.0, "mAP50 against the float model's masks is {}")
 
 LONGEST = 1024  # masks are compared and drawn at the image's own size, up to this many pixels a side
 PROTOTYPE_STRIDE = 4  # in the input's pixels, as in all these models
@@ -71,7 +58,7 @@ class Masks(Boxes):
 
 
 class MaskMatches(ShapeMatches[Masks]):
-    shape_metrics = (MASK_MAP, MASK_AGREEMENT, MASK_AGREEMENT_MAP)
+    shape_metrics = metrics_of_shape("mask", "mask", LIMIT)
 
     def label_overlaps(self, answer: Masks, sample: Sample, objects: Array) -> Array | None:
         if (outlines := sample.record.outlines) is None:
