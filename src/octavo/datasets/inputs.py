@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, overload
+from typing import Self, overload
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.config.spec import Preprocess
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.datasets.arrays import LABELS
 from octavo.datasets.arrays.feeds import as_feed, listed
@@ -105,7 +105,7 @@ class ImageInput(Feeder):
         assert self.settings.size, "a resolved spec has its size"
         return max(self.batch, min(16, PIXELS_A_JOB // (self.settings.size[0] * self.settings.size[1])))
 
-    def tensor(self, pixels: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    def tensor(self, pixels: Sequence[Array]) -> Array:
         """Resized RGB images as the model's input."""
         values, dtype = np.stack(pixels), self.ports[0].dtype
         if dtype != np.uint8:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from numpy.typing import NDArray
 from PIL import Image
 
+from octavo.core.arrays import Array
 from octavo.datasets.dataset import Dataset, Record
 from octavo.datasets.images.preprocess import Framing
 from octavo.datasets.labels.masks import MaskFile
@@ -25,7 +25,7 @@ class Sample:
     feed: Feed
     picture: Image.Image | None = None
     framing: Framing | None = None
-    labels: NDArray[Any] | None = None
+    labels: Array | None = None
     mask: MaskFile | None = None
     target: Path | None = None
 

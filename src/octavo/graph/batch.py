@@ -8,7 +8,7 @@ import onnx_ir as ir
 from octavo.graph import image_input, probe, shapes
 from octavo.graph.walk import activations, add_constant, array, forget_shapes, inputs
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 SMALLEST_SIDE = 16  # of an input without a batch axis that is taken for an image
 
@@ -49,11 +49,11 @@ def thaw(model: ir.Model, size: tuple[int, int] | None) -> ir.Model | None:
     forget_shapes(mended)
     shapes.infer(mended)
     if _keeps_images_apart(mended, size, image.batch or 2):
-        logger.info("A Reshape froze the batch at 1, so it now follows the input.")
+        log.info("A Reshape froze the batch at 1, so it now follows the input.")
         return mended
     if image.batch or probe.working_feed(model, size) is None:
         return None
-    logger.info("The model declares a free batch but takes one image at a time, so its batch is fixed at 1.")
+    log.info("The model declares a free batch but takes one image at a time, so its batch is fixed at 1.")
     pinned = model.clone()
     value = inputs(pinned)[0]
     value.shape = ir.Shape([1, *(value.shape or ())[1:]])

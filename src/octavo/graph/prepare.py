@@ -18,7 +18,7 @@ from octavo.graph.variants import with_variants
 from octavo.graph.widen import widen
 from octavo.runtimes.ort.errors import reason
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def converting(version: int) -> Pass:
@@ -40,7 +40,7 @@ def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
     ]
     model, left_out = run_checked(model, passes, with_variants(model, feed))
     for sentence in left_out:
-        logger.warning("%s", sentence)
+        log.warning("%s", sentence)
     common.NameFixPass()(model)
     select.record_origins(model, before)
     shapes.infer(model)

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from octavo.core import limits
+from octavo.core.arrays import Array
 from octavo.graph import image_input
 from octavo.graph.walk import activations, downstream, inputs
 from octavo.runtimes.ort.errors import reason
 from octavo.runtimes.ort.session import open_session
 
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, Array]
 
 # The last bit of a float can change these operators' answers altogether.
 _DISCONTINUOUS = {
@@ -62,7 +61,7 @@ def feed(model: ir.Model, size: tuple[int, int] | None = None, batch: int = 1) -
             )
         dtype = value.type.dtype
         if dtype.is_floating_point():
-            array: NDArray[Any] = random.standard_normal(shape, np.float32).astype(np.float16)  # exact in either width
+            array: Array = random.standard_normal(shape, np.float32).astype(np.float16)  # exact in either width
         else:
             array = random.integers(0, 256, shape) if image else np.ones(shape)
         arrays[str(value.name)] = array.astype(dtype.numpy())

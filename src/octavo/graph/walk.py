@@ -1,12 +1,12 @@
 """Small questions and edits that many passes share."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
+
+from octavo.core.arrays import Array
 
 
 def graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
@@ -31,13 +31,13 @@ def opset(model: ir.Model) -> int:
     return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
 
 
-def array(value: ir.Value | None) -> NDArray[Any] | None:
+def array(value: ir.Value | None) -> Array | None:
     """The tensor's content, where that is constant."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
 
-def add_constant(graph: ir.Graph, name: str, content: NDArray[Any]) -> ir.Value:
+def add_constant(graph: ir.Graph, name: str, content: Array) -> ir.Value:
     while name in graph.initializers:
         name += "_"
     value = ir.val(name, const_value=ir.tensor(np.asarray(content, order="C"), name=name))

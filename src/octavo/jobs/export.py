@@ -13,7 +13,7 @@ from octavo.graph.metadata import Metadata
 from octavo.models.resolve import Resolved, announce, graph_code
 from octavo.sources import cache
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def prepared(resolved: Resolved) -> Path:
         feed = resolved.example or probe.working_feed(model, size, batch=2) or probe.working_feed(model, size)
         proto = prepare(model, feed)
         if feed is None:
-            logger.warning('%s ran on no made-up input, so its outputs went unchecked. Give "shapes:".', resolved.name)
+            log.warning('%s ran on no made-up input, so its outputs went unchecked. Give "shapes:".', resolved.name)
         metadata.stamp(proto, stamped)
         (draft / "model.onnx").write_bytes(proto.SerializeToString())
 

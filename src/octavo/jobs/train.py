@@ -1,12 +1,11 @@
 """Training a classifier from its factory."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from octavo.config.spec import Preprocess, Spec, Train
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores
 from octavo.core.progress import track
@@ -42,7 +41,7 @@ def train(spec: Spec, base: Path, images: Dataset, out: Path) -> None:
     checkpoint.write(module, images.classes, out)
 
 
-def pixels(dataset: Dataset, settings: Preprocess) -> NDArray[Any]:
+def pixels(dataset: Dataset, settings: Preprocess) -> Array:
     """Every image, resized, as RGB [count, height, width, 3]. It is all in memory, so it suits small images."""
     if dataset.holds_arrays:
         raise OctavoError("train: Octavo trains on images, and this data holds arrays. Give `weights` instead.")

@@ -5,8 +5,6 @@ A quantized detection is as likely to be right as the float one that it stands f
 one. Each model's detections are then ranked by its own scores, with those likelihoods in place of hits.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy
 from numpy.typing import NDArray
@@ -21,7 +19,7 @@ PAIR = np.dtype([("image", "i4"), ("score", "f4"), ("float_score", "f4"), ("over
 FEWEST_HITS = 20  # to learn anything from
 
 
-def pairs(image: int, rows: Array, reference: Array) -> NDArray[Any]:
+def pairs(image: int, rows: Array, reference: Array) -> Array:
     """From the surest on, each detection takes the free one of the reference's, of its class, that it overlaps most."""
     found = np.zeros(len(rows), PAIR)
     found["image"], found["score"], found["overlap"] = image, rows[:, 4], 1
@@ -34,7 +32,7 @@ def pairs(image: int, rows: Array, reference: Array) -> NDArray[Any]:
     return found
 
 
-def expected_drop(labelled: AveragePrecision, paired: NDArray[Any]) -> Estimate | None:
+def expected_drop(labelled: AveragePrecision, paired: Array) -> Estimate | None:
     """`labelled` is the float model's score. Classes are pooled, so the drop is found as a share of that score."""
     found = labelled.found[labelled.found["ignored"] == 0]
     hits = (found["hit"][:, None] >> np.arange(len(OVERLAPS))) & 1
@@ -43,7 +41,7 @@ def expected_drop(labelled: AveragePrecision, paired: NDArray[Any]) -> Estimate 
     slope, offset = _logistic_fit(_logit(found["score"]), hits[:, 0])
     fitting = hits.sum(axis=0) / hits[:, 0].sum()  # of the right ones, the share that is right at each threshold
 
-    def likelihoods(rows: NDArray[Any]) -> Array:
+    def likelihoods(rows: Array) -> Array:
         """The chance of a hit at each IoU. The float box's error and the quantized one's shift add as squares."""
         room = (1 - OVERLAPS) ** 2 - (1 - rows["overlap"][:, None]) ** 2
         fits = np.interp(1 - np.sqrt(room.clip(0)), [*OVERLAPS, 1], [*fitting, 0])

@@ -5,11 +5,11 @@ interval needs the sum again with images left out. The tests hold the result aga
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.metrics.statistics import MeanOverClasses
 
 MIN_SCORE = 0.005  # that a detection needs
@@ -26,8 +26,8 @@ OBJECT = np.dtype([("image", "i4"), ("label", "i4")])
 class AveragePrecision(MeanOverClasses):
     """In percent, over the classes that have objects and the first `thresholds` values of IoU."""
 
-    found: NDArray[Any]
-    objects: NDArray[Any]
+    found: Array
+    objects: Array
     samples: int
     thresholds: int = THRESHOLDS
 
@@ -45,7 +45,7 @@ class AveragePrecision(MeanOverClasses):
         return scores
 
 
-def _area(found: NDArray[Any], weights: NDArray[np.float32], objects: NDArray[np.float64], bit: int) -> NDArray[Any]:
+def _area(found: Array, weights: NDArray[np.float32], objects: NDArray[np.float64], bit: int) -> Array:
     """The mean, over 101 recalls, of the best precision at that recall or above. Both change only at a hit."""
     found = found[found["ignored"] & bit == 0]
     hits = np.flatnonzero(found["hit"] & bit)
@@ -67,9 +67,7 @@ class Matcher:
         self._objects = bytearray()
         self.images = 0
 
-    def add(
-        self, detections: NDArray[Any], objects: NDArray[Any], overlaps: NDArray[Any] | None = None
-    ) -> NDArray[Any]:
+    def add(self, detections: Array, objects: Array, overlaps: Array | None = None) -> Array:
         """Returns the image's detections as `FOUND` records.
 
         `overlaps` has a row for each detection and a column for each object. It defaults to the IoU of their boxes.
@@ -86,7 +84,7 @@ class Matcher:
         return AveragePrecision(np.frombuffer(self._found, FOUND), np.frombuffer(self._objects, OBJECT), self.images)
 
 
-def box_overlaps(detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[np.float64]:
+def box_overlaps(detections: Array, objects: Array) -> NDArray[np.float64]:
     """Intersection over union. For a crowd, it is the share of the detection that lies inside it."""
     ours, theirs = detections[:, None, :4].astype(np.float64), objects[None, :, :4].astype(np.float64)
     sides = np.minimum(ours[..., 2:], theirs[..., 2:]) - np.maximum(ours[..., :2], theirs[..., :2])
@@ -96,7 +94,7 @@ def box_overlaps(detections: NDArray[Any], objects: NDArray[Any]) -> NDArray[np.
     return np.asarray(np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0))
 
 
-def _match(detections: NDArray[Any], objects: NDArray[Any], overlaps: NDArray[Any]) -> NDArray[Any]:
+def _match(detections: Array, objects: Array, overlaps: Array) -> Array:
     """COCO's greedy rule, at every threshold at once.
 
     The surest detection goes first, and takes the free object of its class that it overlaps most. One that finds

@@ -24,7 +24,7 @@ from octavo.sources.hub import Repository
 from octavo.sources.kinds import kind
 from octavo.sources.urls import redact
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def _export_from_hub(spec: Spec, base: Path, repository: Repository, weights: li
     made_by = cache.made_by(libraries, "pytorch/exporter.py", "pytorch/hub.py", "graph/tidy.py")
 
     def fill(draft: Path) -> None:
-        logger.info("Exporting hf://%s to ONNX; later runs take it from the cache.", repository.name)
+        log.info("Exporting hf://%s to ONNX; later runs take it from the cache.", repository.name)
         worker.export(spec.source, weights[0].parent, shape, draft / "model.onnx")
 
     folder = cache.ensure(cache.entry("exports", repository.name, repository.revision, shape, made_by), fill)

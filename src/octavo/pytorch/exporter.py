@@ -19,7 +19,7 @@ from octavo.core.errors import OctavoError
 from octavo.graph import probe, tidy
 from octavo.pytorch.node_names import name_after_modules
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 OPSET = 18  # the oldest that the dynamo exporter writes without converting
 INPUT = "input"
@@ -199,7 +199,7 @@ def _with_fixed_shapes(caller: _Caller, feed: Feed, remedy: str) -> ir.Model:
         raise OctavoError(
             f"the exported model does not match PyTorch: {error}. Export it yourself, and give the file."
         ) from error
-    logger.info("The module's batch cannot be left free, so the file takes only the shape %s.", _shapes(feed))
+    log.info("The module's batch cannot be left free, so the file takes only the shape %s.", _shapes(feed))
     return model
 
 

@@ -14,7 +14,7 @@ from octavo.pytorch.shape import image_shape
 from octavo.sources import cache
 from octavo.sources.fetch import fetch
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def from_factory(spec: Spec, base: Path, out: Path, example: Any = None) -> Spec:
@@ -34,7 +34,7 @@ def from_factory(spec: Spec, base: Path, out: Path, example: Any = None) -> Spec
     if weights:
         weights.load_into(module)
     else:
-        logger.info('%s has no "weights:", so it keeps those that its factory gave it.', spec.source)
+        log.info('%s has no "weights:", so it keeps those that its factory gave it.', spec.source)
     if shape:
         exporter.export(module, shape, out)
     else:

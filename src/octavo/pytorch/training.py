@@ -13,7 +13,7 @@ from octavo.config.spec import Train
 from octavo.core.errors import OctavoError
 from octavo.core.progress import track
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def fit(
@@ -51,7 +51,7 @@ def fit(
                     optimizer.step()
                     schedule.step()
                     right += int((logits.argmax(1) == truth).sum())
-                logger.info("Epoch %d: %.1f%% of the training images right.", epoch, 100 * right / len(labels))
+                log.info("Epoch %d: %.1f%% of the training images right.", epoch, 100 * right / len(labels))
         finally:
             torch.set_num_threads(before)
 

@@ -11,7 +11,7 @@ import torch
 
 from octavo.core.errors import OctavoError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _AVERAGE = re.compile(r"(?i)(?<![a-z])(ema|swa|averaged|avg_model|model_avg)(?![a-z])")
 _TRAINING_ONLY = re.compile(r"(?i)criteri|loss|metric|^n_averaged$")  # names of what sits beside a network in training
@@ -48,11 +48,11 @@ def load(state_dicts: Sequence[StateDict], module: torch.nn.Module, path: Path) 
         _try_loading(chosen, module)
 
     if chosen.averaged:
-        logger.info('%s: took the averaged weights, from "%s".', path.name, chosen.place)
+        log.info('%s: took the averaged weights, from "%s".', path.name, chosen.place)
     elif unusable := next((state for state in (*found, *state_dicts) if state.averaged), None):
-        logger.warning('%s: took the raw weights, since "%s" is no state dict of the model.', path.name, unusable.place)
+        log.warning('%s: took the raw weights, since "%s" is no state dict of the model.', path.name, unusable.place)
     elif len(fitting) > 1:
-        logger.warning(
+        log.warning(
             '%s: both "%s" and "%s" fit the model, and the first was taken. To use the other, save it alone.',
             *(path.name, chosen.place, fitting[1].place),
         )

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from octavo.core import limits
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.runtimes.base import Feed, Port, is_channels_last
 
@@ -89,7 +89,7 @@ def scrambled(feed: Feed, seed: int) -> Feed:
     }
 
 
-def _random(generator: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _random(generator: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     if dtype.kind in "iu" and dtype.itemsize == 1:
         return np.asarray(generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     if dtype.kind in "iub":

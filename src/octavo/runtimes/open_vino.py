@@ -13,8 +13,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.core.parallel import cores
 from octavo.runtimes.base import CannotRun, Feed, Kernel, Options, Port, RefusedInput, Runner, Runtime
@@ -71,7 +71,7 @@ class OpenVinoRunner(Runner):
                 self._requests[key] = self._compiled[shapes].create_infer_request()
             return self._requests[key]
 
-    def run(self, feed: Feed) -> list[NDArray[Any]]:
+    def run(self, feed: Feed) -> list[Array]:
         try:
             return list(self.request(feed).infer(dict(feed), share_inputs=True).to_tuple())
         except RuntimeError as error:

@@ -20,7 +20,7 @@ from octavo.core.errors import OctavoError
 from octavo.core.progress import track
 from octavo.sources import cache
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _RATIO_CHECKED_FROM = 256 << 20  # any ratio is plausible below this size
@@ -103,7 +103,7 @@ def _extract(path: Path, folder: Path) -> None:
             _check_limits(path, packed, total, 0)
             shutil.copyfile(target, out)
         else:
-            logger.warning("%s: left out %s, a link to no file of the archive.", path.name, out.relative_to(folder))
+            log.warning("%s: left out %s, a link to no file of the archive.", path.name, out.relative_to(folder))
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:

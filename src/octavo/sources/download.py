@@ -16,7 +16,7 @@ from octavo.core.progress import track
 from octavo.sources.mirror import is_default
 from octavo.sources.urls import redact
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 TIMEOUT = (10, 30)  # seconds to connect, and between two chunks
 PAUSES = (0.5, 2.0)  # seconds before each retry
@@ -58,7 +58,7 @@ def download(url: str, out: Path, original: str) -> None:
                 raise OctavoError(
                     f"could not download {redact(url)}: {cause(error)}. Check {check}, or {elsewhere}."
                 ) from None
-            logger.debug("Trying %s again: %s.", redact(url), cause(error))
+            log.debug("Trying %s again: %s.", redact(url), cause(error))
             time.sleep(pause)
     with out.open("rb") as file:
         head = file.read(512)

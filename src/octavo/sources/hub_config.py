@@ -10,7 +10,7 @@ from octavo.core.errors import OctavoError
 from octavo.sources import processors
 from octavo.sources.hub import Repository
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class _Head(NamedTuple):
@@ -56,7 +56,7 @@ def defaults(repository: Repository, exported: bool, warn: bool = True) -> Spec:
     }
     reading = _preprocessing(repository, config)
     for difference in reading.differences if warn else ():
-        logger.warning("%s: %s", source, difference)
+        log.warning("%s: %s", source, difference)
     preprocess = validate(Preprocess, reading.settings, source)
     if not is_timm(config) and processors.reduces_labels(_processor_settings(repository)):
         fields["labels"] = {"offset": -1}

@@ -8,15 +8,14 @@ import zipfile
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.sources.archives import unpack
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 
 SUFFIXES = (".npy", ".npz")
 LABELS = "labels"
@@ -66,7 +65,7 @@ def count_rows(path: Path, arrays: Arrays) -> int:
     return next(iter(lengths.values()))
 
 
-def class_numbers(labels: NDArray[Any] | None) -> list[int] | None:
+def class_numbers(labels: Array | None) -> list[int] | None:
     """One for each row, where the labels are whole numbers or one-hot rows. Others only serve a user's own metric."""
     if labels is None or labels.dtype.kind not in "fiub" or not labels.size or labels.squeeze().ndim > 2:
         return None
@@ -77,7 +76,7 @@ def class_numbers(labels: NDArray[Any] | None) -> list[int] | None:
     return list(map(int, rows[:, 0])) if (np.isfinite(rows) & (rows == np.floor(rows * 1.0))).all() else None
 
 
-def read_labels(path: Path) -> NDArray[Any] | None:
+def read_labels(path: Path) -> Array | None:
     """Reads the labels of a file that holds one whole feed, and none of its inputs."""
     return dict(_members(path, LABELS)).get(LABELS) if path.suffix.lower() == ".npz" else None
 
@@ -91,7 +90,7 @@ def _unpacked(path: Path, *stamp: int) -> dict[str, Path]:
     return {part.relative_to(folder).as_posix().removesuffix(".npy"): part for part in sorted(folder.rglob("*.npy"))}
 
 
-def _members(path: Path, only: str | None = None) -> Iterator[tuple[str, NDArray[Any]]]:
+def _members(path: Path, only: str | None = None) -> Iterator[tuple[str, Array]]:
     key = UNNAMED
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:

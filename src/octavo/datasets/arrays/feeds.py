@@ -1,11 +1,10 @@
 """Holds a sample's arrays against a model's inputs. They get no preprocessing, but perhaps a batch axis."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.datasets.arrays import LABELS, UNNAMED, Arrays
 from octavo.runtimes import Feed, Port
@@ -52,7 +51,7 @@ def is_batch(arrays: Arrays, ports: Sequence[Port]) -> bool:
     return LABELS in arrays or all(declared[:1] != (length,) for _, declared in shapes)
 
 
-def _shaped(name: str, x: NDArray[Any], port: Port) -> NDArray[Any]:
+def _shaped(name: str, x: Array, port: Port) -> Array:
     """One sample may come without its batch axis, which is the first where the rest fit. A fixed batch gets copies."""
     if _fits(x.shape, port):
         return x
@@ -76,7 +75,7 @@ def _fits(shape: tuple[int, ...], port: Port) -> bool:
     return len(shape) == len(port.shape) and all(found == size or not isinstance(size, int) for found, size in sizes)
 
 
-def _typed(name: str, x: NDArray[Any], port: Port) -> NDArray[Any]:
+def _typed(name: str, x: Array, port: Port) -> Array:
     """Another width of the same kind is converted. Integers for a float input are mostly pixels left unnormalised."""
     kinds = {"f": "f", "i": "iub", "u": "iub", "b": "b"}.get(port.dtype.kind, "US")
     if x.dtype.kind in kinds:

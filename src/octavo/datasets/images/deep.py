@@ -3,13 +3,14 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.core import limits
+from octavo.core.arrays import Array
 
 # With one of these as `preprocess.divide`, the model's maker was thinking of pixels from 0 to 255.
 DIVISORS_OF_8_BITS = (127.5, 128, 255, 256)
@@ -25,7 +26,7 @@ class DeepPixels:
     white: float
 
     @classmethod
-    def of(cls, stored: NDArray[Any]) -> Self:
+    def of(cls, stored: Array) -> Self:
         planes = np.atleast_3d(stored)
         if not np.isfinite(planes).all():
             raise ValueError("it holds NaN or infinity")

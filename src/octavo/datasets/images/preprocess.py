@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from octavo.config.spec import Preprocess
+from octavo.core.arrays import Array
 from octavo.datasets.images import deep_pixels
 
 FILTERS = {
@@ -31,16 +31,16 @@ class Framing:
     scale: tuple[float, float]
     offset: tuple[float, float]
 
-    def apply(self, points: NDArray[Any]) -> NDArray[np.float64]:
+    def apply(self, points: Array) -> NDArray[np.float64]:
         """Points of the image, as pairs on the last axis, in the input's pixels."""
         return np.asarray(points * np.array(self.scale) + np.array(self.offset))
 
-    def undo(self, points: NDArray[Any]) -> NDArray[np.float64]:
+    def undo(self, points: Array) -> NDArray[np.float64]:
         """Points of the input, as pairs on the last axis, in the image's own pixels."""
         return np.asarray((points - np.array(self.offset)) / np.array(self.scale))
 
 
-def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[Any], Framing]:
+def resize(image: Image.Image, settings: Preprocess) -> tuple[Array, Framing]:
     """RGB pixels of the input's size, channels last. They are uint8, or float32 where the image has deeper values."""
     assert settings.size, "a resolved spec has its size"
     height, width = settings.size
@@ -48,7 +48,7 @@ def resize(image: Image.Image, settings: Preprocess) -> tuple[NDArray[Any], Fram
     scaled, scale = _scaled(image.size, (width, height), settings)
     left, top = _offset(scaled[0], width, settings), _offset(scaled[1], height, settings)
 
-    def place(source: Image.Image, border: float | tuple[int, ...]) -> NDArray[Any]:
+    def place(source: Image.Image, border: float | tuple[int, ...]) -> Array:
         if scaled[0] * scaled[1] > LONGEST_RESIZED * width * height and settings.resize == "center_crop":
             x, y = image.width / scaled[0], image.height / scaled[1]
             box = -left * x, -top * y, min((width - left) * x, image.width), min((height - top) * y, image.height)
@@ -97,7 +97,7 @@ def _border_colour(settings: Preprocess) -> tuple[int, ...]:
     return tuple(round(level) for level in np.clip(mean * settings.divide, 0, 255))
 
 
-def arrange(pixels: NDArray[Any], settings: Preprocess) -> NDArray[Any]:
+def arrange(pixels: Array, settings: Preprocess) -> Array:
     """RGB pixels on the last axis, in the model's channels. Grey is rounded as Pillow does it (ITU-R 601)."""
     if settings.channels == "gray":
         luma = pixels @ np.array([[19595], [38470], [7471]], np.int32)
@@ -105,7 +105,7 @@ def arrange(pixels: NDArray[Any], settings: Preprocess) -> NDArray[Any]:
     return pixels[..., ::-1] if settings.channels == "bgr" else pixels
 
 
-def normalize(pixels: NDArray[Any], settings: Preprocess) -> NDArray[np.float32]:
+def normalize(pixels: Array, settings: Preprocess) -> NDArray[np.float32]:
     """`(pixel / divide - mean) / std`, channels last, for one RGB image or a batch."""
     values = arrange(pixels, settings).astype(np.float32) / np.float32(settings.divide)
     values -= np.asarray(settings.mean, np.float32)

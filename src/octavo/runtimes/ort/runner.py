@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.core.parallel import cores
 from octavo.runtimes import machine
@@ -50,9 +50,9 @@ class OrtRunner(Runner):
         self.outputs = tuple(_port(path, value, strict=False) for value in self.session.get_outputs())
         log.debug("%s: ONNX Runtime %s on %s, %d threads", path.name, ort.__version__, self.device, self.threads)
 
-    def run(self, feed: Feed) -> list[NDArray[Any]]:
+    def run(self, feed: Feed) -> list[Array]:
         try:
-            outputs: list[NDArray[Any]] = self.session.run(None, dict(feed))
+            outputs: list[Array] = self.session.run(None, dict(feed))
         except Exception as error:  # its errors share no base class
             given = ", ".join(f"{name} of {describe(value.shape)}" for name, value in feed.items())
             raise RefusedInput(f"ONNX Runtime could not run {self.path.name} on {given}: {reason(error)}.") from error
