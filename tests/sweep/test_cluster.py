@@ -12,7 +12,7 @@ import pytest
 from octavo.core.errors import OctavoError
 from octavo.pipeline.planned import StageConfig
 from octavo.pipeline.stamps import hash_code
-from octavo.sweep import cluster
+from octavo.sweep.run import on_ray
 from tests.machine.test_machine_file import machine
 from tests.pipeline.projects import SCRIPTS, Project
 from tests.sweep import ray_node
@@ -95,7 +95,7 @@ def test_a_sweep_on_two_nodes_one_of_them_killed_gives_the_local_files_and_score
 )
 def test_an_address_with_no_cluster_is_refused(tmp_path, address, message):
     with pytest.raises(OctavoError, match=message):
-        cluster.run(address, tmp_path, [])
+        on_ray(address, tmp_path, [])
 
 
 def test_a_worker_with_other_code_or_libraries_is_refused():

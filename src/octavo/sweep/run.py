@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from rich.table import Table
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from octavo.core import tables
 from octavo.core.errors import OctavoError
+from octavo.jobs.publish import check_store
 from octavo.report import words
 from octavo.sweep import experiments, grid
 from octavo.sweep.pareto import Ranking, Trial, rank
@@ -19,15 +21,21 @@ log = logging.getLogger(__name__)
 def sweep(root: Path, axes: Sequence[str], ray: str | None = None, jobs: int = 1) -> list[Ranking]:
     combinations = grid.combinations(root, axes)
     log.info("Sweeping %d %s.", len(combinations), "combination" if len(combinations) == 1 else "combinations")
-    if ray:
-        from octavo.sweep import cluster
-
-        trials = cluster.run(ray, root, combinations)
-    else:
-        trials = experiments.run(root, combinations, jobs)
+    trials = on_ray(ray, root, combinations) if ray else experiments.run(root, combinations, jobs)
     if not trials:
         raise OctavoError("the sweep gave no result. Mend the cause given above, and run it again.")
     return rank(trials)
+
+
+def on_ray(address: str, root: Path, combinations: Sequence[grid.Combination]) -> list[Trial]:
+    """The trials that ended well. One that fails is named, and the rest go on."""
+    if find_spec("ray") is None:
+        raise OctavoError('--ray needs Ray, which is not installed. In Octavo\'s folder, run: pip install ".[ray]"')
+    from octavo.sweep.cluster import connection, driver
+
+    check_store(root)
+    with connection.connected(address):
+        return driver.sweep(root, combinations)
 
 
 def as_json(rankings: Sequence[Ranking]) -> list[dict[str, object]]:
