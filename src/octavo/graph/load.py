@@ -76,12 +76,8 @@ def read(path: Path) -> onnx.ModelProto:
 
 
 def load(path: Path) -> ir.Model:
-    return to_ir(read(path), path)
-
-
-def to_ir(proto: onnx.ModelProto, path: Path) -> ir.Model:
     try:
-        return ir.serde.deserialize_model(proto)
+        return ir.serde.deserialize_model(read(path))
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__:

@@ -8,7 +8,6 @@ from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError
 from octavo.measure.timing import WARMUPS, machine_lock
 from octavo.runtimes import Feed
-from octavo.runtimes.base import Kernel
 
 RUNS = 9
 
@@ -40,7 +39,11 @@ class Profile(Frozen):
 
 def profile(path: Path, feed: Feed | None = None, threads: int = 1, runtime: str = runtimes.DEFAULT) -> Profile:
     """Profiles a model on the CPU; on random inputs at batch 1 unless `feed` is given."""
-    nodes = kernels(path, feed, threads, runtime)
+    asked = runtimes.runtime_named(runtime)
+    if asked.profile is None:
+        raise OctavoError(f"{asked.title} has no profiler.")
+    with machine_lock():
+        nodes = asked.profile(path, feed, threads, WARMUPS, RUNS)
     groups: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for node in nodes:
         groups[node.op, node.integer].append(node.ms)
@@ -56,12 +59,3 @@ def profile(path: Path, feed: Feed | None = None, threads: int = 1, runtime: str
         integer_share=sum(node.macs for node in nodes if node.integer) / (macs or 1),
         integer_time_share=sum(operator.share for operator in operators if operator.integer),
     )
-
-
-def kernels(path: Path, feed: Feed | None = None, threads: int = 1, runtime: str = runtimes.DEFAULT) -> list[Kernel]:
-    """Each node of the optimized graph, in the order of execution, with its median time."""
-    asked = runtimes.runtime_named(runtime)
-    if asked.profile is None:
-        raise OctavoError(f"{asked.title} has no profiler.")
-    with machine_lock():
-        return asked.profile(path, feed, threads, WARMUPS, RUNS)
