@@ -9,7 +9,7 @@ quant:
   per_channel: false # a scale for each channel of a weight, or one for the whole tensor
   activations: uint8 # or int8
   int16: null # true gives 16 bits to the tensors that need them, where the target has them
-  weights: int8 # or uint8
+  weights: int8 # or uint8, or int4 for a smaller file
   calibration: auto # or mse, minmax, percentile, entropy
   samples: 256 # calibration images, or all
   input: float # or uint8: resized RGB pixels, normalised inside the graph
@@ -43,6 +43,7 @@ gate:
   max_metric_drop: 0.01 # in a metric of your own: `metric: FILE.py:FUNCTION` in a model
   min_speedup: 1.0
   max_size: 0.55 # of the float32 size
+  max_file_kb: null # a device's flash; quant.search meets it with 4-bit layers
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5
 
 # A list, even of one. The runtime of `quant.target` is judged, and any other is a cross-check. There is also openvino.

@@ -1,5 +1,6 @@
 """The quantize stage: a float file, images and their statistics to a quantized file that describes itself."""
 
+from functools import partial
 from pathlib import Path
 
 from octavo.config.spec import Spec
@@ -23,10 +24,6 @@ def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Pa
     `quant.machine` must be a path that holds from here; see `located`.
     """
     feeds, found, trials = model_inputs(model, spec, images), Statistics.load(statistics), tuple[Trial, ...]()
-    if spec.quant.search or spec.quant.max_error is not None:
-        quantized, trials = search(model, spec, images, feeds, found, base)
-    else:
-        quantized = engines.quantize(model, feeds, found, spec)
     source = metadata.read(model)
     hashes = (source.hashes if source else {}) | {"float": files.sha256(model)}
     if spec.quant.mode == "static" or spec.quant.max_error is not None:
@@ -34,12 +31,18 @@ def quantize(model: Path, spec: Spec, images: Dataset, statistics: Path, out: Pa
     target = target_of(spec.quant)
     recipe = target.recipe(spec.quant)
     overruled = [f"quant.{key}={str(value).lower()}" for key, value in recipe if value != getattr(spec.quant, key)]
-    notes = (*quantized.notes, *([f"A file for {target.name} always has {', '.join(overruled)}."] if overruled else ()))
     if recipe.machine:  # by its content, since the file holds no path
         recipe = recipe.model_copy(update={"machine": f"sha256:{files.sha256(Path(recipe.machine))}"})
+    described = spec
     if recipe.output == "answers" and not spec.classes:
-        spec = spec.model_copy(update={"classes": _customary_classes(model, spec, images, base)})
-    files.write(out, backend_of(target).stamp(quantized.content, metadata.Metadata.of(spec, recipe, hashes)))
+        described = spec.model_copy(update={"classes": _customary_classes(model, spec, images, base)})
+    stamp = partial(backend_of(target).stamp, metadata=metadata.Metadata.of(described, recipe, hashes))
+    if spec.quant.search or spec.quant.max_error is not None:
+        quantized, trials = search(model, spec, images, feeds, found, base, stamp)
+    else:
+        quantized = engines.quantize(model, feeds, found, spec)
+    files.write(out, stamp(quantized.content))
+    notes = (*quantized.notes, *([f"A file for {target.name} always has {', '.join(overruled)}."] if overruled else ()))
     return Quantization(layers=quantized.layers, notes=notes, trials=trials)
 
 

@@ -5,9 +5,10 @@ the limits on the calibration images. The files that it made on the way are then
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from octavo import runtimes
@@ -15,16 +16,18 @@ from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
 from octavo.datasets.dataset import Dataset
+from octavo.gate.evidence import KB
 from octavo.measure import intervals
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
+from octavo.quantizer.file_size import SizeLimit
 from octavo.quantizer.network.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.result import Quantized
-from octavo.quantizer.trials import MAX_ERROR, TrialScorer
+from octavo.quantizer.trials import MAX_ERROR, MAX_FILE_KB, TrialScorer
 from octavo.runtimes import Feed
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import target_of
@@ -43,23 +46,37 @@ class _Tried:
 
 
 def search(
-    model: Path, spec: Spec, images: Dataset, feeds: Sequence[Feed], statistics: Statistics, base: Path
+    model: Path,
+    spec: Spec,
+    images: Dataset,
+    feeds: Sequence[Feed],
+    statistics: Statistics,
+    base: Path,
+    stamp: Callable[[bytes], bytes],
 ) -> tuple[Quantized, tuple[Trial, ...]]:
-    """`feeds` are the `images` as the float `model` takes them. The trials come in the order of the candidates."""
+    """`feeds` are the `images` as the float `model` takes them. The trials come in the order of the candidates.
+
+    `stamp` adds the metadata to a file, which counts towards `gate.max_file_kb`.
+    """
     holds_out = spec.quant.max_error is not None or len(feeds) >= FEWEST_TO_HOLD_OUT
     fitting, unseen = hold_out(len(feeds)) if holds_out else (list(range(len(feeds))), [])
     scorer, target = TrialScorer(model, spec, base, images, fitting, unseen), target_of(spec.quant)
+    make, limit = partial(first_that_works, model, Feeds.of(feeds).only(fitting), statistics, spec), None
+    if spec.quant.search and (most_kb := spec.gate.max_file_kb):
+        limit = SizeLimit(KB * most_kb, lambda result: len(stamp(with_ends(result, model, feeds, spec).content)))
     with scratch_folder() as folder:
 
         def attempt(index: int, options: PlanOptions) -> _Tried:
-            result = first_that_works(model, Feeds.of(feeds).only(fitting), statistics, spec, options)
+            result, size = limit.build(make, options) if limit else (make(options), 0)
             (path := folder / f"{index}{target.suffix}").write_bytes(result.content)
-            _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers)), len(result.layers))
+            _log(trial := scorer.trial(path, sum(layer.quantized for layer in result.layers), size), len(result.layers))
             return _Tried(result, path, trial)
 
         start = PlanOptions(placement_index=0 if spec.quant.search or _stays_in_integers(spec) else None)
         by_index = {0: attempt(0, start)}
         candidates = _candidates(start, by_index[0].result, spec)
+        if _misses(by_index[0].trial, MAX_FILE_KB) and spec.quant.max_error is None:
+            candidates = [start]  # that is the smallest file, and no other would fit
         missing, keeping = (-1, 0) if by_index[0].trial.keeps_limits else (0, len(candidates))
         while keeping - missing > 1:
             index = (missing + keeping) // 2
@@ -103,8 +120,10 @@ def choose(trials: Sequence[Trial], rounds_ms: Sequence[Sequence[float]] | None,
 
     kept = [index for index, trial in enumerate(trials) if trial.keeps_limits]
     if not kept:
-        if allowed := [index for index, trial in enumerate(trials) if _keeps_max_error(trial)]:
-            return max(allowed, key=exactness)
+        if allowed := [index for index, trial in enumerate(trials) if not _misses(trial, MAX_ERROR)]:
+            return max(
+                [index for index in allowed if not _misses(trials[index], MAX_FILE_KB)] or allowed, key=exactness
+            )
         raise OctavoError("quant.max_error can't be met even by the most exact file that the target allows. Loosen it.")
     small_enough = [index for index in kept if trials[index].size_ratio <= max_size]
     if rounds_ms is None or not small_enough:
@@ -114,8 +133,8 @@ def choose(trials: Sequence[Trial], rounds_ms: Sequence[Sequence[float]] | None,
     return max(as_fast, key=exactness)
 
 
-def _keeps_max_error(trial: Trial) -> bool:
-    return all(figure.room >= 0 for figure in trial.figures if figure.key == MAX_ERROR)
+def _misses(trial: Trial, key: str) -> bool:
+    return any(figure.room < 0 for figure in trial.figures if figure.key == key)
 
 
 def _timing_decides(spec: Spec) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import drop_bound, judged_against_float, loss
+from octavo.gate.evidence import KB
 from octavo.gate.limits import exactly
 from octavo.measure.evaluation import Tallies, tally
 from octavo.measure.labels import Prepared, prepare
@@ -17,7 +18,7 @@ from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.targets import target_of
 from octavo.tasks import task_named
 
-MAX_ERROR = "quant.max_error"
+MAX_ERROR, MAX_FILE_KB = "quant.max_error", "gate.max_file_kb"
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class TrialScorer:
     fitting: Sequence[int]
     unseen: Sequence[int]
 
-    def trial(self, path: Path, integer_layers: int) -> Trial:
-        """The search fills in its speed later."""
+    def trial(self, path: Path, integer_layers: int, finished_bytes: int = 0) -> Trial:
+        """The search fills in its speed later. `finished_bytes` is the file's size with its ends and metadata."""
         spec, figures = self.spec, list[Figure]()
         runtime, plain = target_of(spec.quant).runtime, spec.quant.model_copy(update={"input": "float"})
         with (
@@ -52,6 +53,9 @@ class TrialScorer:
                 figures += [figure for figure in self._by_the_gate(found) if figure.estimate != UNKNOWN]
         if found.not_finite:
             figures.append(_figure("not_finite", "images with NaN or infinity", exactly(found.not_finite.samples), 0))
+        # A file is made to just fit, so its size would always seem to be what decided.
+        if spec.gate.max_file_kb and finished_bytes / KB > spec.gate.max_file_kb:
+            figures.append(_figure(MAX_FILE_KB, "size in kB", exactly(finished_bytes / KB), spec.gate.max_file_kb))
         scores = found.statistics()
         metric = self._against_float(found)[0].name
         return Trial(

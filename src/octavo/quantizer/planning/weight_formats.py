@@ -6,6 +6,7 @@ placement stays as it is, so the file runs on the same kernels.
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.network.rewritten import Network
@@ -23,12 +24,15 @@ def choose_weight_formats(
     network: Network, statistics: Statistics, planned: Plan, options: PlanOptions
 ) -> tuple[Scheme, Plan]:
     """The scheme with its `narrow_layers`, and the plan with their errors."""
-    scheme, narrow = network.scheme, network.scheme.target.narrow_weights
+    scheme = network.scheme
+    narrow = scheme.target.narrow_weights or scheme.weights  # without any, only float32 weights can give way
     room = math.inf if options.most_weight_bytes is None else options.most_weight_bytes
-    if narrow is None or not (scheme.prefers_narrow or weight_bytes(scheme, planned) > room):
+    if not (scheme.prefers_narrow or weight_bytes(scheme, planned) > room):
         return scheme, planned
     as_planned = {step: _format(step, scheme, planned) for step in planned.errors}
-    free = [step for step in as_planned if not options.excludes(step)]
+    # To a compiler, float32 weights are what says that a layer is to run in float.
+    fixed = planned.placement.float32_weights if scheme.target.compiled else ()
+    free = [step for step in as_planned if not (options.excludes(step) or step in fixed)]
     formats = as_planned | dict.fromkeys(free, narrow)
     room -= sum(_bytes(step, format) for step, format in formats.items())
     narrow_bytes, least_saving = sum(_bytes(step, narrow) for step in free), 0.0
@@ -41,7 +45,8 @@ def choose_weight_formats(
         noise = WeightNoise.of(step, statistics.tensors, scheme)
         errors |= {(step, each): replace(noise, format=each).error() for each in (narrow, scheme.weights)}
         errors[step, FLOAT32] = 0
-        upgrades += [(step, narrow, scheme.weights), *[(step, scheme.weights, FLOAT32)] * (as_planned[step] == FLOAT32)]
+        ladder = dict.fromkeys([narrow, scheme.weights, as_planned[step]])
+        upgrades += [(step, old, new) for old, new in pairwise(ladder)]
 
     def saving_a_byte(upgrade: tuple[Step, Format, Format]) -> float:
         step, old, new = upgrade
@@ -55,7 +60,7 @@ def choose_weight_formats(
     added = {step: errors[step, formats[step]] - errors[step, as_planned[step]] for step in free}
     rounded = {step for step in free if formats[step] != FLOAT32}
     return (
-        replace(scheme, narrow_layers=frozenset(step.node for step in free if formats[step] == narrow)),
+        replace(scheme, narrow_layers=frozenset(step.node for step in free if formats[step].narrow)),
         replace(
             planned,
             placement=replace(planned.placement, float32_weights=planned.placement.float32_weights - rounded),
