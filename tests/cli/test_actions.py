@@ -55,6 +55,7 @@ def first_and_next(user, key, *settings):
         ["quant.search=true"],
         ["quant.mode=weights"],
         ["quant.weights=int4"],
+        ["quant.target=accelerator"],
     ],
     ids=str,
 )

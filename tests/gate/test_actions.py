@@ -40,7 +40,7 @@ FAILURES = {
 RECIPES = [
     [f"quant.{setting}" for setting in " ".join(choice).split()]
     for choice in itertools.product(
-        ("", "engine=onnxruntime", "target=accelerator"),
+        ("", "engine=onnxruntime", "target=accelerator", "target=accelerator int16=true"),
         ("", "mode=dynamic", "mode=weights", "mode=fp16"),
         (
             "",
@@ -116,8 +116,8 @@ def offered(key, settings, **changes):
 @pytest.mark.parametrize(
     ("key", "expected"),
     [
-        ("max_drop", []),
-        ("not_finite", []),
+        ("max_drop", ["int16=true", "search=true"]),
+        ("not_finite", ["int16=true", "search=true"]),
         ("max_size", ["weights=int4", "per_channel=false"]),
         ("max_file_kb", ["search=true", "per_channel=false"]),
     ],

@@ -78,7 +78,7 @@ def _for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool) ->
             ("quant.per_channel=true",),
         )
     if target.integer_only:
-        return None  # every remedy below takes layers to float
+        return _in_integers(quant)  # every remedy below takes layers to float
     if quant.mode == "fp16":
         why = "Some values don't fit float16. Computing in float32 from 8-bit weights avoids that."
         return Remedy(why, ("quant.mode=weights",))
@@ -100,6 +100,19 @@ def _for_accuracy(quant: Quant, layers: Sequence[Layer], *, not_finite: bool) ->
     return None
 
 
+def _in_integers(quant: Quant) -> Remedy | None:
+    if quant.mode != "static" or not target_of(quant).wide_activations:
+        return None
+    if not _has_wide_activations(quant):
+        why = "A few tensors need more than 8 bits. If your hardware has 16-bit activations, give them those."
+        return Remedy(why, ("quant.int16=true",))
+    return None if quant.search else Remedy("A search gives 16 bits to more tensors.", ("quant.search=true",))
+
+
+def _has_wide_activations(quant: Quant) -> bool:
+    return target_of(quant).wide_by_default if quant.int16 is None else quant.int16
+
+
 def _for_speed(quant: Quant, *, needs_search: bool) -> Remedy | None:
     target = target_of(quant)
     if quant.mode == "dynamic":
@@ -117,7 +130,12 @@ def _for_speed(quant: Quant, *, needs_search: bool) -> Remedy | None:
             "It was planned with the costs of another CPU. Measure this one, and plan for it.", measures_machine=True
         )
     if target.integer_only:
-        return None
+        wide = _has_wide_activations(quant)
+        return (
+            Remedy("Layers that read 16 bits are slower than those that read 8.", ("quant.int16=false",))
+            if wide
+            else None
+        )
     why = "Integers gain too little on this model and machine. This runs as float does, and is as small."
     return Remedy(why, _changes(quant, WEIGHTS_ONLY))
 
