@@ -22,6 +22,7 @@ from octavo.graph.exact.shapes import fix_resize_scales, name_flattens, spell_ou
 from octavo.graph.exact.shuffle import split_pixel_shuffles
 from octavo.graph.exact.trace import Feed, trace
 from octavo.graph.exact.transposes import sink_transposes
+from octavo.graph.exact.windows import split_large_windows
 from octavo.graph.passes import Pass, run_checked
 
 Rewrite = Callable[[ir.Graph], bool]
@@ -44,6 +45,7 @@ REWRITES: dict[str, Rewrite] = {
         split_groups,
         expand_multipliers,
         split_pixel_shuffles,
+        split_large_windows,
     )
 }
 
