@@ -31,7 +31,7 @@ def model(tmp_path):
 
 def test_bench_times_there_on_each_runtime_and_leaves_nothing_behind(board, model):  # noqa: F811
     rows = octavo.bench(model, runtime="all", host=board.name, runs=4)
-    installed = ["onnxruntime", *["openvino"] * runtimes.runtime_named("openvino").is_installed()]
+    installed = [name for name in ("onnxruntime", "openvino", "litert") if runtimes.runtime_named(name).is_installed()]
     assert [(row.runtime, row.runs, row.host.host) for row in rows] == [(name, 4, board.name) for name in installed]
     assert [row.precision for row in rows] == [row.precision for row in octavo.bench(model, runtime=installed, runs=1)]
     assert rows[0].host.cpu_class == fingerprint().cpu_class

@@ -53,9 +53,11 @@ def read(model: Path | onnx.ModelProto, name: str = "the model") -> Metadata | N
     """None where Octavo did not write the file."""
     proto = onnx.load(model, format="protobuf", load_external_data=False) if isinstance(model, Path) else model
     text = properties(proto).get(KEY)
-    if text is None:
-        return None
-    where = f"the metadata of {model if isinstance(model, Path) else name}"
+    return None if text is None else parse(text, str(model) if isinstance(model, Path) else name)
+
+
+def parse(text: str | bytes, name: str) -> Metadata:
+    where = f"the metadata of {name}"
     try:
         fields = dict(json.loads(text))
     except (ValueError, TypeError, RecursionError) as error:

@@ -39,6 +39,7 @@ def benchmark(
     target = quantized.target
     runtime = runtime or target.runtime
     judged = runtime == target.runtime
+    batch = batch if target.is_onnx else 1  # its file has a fixed batch, and float must be timed alike
     ready: dict[str, tuple[Runner, Feed]] = {}
     errors = []
     with ExitStack() as stack:
@@ -56,7 +57,7 @@ def benchmark(
                 log.warning("%s", error)
                 errors.append(str(error))
         timed = interleave([runner for runner, _ in ready.values()], [feed for _, feed in ready.values()], runs)
-        gain = int8_gain(site) if judged and not device else None
+        gain = int8_gain(site) if judged and not device and target.is_onnx else None
     timings: dict[str, Timing] = dict(zip(ready, timed, strict=True))
     profiled = judged and not host and not device and runtimes.runtime_named(runtime).profile is not None
     result = Benchmark(

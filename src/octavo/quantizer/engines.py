@@ -26,13 +26,17 @@ CALIBRATION_KEYS = frozenset({"engine", "mode", "calibration", "target", "int16"
 
 def calibrate(model: Path, feeds: Sequence[Feed], spec: Spec) -> "Statistics":
     """`model` is a prepared float file, and each of `feeds` is one whole input of it."""
+    from octavo.quantizer.backends import backend_of
     from octavo.quantizer.calibration import collect, statistics
+    from octavo.quantizer.network.scheme import Scheme
 
     check(spec.quant)
     if spec.quant.engine == STOCK:
         from octavo.quantizer import stock
 
         return statistics.Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))
+    if not (target := target_of(spec.quant)).is_onnx:
+        backend_of(target).check(model, Feeds.of(feeds)[0], Scheme.of(spec.quant))
     return statistics.Statistics() if spec.quant.mode == "fp16" else collect.calibrate(model, feeds, spec)
 
 

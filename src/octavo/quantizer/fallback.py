@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
+from octavo.graph.exact.trace import trace
 from octavo.graph.probe import REFUSALS
 from octavo.graph.select import excluded
 from octavo.measure.layers import Layer
@@ -64,6 +65,8 @@ def first_that_works(
     for outcome, attempt in attempts:
         try:
             if attempt is None:
+                if not scheme.target.is_onnx:  # its file has fixed shapes
+                    trace(source, [feeds[0]])
                 result = _only_weights(source, scheme, options.excluded_nodes)
             else:
                 with threadpool_limits(1):  # a library's threads would make sums depend on their number

@@ -34,7 +34,8 @@ class Verifier:
         # The outputs, or where those come from ArgMax, NMS and the like, the float tensors ahead of them.
         self._tensors, self._target = probe.smooth_tensors(source), target
         some = list(feeds.at_most(SAMPLES))
-        self._shapes = [some, *(list(map(variant, some)) for variant in variants(source, some[0]))]
+        others = variants(source, some[0]) if target.is_onnx else []  # a file of another kind has fixed shapes
+        self._shapes = [some, *(list(map(variant, some)) for variant in others)]
         self._expected = self._run(BACKENDS["ort"], ir.to_proto(source).SerializeToString())
 
     def check(self, result: Quantized) -> None:

@@ -14,6 +14,7 @@ RUNTIMES = {
     "onnxruntime": "octavo.runtimes.ort.runtime",
     "tinygrad": "octavo.runtimes.tiny.runner",
     "openvino": "octavo.runtimes.open_vino",
+    "litert": "octavo.runtimes.litert.runner",
 }
 # What runs a file where neither the user nor a recipe names a runtime.
 DEFAULT = targets.DEFAULT.runtime
@@ -40,6 +41,13 @@ def installed(name: str) -> Runtime:
     return runtime
 
 
+def check_kind(path: Path, runtime: str) -> None:
+    """Every runtime takes ONNX. A file of another kind has just one."""
+    own = targets.for_file(path)
+    if not own.is_onnx and runtime != own.runtime:
+        raise CannotRun(f"{runtime_named(runtime).title} can't run a {own.suffix} file. Use --runtime {own.runtime}.")
+
+
 def load(
     path: Path,
     runtime: str | None = None,
@@ -53,4 +61,5 @@ def load(
 ) -> Runner:
     """Opens a file, by default on the runtime of its kind. It is a context manager. `Options` has the keywords."""
     runtime = runtime or targets.for_file(Path(path)).runtime
+    check_kind(Path(path), runtime)
     return installed(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))

@@ -112,6 +112,10 @@ class Runner(ABC):
         """Gets ready for inputs of these shapes. None where the runtime compiles nothing."""
         return None
 
+    def for_host(self, feed: Feed) -> tuple[bytes, Feed]:
+        """The file and the feed as the runtime's own library takes them, for a machine that has no Octavo."""
+        return self.path.read_bytes(), feed
+
     @abstractmethod
     def close(self) -> None:
         """Frees the model's memory and processes."""

@@ -7,6 +7,7 @@ from octavo.core.errors import OctavoError, did_you_mean
 from octavo.targets.accelerator import ACCELERATOR
 from octavo.targets.arm64 import ARM64
 from octavo.targets.base import Target
+from octavo.targets.litert import LITERT
 from octavo.targets.openvino import OPENVINO
 from octavo.targets.portable import PORTABLE
 from octavo.targets.tensorrt import TENSORRT
@@ -15,7 +16,7 @@ from octavo.targets.x86_vnni import X86_VNNI
 __all__ = ["DEFAULT", "TARGETS", "Target", "for_file", "native_target", "target_named", "target_of"]
 
 DEFAULT = PORTABLE
-TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ARM64, OPENVINO, TENSORRT, ACCELERATOR)}
+TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ARM64, OPENVINO, TENSORRT, ACCELERATOR, LITERT)}
 
 
 def target_named(name: str) -> Target:

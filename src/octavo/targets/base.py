@@ -72,6 +72,8 @@ class Target:
     wide_by_default: bool = False
     # The format that single layers' weights may have instead, for a smaller file.
     narrow_weights: Format | None = None
+    # Whether activations are planned and fitted as uint8, which its back end then stores as int8, less 128.
+    plans_unsigned: bool = False
     # Whether its weights must have a scale for each output.
     always_per_channel: bool = False
     # The float model's operators that it can run in integers. None is all that the quantizer has an integer form for.

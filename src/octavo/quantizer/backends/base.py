@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from octavo import runtimes
 from octavo.core.scratch import scratch_folder
@@ -11,6 +12,7 @@ from octavo.graph.postprocess import Head
 from octavo.quantizer.backends import qdq
 from octavo.quantizer.backends.onnx.steps import StepWriter
 from octavo.quantizer.network.quantized import QuantizedNetwork
+from octavo.quantizer.network.scheme import Scheme
 from octavo.targets import Target
 
 
@@ -26,6 +28,9 @@ class Backend(ABC):
     @abstractmethod
     def read(self, content: bytes, name: str) -> Metadata | None:
         """None where Octavo did not write the file. `name` is for messages."""
+
+    def check(self, model: Path, feed: Feed, scheme: Scheme) -> None:  # noqa: B027 - most can write any model
+        """Refuses a float model that it could not write, before any work is spent on it."""
 
     def simulator(self, network: QuantizedNetwork) -> StepWriter:
         """What gives fitting the inputs of each layer: by default, the network in QDQ form on ONNX Runtime."""

@@ -33,7 +33,8 @@ class Scheme:
     def of(cls, quant: Quant) -> Self:
         target = target_of(quant)
         quant, static = target.recipe(quant), quant.mode == "static"
-        activations = {each.name: each for each in target.activations}[quant.activations] if static else UINT8
+        allowed = {each.name: each for each in target.activations}
+        activations = allowed[quant.activations] if static and not target.plans_unsigned else UINT8
         narrow = bool(target.narrow_weights and target.narrow_weights.name == quant.weights)
         weights = target.weights[0] if narrow else {each.name: each for each in target.weights}[quant.weights]
         wide = sorted(target.wide_activations, key=lambda each: each.signed != activations.signed)

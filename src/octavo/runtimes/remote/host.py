@@ -80,6 +80,7 @@ class Host:
                 f'device: {self._runtime.title} on {self.name} has {", ".join(self.devices)}, received "{device}".'
             )
         self._loaded += 1
+        runtimes.check_kind(path, self._runtime.name)
         with self._runtime.load(path, Options(threads=threads, for_timing=True, warns=False)) as here:
             return _Remote(self, self._loaded, here, device)
 
@@ -136,15 +137,15 @@ class _Remote(Runner):
     """A model on the host. It is sent along with its feed, and it can only be timed."""
 
     def __init__(self, host: Host, number: int, here: Runner, device: str) -> None:
-        self._host, self._number, self._device, self._sent = host, number, device, False
+        self._host, self._number, self._here, self._device, self._sent = host, number, here, device, False
         self.path, self.runtime, self.threads = here.path, here.runtime, here.threads
         self.inputs, self.outputs, self.host = here.inputs, here.outputs, host.machine
         self.device = here.device if device == "cpu" else device
 
     def compile(self, feed: Feed) -> Program | None:
         if not self._sent:
+            model, feed = self._here.for_host(feed)
             np.savez(arrays := io.BytesIO(), *feed.values())
-            model = self.path.read_bytes()
             self.float_type = self._host.ask(
                 "load",
                 model + arrays.getvalue(),

@@ -54,8 +54,27 @@ def _openvino(library: Any, content: bytes, request: dict[str, Any], feed: Any) 
     return lambda: loaded.infer(feed, share_inputs=True), precision.get_type_name()
 
 
+def _litert(_: Any, content: bytes, request: dict[str, Any], feed: Any) -> tuple[Callable[[], object], None]:
+    module = importlib.import_module("ai_edge_litert.interpreter")
+    lite = module.Interpreter(model_content=content, num_threads=request["threads"])
+    lite.allocate_tensors()
+    inputs, outputs = lite.get_input_details(), lite.get_output_details()
+
+    def run() -> object:
+        for each in inputs:
+            lite.set_tensor(each["index"], feed[each["name"]])
+        lite.invoke()
+        return [lite.get_tensor(each["index"]) for each in outputs]
+
+    return run, None
+
+
+def _library(runtime: str) -> Any:
+    return importlib.import_module({"litert": "ai_edge_litert"}.get(runtime, runtime))
+
+
 # Each gives a function that runs the model once, and the precision that the runtime chose for float layers.
-LOADERS = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+LOADERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "litert": _litert}
 
 
 def _short(provider: str) -> str:
@@ -70,7 +89,7 @@ class Worker:
 
     def hello(self, request: dict[str, Any], _: bytes) -> object:
         importlib.import_module("numpy")
-        library, (name, flags) = importlib.import_module(request["runtime"]), describe_cpu()
+        library, (name, flags) = _library(request["runtime"]), describe_cpu()
         return {
             "cpu": name,
             "features": flags,
@@ -86,7 +105,7 @@ class Worker:
         arrays = importlib.import_module("numpy").load(io.BytesIO(content[request["model_size"] :]))
         feed = {name: arrays[f"arr_{index}"] for index, name in enumerate(request["inputs"])}
         runtime, model = request["runtime"], content[: request["model_size"]]
-        run, precision = LOADERS[runtime](importlib.import_module(runtime), model, request, feed)
+        run, precision = LOADERS[runtime](_library(runtime), model, request, feed)
         self._runs[request["number"]] = run
         run()
         return precision

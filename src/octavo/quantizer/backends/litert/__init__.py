@@ -1,0 +1,1 @@
+"""The back end `litert`: a `.tflite` file, written through LiteRT's own schema."""
