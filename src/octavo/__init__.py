@@ -95,7 +95,7 @@ def load(
 
 @callers_state_kept()
 def pull(reference: str, out: str | Path, *, tracking_uri: str | None = None) -> Pulled:
-    """Writes a registered model as one ONNX file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
+    """Writes a registered model as one file: `NAME` (its champion), `NAME@alias` or `NAME/version`."""
     from octavo.commands.destination import MODEL, check_destination
     from octavo.tracking.registry.pull import pull
 

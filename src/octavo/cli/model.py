@@ -85,7 +85,10 @@ def evaluate(
     reference: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Also score how close the answers stay to this model's.")
     ] = None,
-    runtime: Annotated[str, typer.Option(metavar="R", help="onnxruntime, tinygrad or openvino.")] = "onnxruntime",
+    runtime: Annotated[
+        str | None,
+        typer.Option(metavar="R", help="onnxruntime, tinygrad, openvino or litert."),
+    ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Score a seeded sample of N images.")] = None,
     predictions: Annotated[Path | None, typer.Option(metavar="CSV", help="Write every answer to a table.")] = None,
     overrides: Overrides = None,
@@ -130,12 +133,13 @@ def _lines(found: "Evaluated") -> list[str]:
 def bench(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=MODEL_HELP, show_default=False)],
     runtime: Annotated[
-        list[str] | None, typer.Option(metavar="R", help="onnxruntime (the default), tinygrad, openvino, or all.")
+        list[str] | None,
+        typer.Option(metavar="R", help="onnxruntime, tinygrad, openvino, litert, or all."),
     ] = None,
     device: Annotated[
         str | None, typer.Option(metavar="D", help="An ONNX Runtime provider or a tinygrad device. CPU by default.")
     ] = None,
-    threads: Annotated[int, typer.Option(metavar="N", help="Threads for ONNX Runtime and OpenVINO.")] = 1,
+    threads: Annotated[int, typer.Option(metavar="N", help="Threads, for all runtimes but tinygrad.")] = 1,
     batch: Annotated[int | None, typer.Option(metavar="N", help="The batch size, where it is free.")] = None,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME=1,3,...", help="An input's shape. Free sizes are otherwise 1.")
@@ -152,7 +156,7 @@ def bench(
     overrides: Overrides = None,
     json: Json = False,
 ) -> None:
-    """Time any ONNX models on random inputs, side by side."""
+    """Time any ONNX or .tflite models on random inputs, side by side."""
     shapes = dict(map(_parse_shape, shape or ()))
     with quiet_stdout():
         from octavo.report.summary import show_timings

@@ -12,7 +12,7 @@ BAD_INPUT = 2
 FAILED_GATE = 3
 INTERRUPTED = 130
 
-MODEL_HELP = "A spec file, an ONNX path, a URL, hf://owner/repo[/file], a catalog name, or models:/NAME@alias."
+MODEL_HELP = "A spec file, a model file, a URL, hf://owner/repo[/file], a catalog name, or models:/NAME@alias."
 DATA_HELP = (
     "a folder, a label list, a COCO or YOLO file, an .npz file, an archive or a URL. By default, the spec's own."
 )

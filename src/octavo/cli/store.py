@@ -53,10 +53,10 @@ def compare(
 
 def pull(
     reference: Annotated[str, typer.Argument(metavar="NAME[@alias|/version]", help="A bare name means the champion.")],
-    out: Annotated[Path, typer.Option("-o", metavar="FILE", help="The ONNX file to write.")],
+    out: Annotated[Path, typer.Option("-o", metavar="FILE", help="The .onnx or .tflite file to write.")],
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Fetch a registered model as one ONNX file."""
+    """Fetch a registered model as one file."""
     pulled = octavo.pull(reference, out, tracking_uri=tracking_uri)
     print(f"Wrote {pulled.name} version {pulled.version} to {pulled.path} (sha256 {pulled.sha256}).")
     weights = f", from the float weights {pulled.float_weights}" if pulled.float_weights else ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from octavo import runtimes
+from octavo import runtimes, targets
 from octavo.commands.destination import JIT, check_destination
 from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
@@ -49,6 +49,9 @@ def bench(
         check_destination(Path(save_jit), JIT, [*models, *found[0][1].files])
     rows: dict[int, Timing | Untimed] = {}
     ready: dict[int, tuple[Runner, Feed]] = {}
+    # Unless the user chose, a file that isn't ONNX takes the ONNX models along to its runtime, so that they compare.
+    usual = [targets.for_file(resolved.path).runtime for _, resolved in found]
+    chosen = chosen or [runtimes.installed(next((name for name in usual if name != runtimes.DEFAULT), usual[0]))]
     cases = [(label, resolved, each) for label, resolved in found for each in chosen]
     with ExitStack() as stack:
         hosts = {each.name: stack.enter_context(Host(host, each.name)) for each in chosen if host is not None}
@@ -105,7 +108,7 @@ def _choose_runtimes(runtime: str | Sequence[str] | None, needs_jit: bool, on_ho
                 f"--beam and --save-jit belong to {jit.title}. Add --runtime {jit.name}, or leave them out."
             )
         return [jit]
-    return chosen or [runtimes.runtime_named(runtimes.DEFAULT)]
+    return chosen
 
 
 def _check(models: Sequence[str | Path], save_jit: str | Path | None, **numbers: float | None) -> None:
@@ -140,7 +143,7 @@ def _explain(error: CannotRun, runner: Runner) -> str:
 
 def _complete(timing: Timing, label: str, path: Path, feed: Feed, target_ms: float | None) -> Timing:
     update: dict[str, object] = {"model": label}
-    if target_ms:
+    if target_ms and targets.for_file(path).is_onnx:
         flops = count_flops(load.load(path), dict(feed)) if timing.flops is None else timing.flops
         update |= {"flops": flops, "gflops": flops / timing.p50_ms / 1e6, "gflops_needed": flops / target_ms / 1e6}
     return timing.model_copy(update=update)

@@ -49,7 +49,7 @@ def evaluate(
     data: Data | None,
     *,
     reference: Model | None = None,
-    runtime: str = runtimes.DEFAULT,
+    runtime: str | None = None,
     limit: int | None = None,
     predictions: str | Path | None = None,
     overrides: Sequence[str] = (),
@@ -57,11 +57,13 @@ def evaluate(
 ) -> Evaluated:
     """Scores a model by the labels of `data`, against a `reference` model, or both; `limit` takes a seeded sample.
 
-    `runtime` runs the model. The reference runs on the default one, so that two runtimes can be compared.
+    `runtime` runs the model, and is by default the usual one for its kind of file. The reference always runs on its
+    usual one, so that two runtimes can be compared.
     The models, `data` and `metric` may be Python objects, as for `quantize`.
     """
     predictions = Path(predictions) if predictions else None
-    runtimes.check(runtime := runtime.lower())
+    if runtime:
+        runtimes.check(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
     with ExitStack() as stack:
@@ -110,7 +112,7 @@ def evaluate(
 def _resolve_pair(
     model: str, reference: str, overrides: Sequence[str], open_model: Callable[[str, Sequence[str]], Resolved]
 ) -> tuple[Resolved, Resolved]:
-    """A bare ONNX file, which says nothing of itself, is taken to be read and fed as the other model is.
+    """A bare file, which says nothing of itself, is taken to be read and fed as the other model is.
 
     Of two bare files, a quantized one follows the reference, since its own values may be ruined.
     """
@@ -136,7 +138,7 @@ def _resolve_pair(
 
 
 def _if_bare(model: str) -> Resolved | None:
-    found = resolve(model, images=False) if model.lower().endswith(".onnx") else None
+    found = resolve(model, images=False) if model.lower().endswith((".onnx", ".tflite")) else None
     return found if found and found.metadata is None else None
 
 

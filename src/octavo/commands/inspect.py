@@ -6,6 +6,7 @@ from typing import Self
 
 import onnx_ir as ir
 
+from octavo import targets
 from octavo.config.spec import Frozen
 from octavo.core import files
 from octavo.core.errors import OctavoError
@@ -15,6 +16,8 @@ from octavo.graph.metadata import KEY, Metadata
 from octavo.measure.profile import Profile, profile
 from octavo.models.resolve import Resolved
 from octavo.report import words
+from octavo.runtimes.litert.file import operator_names
+from octavo.runtimes.litert.runner import Details, Program
 
 
 class Tensor(Frozen):
@@ -23,6 +26,7 @@ class Tensor(Frozen):
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
+    scale: tuple[float, int] | None = None  # and zero point, of a .tflite file's integers
 
     @classmethod
     def of(cls, value: ir.Value) -> Self:
@@ -33,7 +37,8 @@ class Tensor(Frozen):
 
     def form(self) -> str:
         dims = ["?" if dim is None or str(dim).startswith("unk__") else str(dim) for dim in self.shape or ()]
-        return self.dtype + (f"[{','.join(dims)}]" if self.shape is not None else "")
+        scale = f", scale {self.scale[0]:.7g}, zero point {self.scale[1]}" if self.scale else ""
+        return self.dtype + (f"[{','.join(dims)}]" if self.shape is not None else "") + scale
 
 
 class Node(Frozen):
@@ -48,8 +53,8 @@ class Inspection(Frozen):
     name: str
     sha256: str
     bytes: int
-    opset: int
-    ir_version: int
+    opset: int | None = None  # of an ONNX file
+    ir_version: int | None = None
     producer: str
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -61,6 +66,7 @@ class Inspection(Frozen):
     metadata: Metadata | None
     properties: dict[str, str]
     nodes: tuple[Node, ...]
+    off_xnnpack: dict[str, int] | None = None  # of a .tflite file
 
     def text(self) -> str:
         lines = [*_table(list(self._summary()))]
@@ -78,17 +84,16 @@ class Inspection(Frozen):
             lines += ["", "Time by operator, in the graph that ONNX Runtime runs, on one thread:"]
             lines += _table([("operator", "data", "nodes", "time", "share"), *rows])
         tensors = [(out.name, out.form(), node.op, node.name) for node in self.nodes for out in node.outputs]
-        lines += ["", 'Tensors, for "outputs:", and the operators and nodes that make them, for "quant.exclude":']
-        lines += _table([("tensor", "type", "operator", "node"), *tensors])
+        if tensors:
+            lines += ["", 'Tensors, for "outputs:", and the operators and nodes that make them, for "quant.exclude":']
+            lines += _table([("tensor", "type", "operator", "node"), *tensors])
         # Names come from the file, and must not reach a terminal as control codes.
         return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
     def _summary(self) -> Iterator[tuple[str, str]]:
         yield "model", f"{self.name}, {words.size(self.bytes)}, {'quantized' if self.quantized else 'float'}"
-        yield (
-            "format",
-            f"opset {self.opset}, IR version {self.ir_version}, written by {self.producer or 'an unnamed tool'}",
-        )
+        kind = f"opset {self.opset}, IR version {self.ir_version}" if self.opset is not None else "LiteRT"
+        yield "format", f"{kind}, written by {self.producer or 'an unnamed tool'}"
         yield from (("input", f"{tensor.name}  {tensor.form()}") for tensor in self.inputs)
         yield from (("output", f"{tensor.name}  {tensor.form()}") for tensor in self.outputs)
         yield "operators", ", ".join(f"{count} {op}" for op, count in self.operators.items())
@@ -97,8 +102,10 @@ class Inspection(Frozen):
                 "work",
                 f"{(self.flops or 0) / 1e9:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8",
             )
-        else:
+        elif self.error:
             yield "work", f"unknown: {self.error}"
+        if self.off_xnnpack is not None:
+            yield "off XNNPACK", ", ".join(f"{count} {op}" for op, count in self.off_xnnpack.items()) or "nothing"
         yield "sha256", self.sha256
         if stamped := self.metadata:
             yield "task", f"{stamped.task}" + (f", decoded as {stamped.decode}" if stamped.decode else "")
@@ -117,6 +124,8 @@ class Inspection(Frozen):
 
 def inspect(resolved: Resolved) -> Inspection:
     """Describes even a model that ONNX Runtime cannot run, so that one can find where to cut it."""
+    if not targets.for_file(resolved.path).is_onnx:
+        return _inspect_tflite(resolved)
     model = load.load(resolved.path)
     ir_version = model.ir_version
     tidy.tidy(model)
@@ -146,6 +155,33 @@ def inspect(resolved: Resolved) -> Inspection:
             )
             for node in nodes
         ),
+    )
+
+
+def _inspect_tflite(resolved: Resolved) -> Inspection:
+    """With its ports as an app sees them."""
+    program = Program(resolved.path.read_bytes(), resolved.path.name, threads=1)
+
+    def tensor(details: Details) -> Tensor:
+        name, dtype, (step, zero) = details["name"], details["dtype"].__name__, details["quantization"]
+        return Tensor(name=name, dtype=dtype, shape=details["shape"].tolist(), scale=(step, zero) if step else None)
+
+    return Inspection(
+        name=resolved.name,
+        sha256=files.sha256(resolved.path),
+        bytes=len(program.content),
+        producer=(program.model.description or b"").decode(errors="replace"),
+        inputs=tuple(map(tensor, program.taken)),
+        outputs=tuple(map(tensor, program.given)),
+        operators=dict(Counter(operator_names(program.model)).most_common()),
+        quantized=any(each.quantization and each.quantization.scale is not None for each in program.tensors),
+        flops=None,
+        profile=None,
+        error=None,
+        metadata=resolved.metadata,
+        properties={},
+        nodes=(),
+        off_xnnpack=dict(Counter(program.off_xnnpack()).most_common()),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from octavo import runtimes
+from octavo import runtimes, targets
 from octavo.commands import batches
 from octavo.config.overrides import apply
 from octavo.core import limits
@@ -31,8 +31,9 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def open_predictor(model: Resolved, runtime: str = runtimes.DEFAULT, data: Dataset | None = None) -> Predictor:
+def open_predictor(model: Resolved, runtime: str | None = None, data: Dataset | None = None) -> Predictor:
     recipe = model.metadata.recipe if model.metadata else None
+    runtime = runtime or targets.for_file(model.path).runtime
     return Predictor(model.path, model.spec, model.base, runtime, recipe, data, model.quantized)
 
 

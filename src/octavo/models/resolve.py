@@ -25,6 +25,7 @@ from octavo.graph.metadata import Metadata
 from octavo.models.complete import complete, describe, inherit
 from octavo.models.example import arrays_in, first_run
 from octavo.models.origin import obtain
+from octavo.models.other_files import trial_run
 from octavo.models.reading import with_reading
 from octavo.models.schema import parse_spec
 from octavo.quantizer.model_file import ModelFile
@@ -93,28 +94,19 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     origin = obtain(spec, base, arrays)
     shown = {key: redact(value) for key in ("source", "weights", "data") if (value := getattr(spec, key))}
     named = named_paths([*spec.model_dump().values(), spec.quant.machine], base)
-    if not (file := ModelFile(origin.path)).is_onnx:  # its graph is not ours to read, so its metadata must do
-        filled = _inherited(spec, file.metadata, origin.defaults, {}, name, images).model_copy(update=shown)
-        example = first_run(file.path, arrays)[0] if arrays else None
-        found = Resolved(file.path, filled, name, base, file.metadata, file.sha256, quantized=True, example=example)
-        return replace(found, files=(file.path, *named), data=spec.data)
     try:
-        proto = load.parse(origin.path)
+        parts, stamped, properties, quantized = _read(file := ModelFile(origin.path))
     except OctavoError:
         cache.forget_download(origin.path)
         raise
-    parts = load.parts(proto, origin.path)
-    stamped, properties, quantized = (
-        metadata.read(proto, str(origin.path)),
-        metadata.properties(proto),
-        load.is_quantized(proto),
-    )
-    del proto
     filled = _inherited(spec, stamped, origin.defaults, properties, name, images)
     hashes = [files.sha256(part) for part in parts]
     # A retraining may change the external weights alone.
     whole = hashlib.sha256("".join(hashes).encode()).hexdigest() if len(hashes) > 1 else hashes[0]
-    path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size, images and not arrays)
+    if file.is_onnx:
+        path, facts, trial = _adapted(origin.path, hashes, spec, filled.preprocess.size, images and not arrays)
+    else:
+        path, facts, trial = file.path, *trial_run(file.path, spec)
     if facts.gained_batch:
         logger.warning("%s takes an image with no batch axis. Files made from it take a batch of one instead.", name)
     fault, example, assumed = facts.fault if facts.broken and not arrays else None, None, list[str]()
@@ -136,6 +128,18 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     if images:
         announce(resolved)
     return replace(resolved, outputs={key: x.shape for key, x in trial.items()}, files=(*parts, *named), data=spec.data)
+
+
+def _read(file: ModelFile) -> tuple[Sequence[Path], Metadata | None, Mapping[str, str], bool]:
+    """The files that it consists of, Octavo's metadata, its other properties, and whether it is quantized.
+
+    One that isn't ONNX counts as quantized: it can be scored and timed, and can't be quantized again.
+    """
+    if not file.is_onnx:
+        return [file.path], file.metadata, {}, True
+    proto = load.parse(file.path)
+    parts = load.parts(proto, file.path)
+    return parts, metadata.read(proto, str(file.path)), metadata.properties(proto), load.is_quantized(proto)
 
 
 def _inherited(

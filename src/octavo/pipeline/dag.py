@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from octavo.core.shipped import shipped
+from octavo.targets import Target
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ def stages() -> dict[str, Stage]:
     declared = YAML(typ="safe").load(shipped("dvc.yaml"))["stages"]
     bodies = {name: entry.get("do", entry) for name, entry in declared.items()}
     return {name: _stage(name, body) for name, body in bodies.items() if f"octavo stage {name}" in body["cmd"]}
+
+
+def runtimes_for(target: Target, listed: tuple[str, ...]) -> dict[str, str]:
+    """For each listed runtime whose steps have work for that target's file, the runtime that does it.
+
+    A file that isn't ONNX has just one runtime. Where that isn't listed, it takes the first one's steps, so that
+    `quant.target` is all that a user has to change.
+    """
+    if target.is_onnx:
+        return {name: name for name in listed}
+    return {target.runtime if target.runtime in listed else listed[0]: target.runtime}
 
 
 def steps(runtimes: tuple[str, ...]) -> list[str]:

@@ -99,6 +99,11 @@ def quantize(context: StageContext) -> None:
     found.save(context.out / FINDINGS)
 
 
+def _runtime(context: StageContext, quantized: ModelFile) -> str | None:
+    """None stands for the file's own; see `dag.runtimes_for`."""
+    return context.runtime if quantized.is_onnx else None
+
+
 def evaluate(context: StageContext) -> None:
     from octavo.jobs.evaluate import evaluate
     from octavo.metrics import own_metric
@@ -106,9 +111,8 @@ def evaluate(context: StageContext) -> None:
     spec, images = context.spec(), context.images("evaluation")
     reference, quantized = context.file("export"), ModelFile(context.file("quantize"))
     metric = own_metric.load(spec.metric, context.base(spec.metric))
-    evaluation = evaluate(
-        reference, quantized, spec, images, context.base(spec.decode), context.runtime, context.config.limit, metric
-    )
+    runtime, base = _runtime(context, quantized), context.base(spec.decode)
+    evaluation = evaluate(reference, quantized, spec, images, base, runtime, context.config.limit, metric)
     evaluation.save(context.out / FINDINGS)
 
 
@@ -118,8 +122,8 @@ def benchmark(context: StageContext) -> None:
     reference, asked = context.file("export"), context.config.benchmark
     benchmark(
         reference,
-        ModelFile(context.file("quantize")),
-        context.runtime,
+        quantized := ModelFile(context.file("quantize")),
+        _runtime(context, quantized),
         threads=asked.threads,
         batch=asked.batch,
         runs=asked.runs,

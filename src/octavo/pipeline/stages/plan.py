@@ -77,7 +77,7 @@ def check(params: Params) -> None:
         with naming(name):
             engines.check(quant)
             judged = target_of(quant).runtime
-        if judged not in params.runtimes:
+        if not params.runtimes or judged not in dag.runtimes_for(target_of(quant), params.runtimes).values():
             listed = ",".join((*params.runtimes, judged))
             raise OctavoError(
                 f"{FILE}: runtimes: expected {judged} among them, since the gate judges its numbers for {name}. "
@@ -133,9 +133,13 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> It
     searches = spec.quant.search or spec.quant.max_error is not None
     recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if searches else {})
     yield "quantize", StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
+    used = dag.runtimes_for(target_of(spec.quant), params.runtimes)
     for runtime in params.runtimes:
-        libraries = runtimes.runtime_named(runtime).libraries
-        limit = None if runtime == target_of(spec.quant).runtime else params.evaluate.cross_check
+        if runtime not in used:
+            yield from ((f"{stage}-{runtime}", StageConfig(idle=True)) for stage in ("evaluate", "benchmark"))
+            continue
+        libraries = runtimes.runtime_named(used[runtime]).libraries
+        limit = None if used[runtime] == target_of(spec.quant).runtime else params.evaluate.cross_check
         scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class, **metric)
         yield (
             f"evaluate-{runtime}",

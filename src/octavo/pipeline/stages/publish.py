@@ -7,11 +7,13 @@ from octavo.jobs.publish import publish
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.result import Result
 from octavo.metrics import own_metric
+from octavo.pipeline import dag
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import PlannedModels, StageConfig
 from octavo.pipeline.workspace import RESULT, Workspace
 from octavo.quantizer.model_file import ModelFile
 from octavo.report import summary
+from octavo.targets import target_of
 from octavo.tracking.registry.publishing import Published
 
 
@@ -36,7 +38,8 @@ def publish_all(workspace: Workspace) -> list[tuple[Result, Published]]:
 
 def _remeasurer(workspace: Workspace, name: str, result: Result) -> SideBySide:
     """With the images, decoder and metric of the model's `evaluate` stage."""
-    step = f"evaluate-{result.judged_runtime}"
+    used = dag.runtimes_for(target_of(result.spec.quant), PlannedModels.load(workspace.model_list).runtimes)
+    step = next(f"evaluate-{listed}" for listed, runtime in used.items() if runtime == result.judged_runtime)
     config = StageConfig.load(workspace.config(name, step))
     stage = StageContext(workspace, name, result.judged_runtime, config, workspace.output(name, step))
     images = partial(stage.images, "evaluation")

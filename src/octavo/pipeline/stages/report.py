@@ -10,6 +10,7 @@ from octavo.jobs.judge import judge
 from octavo.jobs.report import PAGE, write_page, write_plots
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Quantization, Result
+from octavo.pipeline import dag
 from octavo.pipeline.context import FINDINGS, SPEC
 from octavo.pipeline.planned import Fetched, PlannedModels
 from octavo.pipeline.retry import NextExperiment
@@ -17,6 +18,7 @@ from octavo.pipeline.workspace import RESULT, Workspace, atomic_folder
 from octavo.quantizer.model_file import ModelFile
 from octavo.report.plots import overview
 from octavo.sources.urls import redact
+from octavo.targets import target_of
 from octavo.tasks import metric_named
 
 
@@ -49,7 +51,8 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
     assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
-    benchmarks = [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in planned.runtimes]
+    runtimes = dag.runtimes_for(target_of(asked.quant), planned.runtimes)
+    benchmarks = [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in runtimes]
     return judge(
         name,
         fetched.spec.model_copy(
@@ -59,7 +62,7 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
         ModelFile(workspace.model(name, "quantize")),
         _listed(workspace.output(name, "data") / "calibration.json"),
         _listed(workspace.output(name, "data") / "evaluation.json"),
-        [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in planned.runtimes],
+        [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in runtimes],
         benchmarks,
         Quantization.load(findings("quantize")),
         NextExperiment(name, next((each.machine.host for each in benchmarks if each.machine.host), None)),
