@@ -72,7 +72,7 @@ def test_every_public_name_resolves():
 def test_a_quantized_file_is_judged_and_needs_nothing_else(run):
     status, out, _ = run(*QUANTIZE, "--json", "--report", "report.html")
     result = json.loads(out)
-    assert (status, result["verdict"]["status"], result["evaluation_data"]["samples"]) == (0, "undecided", 36)
+    assert (status, result["verdict"]["status"], result["evaluation_data"]["samples"]) == (0, "undecided", 32)
     assert "too small to tell" in Path("report.html").read_text("utf-8")
     Path("m.onnx").unlink(), Path("spec.yaml").unlink()
     assert json.loads(run("evaluate", "out.onnx", "--data", "d", "--json")[1])["metrics"]["top1"] == 100
