@@ -70,10 +70,13 @@ def test_a_file_can_take_pixels_and_give_answers(target):
     assert session(result.model).get_inputs()[0].type == "tensor(uint8)"
 
 
-def test_a_compiler_finds_them_straight_behind_a_dequantize_linear():
+@pytest.mark.parametrize("int16", [False, True])
+def test_a_compiler_finds_them_straight_behind_a_dequantize_linear(int16):
     net, model = deep()
-    written = quantized(model, net.images(16), weights="int4", target="accelerator").model
+    _, result = quantize(model, net.images(16), "generic", weights="int4", target="accelerator", int16=int16)
+    written = result.model
     names = {each.name for each in narrow_weights(written)}
+    assert closeness(net, model, result) > 12
     assert {node.op_type for node in written.graph.node if names.intersection(node.input)} == {"DequantizeLinear"}
 
 

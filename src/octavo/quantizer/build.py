@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
@@ -63,7 +62,8 @@ def _describe(errors: dict[Step, float], integer: Collection[Step], scheme: Sche
     total, layers = max(sum(errors.values()), 1e-30), dict[str, Layer]()
     for step, error in errors.items():
         name, quantized, loss = _own_name(step.node), step in integer, error / total
-        narrow = format.name if (format := scheme.weights_of(step)).narrow else None
+        weights = scheme.weights_of(step)
+        narrow = weights.name if weights.narrow else None
         if earlier := layers.get(name):
             quantized, loss, narrow = quantized and earlier.quantized, loss + earlier.loss, narrow or earlier.narrow
         layers[name] = Layer(name=name, op=step.node.op_type, quantized=quantized, loss=loss, narrow=narrow)
@@ -81,7 +81,7 @@ def _narrow_weights(network: Network) -> list[str]:
     if not (narrow and (scheme.prefers_narrow or scheme.narrow_layers)):
         return []
     nodes = [node for node in network.model.graph.all_nodes() if weight_axes(node)]
-    sizes = {node: sum(np.size(constant(node, i)) for i in weight_axes(node)) for node in nodes}
+    sizes = {node: sum(x.size for i in weight_axes(node) if (x := constant(node, i)) is not None) for node in nodes}
     share = sum(sizes[node] for node in nodes if node in scheme.narrow_layers) / max(sum(sizes.values()), 1)
     count, total = (len(set(map(_own_name, each))) for each in (scheme.narrow_layers, nodes))
     return [f"{count} of {total} layers, which hold {share:.0%} of the weights, have {narrow.name} weights."]
