@@ -14,6 +14,7 @@ Curve = Callable[[Array], Array]
 PERCENTILE = 99.999
 CAUTION = 10  # clipping hits the strong activations that decide answers, so `auto` weighs it this much more
 HEADROOM = 0.15
+FEW = 1e5  # values of a channel; with fewer, clipping outweighs rounding even where the tails are light
 PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
 
 
@@ -47,6 +48,14 @@ def headroom(value_count: float, peaks: Array, variances: Array) -> Array:
     normal_peaks = np.sqrt(2 * math.log(value_count) * variances)
     heaviness = (1 - normal_peaks / np.maximum(peaks, 1e-30)).clip(0, 1)
     return np.asarray(1 + HEADROOM * heaviness * max(math.log(PLENTY / value_count), 0))
+
+
+def least_headroom(value_count: float) -> float:
+    """The headroom for a channel that is seen seldom, as after a global pool, if its tail is exponential.
+
+    Such a tail falls by a factor of n over the largest of n values, which sets how far it pays to follow it.
+    """
+    return 1 + max(math.log(FEW / value_count), 0) / math.log(max(value_count, math.e**3))
 
 
 def under_relu(x: Array, addend: Array) -> Array:

@@ -108,6 +108,13 @@ def _fit_layer(
     # Weights on pixels are laid out anew, so any two may become neighbours.
     largest, pairs = (PAIR_LIMIT // 2, False) if pairs and reads_pixels else (None, pairs)
     integers, scales, bias = rounding.round_layer(
-        weights, moments, scale, format, pair_constraint=pairs, per_channel=scheme.per_channel, largest=largest
+        weights,
+        moments,
+        scale,
+        format,
+        pair_constraint=pairs,
+        per_channel=scheme.per_channel,
+        largest=largest,
+        tries_scales=scheme.target.compiled,
     )
     return Rounded(format, integers, scales.ravel(), bias.ravel())

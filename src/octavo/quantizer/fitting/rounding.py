@@ -16,6 +16,8 @@ from octavo.targets.formats import PAIR_LIMIT, Format
 
 LARGEST_BIAS = 2**24  # well inside int32, and exact in float32
 BLOCK = 128
+FEW_INPUTS = 64  # with more, the errors of a row average out under any scale
+COARSER = np.linspace(1, 1.12, 24)
 MOST_INPUTS = 6144  # the Hessian of a wider layer would take gigabytes and minutes
 
 # The pull towards the float weights, as a share of the inputs' mean variance: a base, and more for few samples.
@@ -78,6 +80,7 @@ def round_layer(
     pair_constraint: bool,
     per_channel: bool,
     largest: int | None = None,
+    tries_scales: bool = False,
 ) -> tuple[Array, Array, Array]:
     """The integers, their scales, and the float bias. `largest` bounds the integers more tightly than the format."""
     largest = largest or format.largest
@@ -93,6 +96,8 @@ def round_layer(
         scales = weight_scales(best, format.largest, pair_constraint=pair_constraint, per_channel=per_channel)
         scales = scales * (format.largest / largest)
     scales = np.maximum(scales, floor if per_channel else floor.max()).astype(np.float32)
+    if problem and tries_scales and per_channel and not format.narrow and weights.shape[2] <= FEW_INPUTS:
+        scales = luckiest_scales(problem, scales, bounds, pair_constraint=pair_constraint)
     if problem:
         integers = round_with_feedback(problem, scales, bounds, pair_constraint=pair_constraint)
     else:
@@ -123,6 +128,21 @@ def rounding_problem(weights: Array, moments: Moments) -> RoundingProblem:
     covariance = moments.products - mean[:, :, None] * moments.residuals[:, None]
     change = cho_solve((factor, True), covariance[:, order].astype(np.float32), check_finite=False)
     return RoundingProblem(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
+
+
+def luckiest_scales(
+    problem: RoundingProblem, scales: Array, bounds: tuple[int, int], *, pair_constraint: bool
+) -> Array:
+    """For each output, the one of several slightly coarser scales under which its weights happen to round best.
+
+    With few weights, as in a depthwise layer, the error differs severalfold from one scale to the next.
+    """
+    groups, rows, _ = problem.best.shape
+    tried = (scales * COARSER).astype(np.float32).reshape(groups, -1, 1)
+    repeated = replace(problem, best=problem.best.repeat(len(COARSER), axis=1))
+    change = round_with_feedback(repeated, tried, bounds, pair_constraint=pair_constraint) * tried - repeated.best
+    errors = np.square(change[:, :, problem.order] @ problem.factor).sum(axis=2).reshape(groups, rows, -1)
+    return np.take_along_axis(tried.reshape(errors.shape), errors.argmin(axis=2)[..., None], axis=2)
 
 
 def corrected_bias(change: Array, moments: Moments) -> Array:

@@ -23,9 +23,11 @@ def keep_in_integers(steps: Sequence[Step]) -> None:
 
 
 def _starts_decoding(step: Step) -> bool:
-    """What a last Concat joins, such as boxes and scores, can't share one scale. The sigmoids before it go with it."""
-    is_inner_sigmoid = step.kind is Kind.SIGMOID and not step.output.is_graph_output()
-    return step.kind is Kind.FLOAT or step.node.op_type == "Concat" or is_inner_sigmoid
+    """What a last Concat joins, such as boxes and scores, can't share one scale. Sigmoids and copies on the way
+    to it go with it.
+    """
+    leads_on = step.kind in (Kind.SIGMOID, Kind.MOVE) and not any(value.is_graph_output() for value in step.outputs)
+    return step.kind is Kind.FLOAT or step.node.op_type == "Concat" or leads_on
 
 
 def _is_bilinear(node: ir.Node) -> bool:

@@ -25,7 +25,7 @@ WORK_A_VALUE = 16
 WORK_A_FLOAT_WEIGHT = 64
 MOST_MULTIPLY_ADDS = 1 / 3  # of all layers', which may leave 8 bits outside a search
 MOST_FLOAT_WEIGHTS = 0.1  # likewise, since each takes four bytes in the file
-ERROR_TRADE = 5  # times the task's own, since whoever allows more bits wants accuracy for them
+ERROR_TRADE = 15  # times the task's own, since whoever allows more bits wants accuracy for them
 PRICES = np.geomspace(1, 1e5, 60)  # of a unit of error, in multiples of all work
 
 

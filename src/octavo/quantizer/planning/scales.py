@@ -161,7 +161,10 @@ class ScalePlanner:
         if maker and maker.kind is Kind.SIGMOID:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.scheme.calibration
-        low, high = ranges.choose(method, seen.values, seen.counts, format.top, self._activation(value))
+        # The few largest of a model's answers are those that count, so none of them is clipped.
+        is_answer = self.scheme.target.integer_only and maker and maker.last and not self._activation(value)
+        chosen_by = "minmax" if is_answer and method == "auto" else method
+        low, high = ranges.choose(chosen_by, seen.values, seen.counts, format.top, self._activation(value))
         if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
             low = min(low, -sigmoid_reach(format))  # or the many values below it would leak through the gate
         lows, highs = seen.low.astype(float), seen.high.astype(float)
@@ -169,6 +172,8 @@ class ScalePlanner:
             peaks, count = np.maximum(-lows, highs), seen.counts.sum()
             own = ranges.headroom(count / len(peaks), peaks, seen.variance)
             whole = float(ranges.headroom(count, peaks.max(), seen.variance.mean())) if method == "auto" else 1
+            if self.scheme.target.compiled:  # there even pooled channels have their own scales
+                own = np.maximum(own, ranges.least_headroom(count / len(peaks)))
             if value in self._formats:
                 own, whole = WIDE_HEADROOM * own, WIDE_HEADROOM * whole
             lows, highs = own * lows, own * highs
