@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 
 import octavo
 from octavo.cli.main import app
-from octavo.jobs.data import data
 from octavo.measure.result import Result
-from tests.datasets.builders import flat
+from tests.datasets.builders import data, flat
 from tests.quantizer.nets import Net
 
 LENIENT = ("gate.min_speedup=0", "gate.min_sqnr=0", "gate.max_size=1")

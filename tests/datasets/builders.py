@@ -3,6 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from octavo.datasets.layouts import open_dataset
+from octavo.jobs.data import split
+
 COLOURS = ("red", "green", "blue")
 
 
@@ -40,3 +43,9 @@ def labels_of(dataset):
         else sample.label
         for sample in dataset.samples
     }
+
+
+def data(source, base, *, calibration=None, samples=256, sha256=None, **options):
+    """The sources opened and split, as the data stage does it."""
+    separate = open_dataset(calibration, base) if calibration else None
+    return split(open_dataset(source, base, sha256), separate, samples, **options)

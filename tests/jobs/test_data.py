@@ -11,8 +11,8 @@ from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.layouts import open_dataset
-from octavo.jobs.data import data, split
-from tests.datasets.builders import class_folders, flat, save
+from octavo.jobs.data import split
+from tests.datasets.builders import class_folders, data, flat, save
 
 
 def hashes(dataset):

@@ -4,11 +4,10 @@ import io
 import pytest
 from PIL import Image
 
-from octavo.jobs.data import data
 from octavo.jobs.evaluate import evaluate
 from octavo.measure.result import Evaluation
 from octavo.quantizer.model_file import ModelFile
-from tests.datasets.builders import COLOURS, class_folders
+from tests.datasets.builders import COLOURS, class_folders, data
 from tests.tasks.builders import colour_classifier, red_finder, spec_of
 
 SPEC = spec_of("classify", classes=COLOURS)

@@ -9,10 +9,10 @@ import pytest
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.images.preprocess import normalize
-from octavo.jobs.data import data
 from octavo.jobs.export import export
 from octavo.jobs.train import pixels, train
 from octavo.models.resolve import resolve, resolve_spec
+from tests.datasets.builders import data
 from tests.graph.builders import noise, run
 
 torch = pytest.importorskip("torch")

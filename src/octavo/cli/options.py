@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -32,11 +31,9 @@ Strict = Annotated[bool, typer.Option("--strict", help="Exit with 3 unless the v
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
 
 
-@contextmanager
-def quiet_stdout() -> Iterator[None]:
+def quiet_stdout() -> AbstractContextManager[object]:
     """Sends whatever a library or the user's own code prints to stderr, so that stdout holds the answer alone."""
-    with redirect_stdout(sys.stderr):
-        yield
+    return redirect_stdout(sys.stderr)
 
 
 def print_json(content: object) -> None:

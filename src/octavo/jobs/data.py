@@ -2,12 +2,10 @@
 
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset, shuffle_key
-from octavo.datasets.layouts import open_dataset
 from octavo.datasets.splits import pick, scoring_part, training_part
 
 log = logging.getLogger(__name__)
@@ -25,21 +23,6 @@ class Splits:
     train: Dataset | None
     calibration: Dataset
     evaluation: Dataset
-
-
-def data(
-    source: str,
-    base: Path,
-    *,
-    calibration: str | None = None,
-    samples: Samples = 256,
-    train: bool = False,
-    limit: int | None = None,
-    sha256: str | None = None,
-) -> Splits:
-    """The data stage: opens the sources, and splits them."""
-    separate = open_dataset(calibration, base) if calibration else None
-    return split(open_dataset(source, base, sha256), separate, samples, train=train, limit=limit)
 
 
 def split(

@@ -16,19 +16,14 @@ from octavo.targets import target_of
 
 
 def data(context: StageContext) -> None:
-    from octavo.jobs.data import data
+    from octavo.datasets.layouts import open_dataset
+    from octavo.jobs.data import split
 
     config, entry = context.config, context.config.data
     assert entry
-    sets = data(
-        entry.source,
-        context.workspace.root,
-        calibration=entry.calibration,
-        samples=config.samples,
-        train=config.trains,
-        limit=config.limit,
-        sha256=entry.sha256,
-    )
+    source = open_dataset(entry.source, context.workspace.root, entry.sha256)
+    separate = open_dataset(entry.calibration, context.workspace.root) if entry.calibration else None
+    sets = split(source, separate, config.samples, train=config.trains, limit=config.limit)
     if sets.train:
         sets.train.save(context.out / "train.json")
     sets.calibration.save(context.out / "calibration.json")
