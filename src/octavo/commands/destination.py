@@ -12,7 +12,7 @@ from octavo.config.reading import read_yaml
 from octavo.core import signatures
 from octavo.core.errors import OctavoError
 from octavo.core.root import is_project, nearest_root
-from octavo.sources.named import named_paths
+from octavo.sources.kinds import named_paths
 
 # Wherever they lie, since a command may be given any store. A store under another name is no file of a `Kind`.
 _RESERVED = re.compile(r"mlflow\.db.*|mlartifacts|\.dvc|\.git")

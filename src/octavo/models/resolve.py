@@ -31,8 +31,7 @@ from octavo.models.schema import parse_spec
 from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.base import Feed, is_channels_last
 from octavo.sources import cache
-from octavo.sources.kinds import kind
-from octavo.sources.named import named_paths
+from octavo.sources.kinds import kind, named_paths
 from octavo.sources.urls import file_name, redact
 from octavo.tasks.decoder import Misread, is_own
 
