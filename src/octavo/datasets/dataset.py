@@ -242,8 +242,14 @@ class Dataset:
     @classmethod
     def load(cls, path: Path, base: Path, source: str | None = None) -> Self:
         """Opens a manifest. Give `source` where the images now lie elsewhere, or where its URL had credentials."""
+        listed = cls.listed(path)
+        return replace(listed, root=root_of(locate(source or listed.source, base)))
+
+    @classmethod
+    def listed(cls, path: Path) -> Self:
+        """A manifest's names, hashes and labels. The images needn't be here, as after `dvc pull`."""
         manifest = read_json(Manifest, path)
-        return cls(manifest.source, root_of(locate(source or manifest.source, base)), manifest.listing, manifest.note)
+        return cls(manifest.source, path.parent, manifest.listing, manifest.note)
 
 
 def _meaning(listing: Listing) -> list[str]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octavo.config.reading import read_json
 from octavo.config.spec import Gate, Quant, Spec, located
 from octavo.pipeline.planned import Fetched, StageConfig
 from octavo.pipeline.workspace import Workspace
@@ -49,7 +48,7 @@ class StageContext:
 
     def images(self, purpose: str) -> "Dataset":
         """The "train", "calibration" or "evaluation" images."""
-        from octavo.datasets.dataset import Dataset, Manifest
+        from octavo.datasets.dataset import Dataset
 
         assert self.config.data
         manifest = self.workspace.output(self.model, "data") / f"{purpose}.json"
@@ -57,7 +56,7 @@ class StageContext:
         data = self.config.data
         sources = (data.source, data.calibration) if purpose == "calibration" else (data.calibration, data.source)
         typed = {redact(source): source for source in sources if source}
-        return Dataset.load(manifest, self.workspace.root, typed[read_json(Manifest, manifest).source])
+        return Dataset.load(manifest, self.workspace.root, typed[Dataset.listed(manifest).source])
 
     def arrays(self) -> "Dataset | None":
         """The data set if it is arrays, whose first sample is then the stage's trial input."""

@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-from octavo.config.reading import read_json
 from octavo.core import files
-from octavo.datasets.dataset import Dataset, Manifest
+from octavo.datasets.dataset import Dataset
 from octavo.jobs.judge import judge
 from octavo.jobs.report import PAGE, write_page, write_plots
 from octavo.measure.benchmark import Benchmark
@@ -60,20 +59,14 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
         ),
         workspace.model(name, "export"),
         ModelFile(workspace.model(name, "quantize")),
-        _listed(workspace.output(name, "data") / "calibration.json"),
-        _listed(workspace.output(name, "data") / "evaluation.json"),
+        Dataset.listed(workspace.output(name, "data") / "calibration.json"),
+        Dataset.listed(workspace.output(name, "data") / "evaluation.json"),
         [Evaluation.load(findings(f"evaluate-{runtime}")) for runtime in runtimes],
         benchmarks,
         Quantization.load(findings("quantize")),
         NextExperiment(name, next((each.machine.host for each in benchmarks if each.machine.host), None)),
         (*entry.notes, *assumed),
     )
-
-
-def _listed(path: Path) -> Dataset:
-    """A set's names, hashes and labels. The images needn't be here, as after `dvc pull`."""
-    manifest = read_json(Manifest, path)
-    return Dataset(manifest.source, path.parent, manifest.listing, manifest.note)
 
 
 def _headline(result: Result) -> dict[str, float]:

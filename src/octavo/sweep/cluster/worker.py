@@ -9,12 +9,11 @@ from pathlib import Path
 
 import ray
 
-from octavo.config.reading import read_json
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
 from octavo.datasets import arrays
-from octavo.datasets.dataset import Dataset, Manifest, Mask, Record
+from octavo.datasets.dataset import Dataset, Mask, Record
 from octavo.pipeline import dag
 from octavo.pipeline.context import StageContext
 from octavo.pipeline.planned import StageConfig
@@ -73,9 +72,7 @@ class WorkerContext(StageContext):
         return as_sent(super().spec(), self.workspace.root)
 
     def images(self, purpose: str) -> Dataset:
-        folder = self.shared_images.open()
-        manifest = read_json(Manifest, folder / MANIFEST)
-        return SentDataset(manifest.source, folder, manifest.listing, manifest.note)
+        return SentDataset.listed(self.shared_images.open() / MANIFEST)
 
 
 @ray.remote(num_cpus=1, max_retries=RETRIES)
