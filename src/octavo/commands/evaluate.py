@@ -124,12 +124,9 @@ def _resolve_pair(
         first = open_model(model, [*_described_by(second, bare), *overrides])
     else:
         first = open_model(model, overrides)
-        second = open_model(
-            reference,
-            _described_by(first, bare_reference) + [text for text in shared if text.startswith("reading")]
-            if bare_reference
-            else shared,
-        )
+        if bare_reference:
+            shared = _described_by(first, bare_reference) + [text for text in shared if text.startswith("reading")]
+        second = open_model(reference, shared)
     if first.spec.task != second.spec.task:
         raise OctavoError(
             f"--reference: expected a model with the task {first.spec.task}, received one with {second.spec.task}."

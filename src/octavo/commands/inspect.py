@@ -30,10 +30,9 @@ class Tensor(Frozen):
 
     @classmethod
     def of(cls, value: ir.Value) -> Self:
-        shape = (
-            None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
-        )
-        return cls(name=str(value.name), dtype=str(value.dtype.numpy()) if value.dtype else "?", shape=shape)
+        sizes = tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
+        dtype = str(value.dtype.numpy()) if value.dtype else "?"
+        return cls(name=str(value.name), dtype=dtype, shape=None if value.shape is None else sizes)
 
     def form(self) -> str:
         dims = ["?" if dim is None or str(dim).startswith("unk__") else str(dim) for dim in self.shape or ()]
@@ -71,18 +70,12 @@ class Inspection(Frozen):
     def text(self) -> str:
         lines = [*_table(list(self._summary()))]
         if self.profile:
-            rows = [
-                (
-                    each.op,
-                    "int8" if each.integer else "float",
-                    str(each.nodes),
-                    words.duration(each.ms),
-                    f"{each.share:.0%}",
-                )
-                for each in self.profile.operators
-            ]
+            rows = [("operator", "data", "nodes", "time", "share")]
+            for each in self.profile.operators:
+                data = "int8" if each.integer else "float"
+                rows.append((each.op, data, str(each.nodes), words.duration(each.ms), f"{each.share:.0%}"))
             lines += ["", "Time by operator, in the graph that ONNX Runtime runs, on one thread:"]
-            lines += _table([("operator", "data", "nodes", "time", "share"), *rows])
+            lines += _table(rows)
         tensors = [(out.name, out.form(), node.op, node.name) for node in self.nodes for out in node.outputs]
         if tensors:
             lines += ["", 'Tensors, for "outputs:", and the operators and nodes that make them, for "quant.exclude":']
@@ -98,10 +91,8 @@ class Inspection(Frozen):
         yield from (("output", f"{tensor.name}  {tensor.form()}") for tensor in self.outputs)
         yield "operators", ", ".join(f"{count} {op}" for op, count in self.operators.items())
         if self.profile:
-            yield (
-                "work",
-                f"{(self.flops or 0) / 1e9:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8",
-            )
+            gflops = (self.flops or 0) / 1e9
+            yield "work", f"{gflops:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8"
         elif self.error:
             yield "work", f"unknown: {self.error}"
         if self.off_xnnpack is not None:

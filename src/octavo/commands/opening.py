@@ -67,7 +67,7 @@ class Opener:
         return str(path)
 
     def model(self, source: str, overrides: Sequence[str], most: int | None = None) -> Resolved:
-        """Of data that comes in batches, only the first `most` samples are kept."""
+        """Resolves a model. Where the data comes in batches, it keeps only the first `most` samples."""
         if self._batches:
             self._opened = self.other_data(self._batches, resolve(source, overrides, images=False), most)
             self._batches = None
@@ -84,9 +84,8 @@ class Opener:
             raise OctavoError(
                 "--data: missing. Give a folder of images, a label list, an .npz file, an archive or a URL."
             )
-        return open_dataset(
-            own if "://" in own or own.startswith(SCHEME) else str(model.base / Path(own).expanduser()), Path()
-        )
+        is_local = "://" not in own and not own.startswith(SCHEME)
+        return open_dataset(str(model.base / Path(own).expanduser()) if is_local else own, Path())
 
     def other_data(self, data: Any, model: Resolved | None = None, most: int | None = None) -> Dataset:
         if is_path(data):

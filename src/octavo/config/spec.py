@@ -165,7 +165,7 @@ class Spec(Settings):
 
 
 def located(spec: Spec, base: Path) -> Spec:
-    """With `quant.machine` as a path that holds from any folder, which is how the engines take it."""
+    """The spec with `quant.machine` as an absolute path, which is how the engines take it."""
     if not spec.quant.machine:
         return spec
     path = (base / Path(spec.quant.machine).expanduser()).absolute()

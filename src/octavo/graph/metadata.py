@@ -30,7 +30,7 @@ class Metadata(Frozen):
 
     @classmethod
     def of(cls, spec: Spec, recipe: Quant | None = None, hashes: Mapping[str, str] | None = None) -> Self:
-        """From a resolved spec."""
+        """The metadata of a file that was made from this resolved spec."""
         if isinstance(spec.classes, str):
             raise TypeError("the spec is not resolved: its classes still name a file")
         return cls(

@@ -70,17 +70,12 @@ def benchmark(
         int8_gain=gain,
         error=" ".join(errors) or None,
     )
+    place, which = (f" at {site.machine.host}", "That") if site.machine.host else ("", "This")
     if timed:
-        log.info(
-            "Timed on %s%s: %s.",
-            timed[0].setting,
-            f" at {site.machine.host}" if site.machine.host else "",
-            " against ".join(f"{t.p50_ms:.3g} ms" for t in timed[::-1]),
-        )
+        times = " against ".join(f"{timing.p50_ms:.3g} ms" for timing in timed[::-1])
+        log.info("Timed on %s%s: %s.", timed[0].setting, place, times)
     if gain is not None:
-        log.info(
-            "%s CPU multiplies in int8 at %.2f× of its speed in float.", "That" if site.machine.host else "This", gain
-        )
+        log.info("%s CPU multiplies in int8 at %.2f× of its speed in float.", which, gain)
     return result
 
 

@@ -84,9 +84,8 @@ def resolve(
         if isinstance(machine := apply({}, overrides).get("quant", {}).get("machine"), str):
             merged["quant"] = merged["quant"] | {"machine": str(Path(machine).expanduser().absolute())}
     spec = parse_spec(merged, redact(source))
-    return resolve_spec(
-        spec, base, _name(source), images=images, arrays=arrays_in(spec.data, base) if own_data else arrays
-    )
+    arrays = arrays_in(spec.data, base) if own_data else arrays
+    return resolve_spec(spec, base, _name(source), images=images, arrays=arrays)
 
 
 def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arrays: Dataset | None = None) -> Resolved:

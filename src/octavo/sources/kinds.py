@@ -29,7 +29,7 @@ def kind(source: str, base: Path | None = None) -> Kind:
 
 
 def named_paths(settings: Iterable[object], base: Path) -> list[Path]:
-    """Those that exist, each named by a path, a `file://` URL, `file.py:function` or `module:function`."""
+    """The existing files and folders named by a path, a `file://` URL, `file.py:function` or `module:function`."""
     names: list[str] = []
     for text in (setting for setting in settings if isinstance(setting, str) and setting):
         names += [text, text.replace("\\", "/")]
