@@ -8,7 +8,7 @@ from octavo.core.errors import OctavoError
 from octavo.datasets import images
 from octavo.datasets.images.preprocess import normalize, resize
 from octavo.datasets.inputs import ImageInput
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 from tests.datasets.builders import save, tinted
 
 CLEAN = tinted(0, 0, (30, 20))

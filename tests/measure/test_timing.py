@@ -6,8 +6,7 @@ import pytest
 
 from octavo import runtimes
 from octavo.measure.timing import interleave, machine_lock, plan_rounds
-from octavo.runtimes import Runner
-from octavo.runtimes.base import Lap
+from octavo.runtimes.base import Lap, Runner
 from octavo.runtimes.feeds import random_feed
 from tests.runtimes.builders import dense
 

@@ -12,7 +12,7 @@ from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.trace import session
 from octavo.graph.prepare import prepare
 from octavo.quantizer import engines
-from octavo.runtimes import CannotRun
+from octavo.runtimes.base import CannotRun
 from octavo.runtimes.litert.file import operator_names
 from octavo.runtimes.litert.runner import Program
 from tests.quantizer.graphs import BLOCKS, HEADS, generate, linear, several

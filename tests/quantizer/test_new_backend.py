@@ -16,7 +16,7 @@ from octavo.graph.metadata import Metadata
 from octavo.pipeline.stages import publish
 from octavo.quantizer.backends import BACKENDS
 from octavo.quantizer.backends.base import Backend
-from octavo.runtimes import Port, Runner, Runtime
+from octavo.runtimes.base import Port, Runner, Runtime
 from octavo.targets.base import NEUTRAL_REWRITES, Target
 from tests.pipeline.projects import NET, Project, write_classifier, write_digits
 

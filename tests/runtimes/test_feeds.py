@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from octavo.core.errors import OctavoError
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 from octavo.runtimes.feeds import fix_shapes, image_shapes, random_feed
 
 

@@ -12,7 +12,8 @@ from octavo.core.errors import OctavoError
 from octavo.graph.metadata import KEY, Metadata
 from octavo.jobs.benchmark import benchmark
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import CannotRun, Port, machine
+from octavo.runtimes import machine
+from octavo.runtimes.base import CannotRun, Port
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.ort import runner as ort_runner
 from octavo.runtimes.remote import host, worker

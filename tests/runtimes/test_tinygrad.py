@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from octavo import runtimes
-from octavo.runtimes import CannotRun
+from octavo.runtimes.base import CannotRun
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.tiny.agreement import disagreement
 from octavo.runtimes.tiny.runner import trim

@@ -13,6 +13,7 @@ from octavo import runtimes
 from octavo.measure.profile import profile
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.runtimes import open_vino
+from octavo.runtimes.base import CannotRun
 from octavo.runtimes.feeds import random_feed
 from tests.datasets.builders import class_folders
 from tests.quantizer.nets import decibels, mobile_net, quantize, run
@@ -74,7 +75,7 @@ def test_more_shapes_than_are_compiled_for_still_run(tmp_path):
 
 def test_a_file_that_it_cannot_read_is_named(tmp_path):
     (path := tmp_path / "cut.onnx").write_bytes(mobile_net()[1].SerializeToString()[:500])
-    with pytest.raises(runtimes.CannotRun, match=r"OpenVINO could not load cut\.onnx"):
+    with pytest.raises(CannotRun, match=r"OpenVINO could not load cut\.onnx"):
         runtimes.load(path, "openvino")
 
 

@@ -17,7 +17,7 @@ from octavo.datasets.arrays.feeds import is_batch
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.files import relative
 from octavo.datasets.layouts import as_dataset, feeds, folders
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,7 @@ from octavo.graph import load
 from octavo.graph.flops import flops as count_flops
 from octavo.measure.timing import Timing, Untimed, interleave
 from octavo.models.resolve import resolve
-from octavo.runtimes import CannotRun, Feed, Runner, Runtime
-from octavo.runtimes.base import RefusedInput
+from octavo.runtimes.base import CannotRun, Feed, RefusedInput, Runner, Runtime
 from octavo.runtimes.feeds import Shapes, describe, image_shapes, random_feed
 from octavo.runtimes.remote.host import Host
 from octavo.sources.urls import redact

@@ -16,8 +16,7 @@ from octavo.datasets.arrays.feeds import as_feed, listed
 from octavo.datasets.dataset import Content, Dataset, Record
 from octavo.datasets.images.preprocess import Framing, arrange, normalize, resize
 from octavo.datasets.sample import Sample
-from octavo.runtimes import Feed, Port
-from octavo.runtimes.base import is_channels_last
+from octavo.runtimes.base import Feed, Port, is_channels_last
 from octavo.runtimes.feeds import ARRAYS_REMEDY
 
 PIXELS_A_JOB = 1 << 16  # tiny images go to a worker several at a time, since handing one over costs more than it does

@@ -11,7 +11,7 @@ from octavo.measure.int8_gain import int8_gain
 from octavo.measure.profile import profile
 from octavo.measure.timing import Timing, interleave
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import CannotRun, Feed, Port, Runner
+from octavo.runtimes.base import CannotRun, Feed, Port, Runner
 from octavo.runtimes.feeds import image_shapes, random_feed
 from octavo.runtimes.site import open_site
 

@@ -12,7 +12,8 @@ from octavo.measure.predictor import Predictor
 from octavo.measure.result import Evaluation
 from octavo.metrics import own_metric
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import CannotRun, runtime_named
+from octavo.runtimes import runtime_named
+from octavo.runtimes.base import CannotRun
 from octavo.targets import target_of
 from octavo.tasks import metric_named
 

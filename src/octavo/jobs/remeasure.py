@@ -23,7 +23,7 @@ from octavo.metrics.statistics import Estimate, Statistic
 from octavo.models.example import first_run
 from octavo.models.resolve import Resolved, resolve_spec
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import CannotRun
+from octavo.runtimes.base import CannotRun
 from octavo.runtimes.site import open_site
 from octavo.targets import target_of
 from octavo.tasks.decoder import is_own

@@ -19,7 +19,7 @@ from octavo.machine.blocks import INPUT, Case, cases
 from octavo.machine.forms import written_forms
 from octavo.measure.int8_gain import int8_gain
 from octavo.measure.timing import machine_lock
-from octavo.runtimes import Feed, Runner
+from octavo.runtimes.base import Feed, Runner
 from octavo.runtimes.site import Site, open_site
 from octavo.targets import native_target
 from octavo.targets.cpus import Amounts, float_block

@@ -20,7 +20,7 @@ from octavo.datasets.dataset import Content, Dataset, Record
 from octavo.datasets.inputs import Feeder, feeder_for
 from octavo.datasets.labels.classes import IMAGENET
 from octavo.datasets.sample import Sample
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 from octavo.targets import target_of
 from octavo.tasks import task_named
 from octavo.tasks.decoder import Misread

@@ -7,7 +7,7 @@ from octavo import runtimes
 from octavo.config.spec import Frozen
 from octavo.core.errors import OctavoError
 from octavo.measure.timing import WARMUPS, machine_lock
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 
 RUNS = 9
 

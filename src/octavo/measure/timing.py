@@ -11,8 +11,7 @@ import numpy as np
 
 from octavo.config.spec import Frozen
 from octavo.core.locks import exclusive
-from octavo.runtimes import Feed, Runner
-from octavo.runtimes.base import Lap, Program
+from octavo.runtimes.base import Feed, Lap, Program, Runner
 from octavo.runtimes.machine import Machine
 
 WARMUPS = 3

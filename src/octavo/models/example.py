@@ -11,8 +11,7 @@ from octavo.datasets.arrays import LABELS, UNNAMED, file_and_row
 from octavo.datasets.dataset import Dataset
 from octavo.datasets.inputs import ArrayInputs
 from octavo.datasets.layouts import holds_arrays, open_dataset
-from octavo.runtimes import Feed
-from octavo.runtimes.base import RefusedInput
+from octavo.runtimes.base import Feed, RefusedInput
 
 
 def arrays_in(source: str | None, base: Path) -> Dataset | None:

@@ -11,7 +11,7 @@ from octavo.sources.urls import redact
 
 if TYPE_CHECKING:
     from octavo.datasets.dataset import Dataset
-    from octavo.runtimes import Feed
+    from octavo.runtimes.base import Feed
 
 SPEC = "spec.json"
 WEIGHTS = "weights.npz"

@@ -7,7 +7,7 @@ import numpy as np
 from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.datasets.arrays import LABELS, UNNAMED, Arrays
-from octavo.runtimes import Feed, Port
+from octavo.runtimes.base import Feed, Port
 from octavo.runtimes.feeds import describe
 
 

@@ -11,7 +11,7 @@ from octavo.datasets.dataset import Dataset, Listing, Record
 from octavo.datasets.files import files_under
 from octavo.datasets.labels.names import names_near
 from octavo.datasets.layouts import folders
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 
 
 def read(path: Path) -> Listing:

@@ -11,7 +11,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 from octavo.tracking.store.names import MODEL_STEM
 
 LOADER = Path(__file__).with_name("octavo_pyfunc.py")
