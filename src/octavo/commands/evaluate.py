@@ -63,7 +63,7 @@ def evaluate(
     """
     predictions = Path(predictions) if predictions else None
     if runtime:
-        runtimes.check(runtime := runtime.lower())
+        runtimes.runtime_named(runtime := runtime.lower())
     if limit is not None and limit < 1:
         raise OctavoError(f"--limit: expected 1 or more, received {limit}.")
     with ExitStack() as stack:

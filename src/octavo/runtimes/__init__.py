@@ -7,7 +7,7 @@ from octavo import targets
 from octavo.core.errors import OctavoError, did_you_mean
 from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner, Runtime
 
-__all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtime", "check", "load", "runtime_named"]
+__all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtime", "load", "runtime_named"]
 
 # Each module has a `RUNTIME`, and is imported only when it is asked for.
 RUNTIMES = {
@@ -20,16 +20,9 @@ RUNTIMES = {
 DEFAULT = targets.DEFAULT.runtime
 
 
-def check(runtime: str) -> None:
-    """Refuses a runtime that Octavo doesn't have."""
-    if runtime not in RUNTIMES:
-        raise OctavoError(
-            f'runtime: expected {", ".join(RUNTIMES)}, received "{runtime}"{did_you_mean(runtime, RUNTIMES)}'
-        )
-
-
 def runtime_named(name: str) -> Runtime:
-    check(name)
+    if name not in RUNTIMES:
+        raise OctavoError(f'runtime: expected {", ".join(RUNTIMES)}, received "{name}"{did_you_mean(name, RUNTIMES)}')
     runtime: Runtime = import_module(RUNTIMES[name]).RUNTIME
     return runtime
 
@@ -55,11 +48,10 @@ def load(
     device: str | None = None,
     threads: int | None = None,
     beam: int = 0,
-    time_limit_s: float | None = None,
     target: targets.Target | None = None,
     for_timing: bool = False,
 ) -> Runner:
     """Opens a file, by default on the runtime of its kind. It is a context manager. `Options` has the keywords."""
     runtime = runtime or targets.for_file(Path(path)).runtime
     check_kind(Path(path), runtime)
-    return installed(runtime).load(Path(path), Options(device, threads, beam, time_limit_s, target, for_timing))
+    return installed(runtime).load(Path(path), Options(device, threads, beam, target, for_timing))

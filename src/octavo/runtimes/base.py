@@ -46,7 +46,6 @@ class Options:
     device: str | None = None
     threads: int | None = None  # by default, every core that the process may use
     beam: int = 0  # the width of a JIT's search for kernels
-    time_limit_s: float | None = None  # for each request to a runtime that works in another process
     target: Target | None = None  # by default, the one that the file's metadata names
     # A file is scored with the answers that its target gives, which can take slower kernels on this CPU.
     # For timing, it gets the kernels that any other program would get here.

@@ -37,7 +37,7 @@ class TinygradRunner(Runner):
             log.warning("tinygrad runs its CPU kernels on one thread, not the %d asked for.", options.threads)
         self.path, self.threads, self.beam = path, 1, options.beam
         self.device = (options.device or "CPU").upper()
-        self.time_limit_s = options.time_limit_s or (BEAM_TIME_LIMIT_S if self.beam else TIME_LIMIT_S)
+        self.time_limit_s = BEAM_TIME_LIMIT_S if self.beam else TIME_LIMIT_S
         self.reference = exact_runner(path)
         self.inputs, self.outputs = self.reference.inputs, self.reference.outputs
         self.hashes, self.precision = survey(path)
