@@ -6,9 +6,12 @@ from pathlib import Path
 
 from octavo.core import files
 from octavo.core.errors import OctavoError
+from octavo.datasets.builtin import SCHEME
 from octavo.datasets.layouts import open_dataset
 from octavo.sources import cache
 from octavo.sources.archives import is_archive
+from octavo.sources.fetch import fetch
+from octavo.sources.kinds import kind
 
 
 def of_files(paths: Sequence[Path]) -> str:
@@ -20,6 +23,10 @@ def of_files(paths: Sequence[Path]) -> str:
         hashes = (files.sha256(path) if path in stats else "" for path in paths)
         files.write(memo, hashlib.sha256("\n".join(hashes).encode()).hexdigest())
     return memo.read_text()
+
+
+def of_file(source: str, base: Path) -> str | None:
+    return of_files([fetch(source, base)]) if kind(source, base) == "file" else None
 
 
 def of_model(path: Path) -> str:
@@ -34,8 +41,10 @@ def of_model(path: Path) -> str:
     return of_files(load.parts(proto, path))
 
 
-def of_images(source: str, base: Path, sha256: str | None = None) -> str:
+def of_images(source: str | None, base: Path, sha256: str | None = None) -> str | None:
     """Covers a data set's images and labels, wherever its layout keeps them, and no other file beside them."""
+    if source is None or source.startswith(SCHEME) or kind(source) in ("url", "hub"):
+        return None
     if (path := base / Path(source).expanduser()).is_file() and is_archive(path):
         return of_files([path])
     dataset = open_dataset(source, base, sha256)

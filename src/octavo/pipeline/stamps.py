@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from octavo.config.spec import Spec
-from octavo.datasets.builtin import SCHEME
 from octavo.pipeline import code_hashes, data_hashes
 from octavo.pipeline.workspace import Workspace
 from octavo.sources.cache import library_version
@@ -81,13 +80,3 @@ def hash_source(workspace: Workspace, spec: Spec) -> str | None:
         case "file":
             return data_hashes.of_model(fetch(spec.source, workspace.root))
     return None
-
-
-def hash_file(base: Path, source: str) -> str | None:
-    return data_hashes.of_files([fetch(source, base)]) if kind(source, base) == "file" else None
-
-
-def hash_data(base: Path, source: str | None, sha256: str | None = None) -> str | None:
-    if source is None or source.startswith(SCHEME) or kind(source) in ("url", "hub"):
-        return None
-    return data_hashes.of_images(source, base, sha256)

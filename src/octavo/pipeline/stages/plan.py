@@ -1,7 +1,6 @@
 """Checks the parameters, and writes each other stage's config."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from octavo.datasets.layouts import holds_arrays
 from octavo.metrics import own_metric
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
+from octavo.pipeline.data_hashes import of_file, of_images
 from octavo.pipeline.planned import PlannedModel, PlannedModels, StageConfig, Stamped
-from octavo.pipeline.stamps import factory_libraries, hash_data, hash_file, hash_source, stamp
+from octavo.pipeline.stamps import factory_libraries, hash_source, stamp
 from octavo.pipeline.step import naming
 from octavo.pipeline.workspace import Workspace, atomic_folder
 from octavo.quantizer import engines
@@ -57,7 +57,7 @@ def make(workspace: Workspace, params: Params | None = None) -> tuple[PlannedMod
             notes = (choice.note,) if choice.note else ()
             entries[name] = PlannedModel(spec=params.spec(name), data=choice.data, notes=notes)
             with naming(name):
-                steps = dict(_configs(workspace, params, params.spec(name), choice.data))
+                steps = _configs(workspace, params, params.spec(name), choice.data)
         configs |= {workspace.config(name, step): config for step, config in steps.items()}
     planned = PlannedModels(models=entries, skipped=skipped, runtimes=params.runtimes, stamp=stamp("report"))
     return planned, configs | {workspace.model_list: planned}
@@ -85,66 +85,52 @@ def check(params: Params) -> None:
             )
 
 
-def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> Iterator[tuple[str, StageConfig]]:
+def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> dict[str, StageConfig]:
     def keys(names: set[str]) -> dict[str, Any]:
         return spec.model_dump(mode="json", include=names, exclude_unset=True)
 
-    machine, trains = fingerprint(), bool(spec.train and not spec.weights)
-    source = hash_source(workspace, spec)
-    extras = [hash_file(workspace.root, name) for name in (spec.weights, spec.classes) if isinstance(name, str)]
-    decoder = code_hashes.users(spec.decode, workspace.code_folders) if spec.decode and is_own(spec.decode) else None
-    metric = (
-        {"metric": code_hashes.users(own_metric.checked(spec.metric), workspace.code_folders)} if spec.metric else {}
-    )
-    images = [hash_data(workspace.root, data.source, data.sha256), hash_data(workspace.root, data.calibration)]
+    root, machine, trains = workspace.root, fingerprint(), bool(spec.train and not spec.weights)
+    source, folders = hash_source(workspace, spec), workspace.code_folders
+    extras = [of_file(name, root) for name in (spec.weights, spec.classes) if isinstance(name, str)]
+    decoder = code_hashes.users(spec.decode, folders) if spec.decode and is_own(spec.decode) else None
+    metric = {"metric": code_hashes.users(own_metric.checked(spec.metric), folders)} if spec.metric else {}
+    images = [of_images(data.source, root, data.sha256), of_images(data.calibration, root)]
     limit = None if params.evaluate.samples == "all" else params.evaluate.samples
     quant = spec.quant.model_dump(mode="json")
     # Arrays are the only input that their model is sure to run on, so every stage that runs it depends on them.
-    trial: dict[str, Any] = {"data": data} if holds_arrays(data.source, workspace.root) else {}
+    trial: dict[str, Any] = {"data": data} if holds_arrays(data.source, root) else {}
     arrays = {"arrays": images[0]} if trial else {}
-    engines.check_recipe(spec, workspace.root, arrays=bool(trial))
-    measured = {"machine_file": hash_file(workspace.root, spec.quant.machine)} if spec.quant.machine else {}
+    engines.check_recipe(spec, root, arrays=bool(trial))
+    measured = {"machine_file": of_file(spec.quant.machine, root)} if spec.quant.machine else {}
 
-    yield (
-        "data",
-        StageConfig(
-            data=data, trains=trains, limit=limit, samples=spec.quant.samples, stamp=stamp("data", images=images)
-        ),
-    )
+    listed = stamp("data", images=images)
+    steps = {"data": StageConfig(data=data, trains=trains, limit=limit, samples=spec.quant.samples, stamp=listed)}
     # The hash of its code leaves out `config/`, so the values of the defaults are given here.
     values = spec.model_dump(mode="json", include={"preprocess", "train"})
     trained = stamp("train", *factory_libraries(workspace, spec), source=source, values=values)
     training = StageConfig(settings=keys(TRAIN_KEYS), data=Data(source=data.source), stamp=trained)
-    yield "train", training if trains else StageConfig(idle=True)
-    yield (
-        "fetch",
-        StageConfig(
-            settings=keys(MODEL_KEYS),
-            trains=trains,
-            stamp=stamp("fetch", source=source, files=extras, **arrays),
-            **trial,
-        ),
-    )
+    steps["train"] = training if trains else StageConfig(idle=True)
+    fetched = stamp("fetch", source=source, files=extras, **arrays)
+    steps["fetch"] = StageConfig(settings=keys(MODEL_KEYS), trains=trains, stamp=fetched, **trial)
     # `export` checks these names, so that a wrong one wastes no calibration and a new one doesn't repeat it.
-    yield "export", StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"), **trial)
+    steps["export"] = StageConfig(settings={"quant": {"exclude": quant["exclude"]}}, stamp=stamp("export"), **trial)
     statistical = {key: value for key, value in quant.items() if key in engines.CALIBRATION_KEYS}
-    yield "calibrate", StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
+    steps["calibrate"] = StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
     # Only a search reads the gate, so that otherwise a new limit makes no new file.
     searches = spec.quant.search or spec.quant.max_error is not None
     recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if searches else {})
-    yield "quantize", StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
+    steps["quantize"] = StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
     used = dag.runtimes_for(target_of(spec.quant), params.runtimes)
     for runtime in params.runtimes:
         if runtime not in used:
-            yield from ((f"{stage}-{runtime}", StageConfig(idle=True)) for stage in ("evaluate", "benchmark"))
+            steps |= {f"{stage}-{runtime}": StageConfig(idle=True) for stage in ("evaluate", "benchmark")}
             continue
         libraries = runtimes.runtime_named(used[runtime]).libraries
         limit = None if used[runtime] == target_of(spec.quant).runtime else params.evaluate.cross_check
         scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class, **metric)
-        yield (
-            f"evaluate-{runtime}",
-            StageConfig(settings={"quant": quant} | keys({"metric"}), data=data, limit=limit, stamp=scoring),
-        )
+        settings = {"quant": quant} | keys({"metric"})
+        steps[f"evaluate-{runtime}"] = StageConfig(settings=settings, data=data, limit=limit, stamp=scoring)
         timing = stamp("benchmark", *libraries, machine=machine.model_dump(), **arrays)
         asked = params.benchmark if limit is None else params.benchmark.model_copy(update={"host": None})
-        yield f"benchmark-{runtime}", StageConfig(benchmark=asked, stamp=timing, **trial)
+        steps[f"benchmark-{runtime}"] = StageConfig(benchmark=asked, stamp=timing, **trial)
+    return steps
