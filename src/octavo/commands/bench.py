@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from octavo import runtimes, targets
@@ -56,15 +57,10 @@ def bench(
         hosts = {each.name: stack.enter_context(Host(host, each.name)) for each in chosen if host is not None}
         runners: dict[int, Runner] = {}
         for index, (label, resolved, each) in enumerate(cases):
-            width = beam if each.has_jit else 0
+            here = partial(runtimes.load, runtime=each.name, beam=beam if each.has_jit else 0, for_timing=True)
+            load_on = hosts[each.name].load if hosts else here
             try:
-                runners[index] = stack.enter_context(
-                    hosts[each.name].load(resolved.path, device, threads)
-                    if hosts
-                    else runtimes.load(
-                        resolved.path, each.name, device=device, threads=threads, beam=width, for_timing=True
-                    )
-                )
+                runners[index] = stack.enter_context(load_on(resolved.path, device=device, threads=threads))
             except CannotRun as error:
                 rows[index] = Untimed(model=label, runtime=each.name, error=str(error))
         inputs = {port.name for runner in runners.values() for port in runner.inputs}

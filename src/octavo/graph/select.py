@@ -1,7 +1,7 @@
 """Finds the prepared graph's nodes from names that refer to the user's own file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -26,15 +26,11 @@ class Source:
 
 def snapshot(model: ir.Model) -> list[Source]:
     live = activations(model)
-    return [
-        Source(
-            str(node.name),
-            node.op_type,
-            tuple(str(value.name) for value in node.inputs if value in live),
-            tuple(str(value.name) for value in node.outputs if value in live),
-        )
-        for node in model.graph
-    ]
+
+    def names(values: Iterable[ir.Value | None]) -> tuple[str, ...]:
+        return tuple(str(value.name) for value in values if value in live)
+
+    return [Source(str(node.name), node.op_type, names(node.inputs), names(node.outputs)) for node in model.graph]
 
 
 def record_origins(model: ir.Model, before: Sequence[Source]) -> None:

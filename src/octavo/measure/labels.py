@@ -47,7 +47,8 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False, probe
     unlabelled = Prepared(dataset, False, shown_classes(model))
     if not scoring.labels:
         return replace(unlabelled, dataset=_placed(dataset))
-    kind, labelled = scoring.labels[0], dataset.holding(filter(scoring.has_label, dataset.samples))
+    kind = scoring.labels[0]
+    labelled = dataset.holding(sample for sample in dataset.samples if sample.has(kind))
     one_class = kind == "label" and len({sample.label for sample in labelled.samples}) < 2
     # A list that reads as tags is no attempt at boxes or pictures.
     at_fault = kind in ("label", "text") or not dataset.listing.tag_classes

@@ -36,9 +36,6 @@ class Scoring(Generic[Answer]):
             record = replace(record, tags=tuple(sorted(set(record.class_numbers))))
         return record.only(*self.labels)
 
-    def has_label(self, record: Record) -> bool:
-        return bool(self.labels) and record.has(self.labels[0])
-
     def class_count(self, answer: Answer) -> int | None:
         """How many classes the model has, where an answer shows that."""
         return None

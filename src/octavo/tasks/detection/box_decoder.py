@@ -1,6 +1,5 @@
 """What the decoders of all detectors share: the forms of a box, and what sound boxes look like."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 
@@ -55,9 +54,9 @@ class BoxDecoder(Decoder[Boxes]):
             return [self.write]
         return [partial(from_heads, spec=self.spec, size=self.size), self.write]
 
-    @abstractmethod
     def write(self, post: Post) -> bool:
-        """Decodes the model's own outputs in the graph. Returns whether it could."""
+        """Decodes the model's own outputs in the graph. Returns whether it could. Raw heads take `from_heads`."""
+        return False
 
     def write_corners(self, post: Post, boxes: str) -> str:
         """What `corners` does, in the graph."""

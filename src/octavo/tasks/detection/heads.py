@@ -8,7 +8,6 @@ from octavo.config.spec import Reading, ScoreKind
 from octavo.core.arrays import Array, Outputs, sigmoid, softmax, within_unit
 from octavo.core.errors import OctavoError
 from octavo.metrics.precision import MIN_SCORE
-from octavo.tasks.decoder import Post
 from octavo.tasks.detection import grids
 from octavo.tasks.detection.box_decoder import BoxDecoder
 from octavo.tasks.detection.boxes import Boxes, as_corners, from_scores
@@ -48,10 +47,6 @@ class Heads(BoxDecoder):
         levels = grids.levels(maps, self.size)
         corners, scores = zip(*(self.candidates(level, number) for number, level in enumerate(levels)), strict=True)
         return from_scores(np.concatenate(corners), np.concatenate(scores))
-
-    def write(self, post: Post) -> bool:
-        """`from_heads` is the only way for these."""
-        return False
 
 
 class AnchorHeads(Heads):
