@@ -35,7 +35,7 @@ from octavo.sources.kinds import kind, named_paths
 from octavo.sources.urls import file_name, redact
 from octavo.tasks.decoder import Misread, is_own
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def resolve_spec(spec: Spec, base: Path, name: str, *, images: bool = True, arra
     else:
         path, facts, trial = file.path, *trial_run(file.path, spec)
     if facts.gained_batch:
-        logger.warning("%s takes an image with no batch axis. Files made from it take a batch of one instead.", name)
+        log.warning("%s takes an image with no batch axis. Files made from it take a batch of one instead.", name)
     fault, example, assumed = facts.fault if facts.broken and not arrays else None, None, list[str]()
     if arrays:
         example, trial = first_run(path, arrays)
@@ -156,7 +156,7 @@ def _inherited(
 
 def announce(resolved: Resolved) -> None:
     if resolved.assumed:
-        logger.info("Assumed for %s: %s. Change any with -S key=value.", resolved.name, ", ".join(resolved.assumed))
+        log.info("Assumed for %s: %s. Change any with -S key=value.", resolved.name, ", ".join(resolved.assumed))
 
 
 def _adapted(

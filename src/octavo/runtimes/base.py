@@ -8,13 +8,13 @@ from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.runtimes.machine import Machine
 from octavo.targets import Target
 
-Feed = Mapping[str, NDArray[Any]]
+Feed = Mapping[str, Array]
 
 
 class CannotRun(OctavoError):
@@ -95,7 +95,7 @@ class Runner(ABC):
     outputs: tuple[Port, ...]
 
     @abstractmethod
-    def run(self, feed: Feed) -> list[NDArray[Any]]:
+    def run(self, feed: Feed) -> list[Array]:
         """The outputs, in the order of `self.outputs`."""
 
     def time(self, feed: Feed, runs: int) -> list[Lap]:

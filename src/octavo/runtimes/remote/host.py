@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from octavo import runtimes
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, RefusedInput, Runner
 from octavo.runtimes.machine import described
@@ -164,7 +164,7 @@ class _Remote(Runner):
         self.compile(feed)
         return [Lap(ms) for ms in self._host.ask("time", number=self._number, runs=runs)]
 
-    def run(self, feed: Feed) -> list[NDArray[Any]]:
+    def run(self, feed: Feed) -> list[Array]:
         raise CannotRun(f"{self.path.name} is on {self._host.name}, where it is only timed.")
 
     def close(self) -> None:

@@ -1,11 +1,10 @@
 """Whether tinygrad's answer is ONNX Runtime's, as nearly as two correct runtimes can agree."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.runtimes.base import Feed, Runner
 from octavo.runtimes.feeds import describe
 
@@ -14,7 +13,7 @@ TOLERANCE = {"float32": 0.005, "float16": 0.1, "8-bit": 0.05}
 NUDGES = 4
 
 
-def disagreement(reference: Runner, feed: Feed, received: Sequence[NDArray[Any]], precision: str) -> str | None:
+def disagreement(reference: Runner, feed: Feed, received: Sequence[Array], precision: str) -> str | None:
     """Says how the first wrong output is wrong."""
     expected = reference.run(feed)
     for index, (port, right, given) in enumerate(zip(reference.outputs, expected, received, strict=True)):
@@ -35,7 +34,7 @@ def disagreement(reference: Runner, feed: Feed, received: Sequence[NDArray[Any]]
     return None
 
 
-def relative_error(right: NDArray[Any], given: NDArray[Any]) -> float:
+def relative_error(right: Array, given: Array) -> float:
     """The error's norm over the answer's, for the values that are finite in `right`."""
     finite = np.isfinite(right)
     a, b = right[finite].astype(np.float64), given[finite].astype(np.float64)

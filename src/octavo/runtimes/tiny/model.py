@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from tinygrad.helpers import NOOPT
 from tinygrad.nn.onnx import Domain, OnnxRunner, onnx_ops
 from tinygrad.tensor import Tensor
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.runtimes.base import Feed
 from octavo.runtimes.tiny.operators import Operators
@@ -61,7 +61,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
     return forward
 
 
-def _array(tensor: onnx.TensorProto) -> NDArray[Any]:
+def _array(tensor: onnx.TensorProto) -> Array:
     """tinygrad has no int4, so those become int8."""
     array = numpy_helper.to_array(tensor)
     return array.astype(np.int8) if tensor.data_type == tensor.INT4 else array
@@ -74,7 +74,7 @@ def _walk(nodes: Any) -> Iterator[onnx.NodeProto]:
             yield from _walk(attribute.g.node)
 
 
-def _fold(node: onnx.NodeProto, constants: dict[str, NDArray[Any]]) -> bool:
+def _fold(node: onnx.NodeProto, constants: dict[str, Array]) -> bool:
     """Computes a node that only unpacks weights, which the JIT would do again in every run."""
     if node.op_type not in ("Constant", "Identity", "Cast", "Mul", "Reshape", "Transpose", "DequantizeLinear"):
         return False

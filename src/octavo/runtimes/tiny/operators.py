@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tinygrad.dtype import DType, dtypes
 from tinygrad.nn.onnx import onnx_ops
 from tinygrad.tensor import Tensor
 
+from octavo.core.arrays import Array
 from octavo.runtimes.tiny import tiled
 
 STOCK: dict[str, Any] = onnx_ops
@@ -25,7 +25,7 @@ class Operators:
 
     def __init__(self, opset: int, tuned: bool) -> None:
         self.opset, self.tuned = opset, tuned
-        self.arrays: dict[Tensor, NDArray[Any]] = {}
+        self.arrays: dict[Tensor, Array] = {}
         self.derived: dict[tuple[object, ...], Tensor] = {}
         self.tiled_macs = self.stock_macs = 0
 
@@ -39,7 +39,7 @@ class Operators:
 
         return {name: as_function(getattr(self, name)) for name in dir(self) if name[0].isupper()}
 
-    def constant(self, array: NDArray[Any]) -> Tensor:
+    def constant(self, array: Array) -> Tensor:
         """A tensor whose values stay known, so that layers can rearrange their weights once."""
         tensor = Tensor(np.array(array, order="C"))
         self.arrays[tensor] = array

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from octavo.core.arrays import Array
 from octavo.core.cache import cache_dir
 from octavo.core.files import sha256
 from octavo.runtimes import machine
@@ -45,10 +45,10 @@ class TinygradRunner(Runner):
         self.programs: dict[tuple[tuple[int, ...], ...], Program] = {}
         self.worker: Worker | None = None
 
-    def run(self, feed: Feed) -> list[NDArray[Any]]:
+    def run(self, feed: Feed) -> list[Array]:
         """A batch smaller than one already compiled is padded, which is far cheaper than compiling again."""
         rows, full = self._pad(feed)
-        outputs: list[NDArray[Any]] = self._ask(Run(self.compile(full).file, full))
+        outputs: list[Array] = self._ask(Run(self.compile(full).file, full))
         return [output[:rows] for output in outputs] if rows else outputs
 
     def time(self, feed: Feed, runs: int) -> list[Lap]:

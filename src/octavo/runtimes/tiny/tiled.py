@@ -15,6 +15,8 @@ from tinygrad.dtype import AddrSpace, dtypes
 from tinygrad.tensor import Tensor
 from tinygrad.uop.ops import AxisType, KernelInfo, UOp
 
+from octavo.core.arrays import Array
+
 LANES = 16
 PIXELS = 4
 
@@ -27,7 +29,7 @@ class Window:
     depthwise: bool = False
 
 
-def pack(weights: NDArray[Any]) -> NDArray[np.float32]:
+def pack(weights: Array) -> NDArray[np.float32]:
     """[out, in, height, width] as [block, height, width, in, lane], with zeros to fill the last block."""
     filled = np.pad(weights.astype(np.float32), [(0, -len(weights) % LANES), (0, 0), (0, 0), (0, 0)])
     return np.ascontiguousarray(filled.reshape(-1, LANES, *weights.shape[1:]).transpose(0, 3, 4, 2, 1))

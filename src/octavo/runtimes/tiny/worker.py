@@ -13,12 +13,12 @@ from time import perf_counter
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tinygrad.device import Device
 from tinygrad.engine.jit import TinyJit
 from tinygrad.helpers import GlobalCounters
 from tinygrad.tensor import Tensor
 
+from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.runtimes.base import Feed, Lap
@@ -91,7 +91,7 @@ def upload(feed: Feed) -> dict[str, Tensor]:
     return {name: Tensor(np.array(value, order="C")).clone().realize() for name, value in feed.items()}
 
 
-def download(outputs: dict[str, Tensor]) -> list[NDArray[Any]]:
+def download(outputs: dict[str, Tensor]) -> list[Array]:
     """Copies, since the JIT overwrites its outputs on the next call."""
     return [np.array(output.numpy()) for output in outputs.values()]
 
