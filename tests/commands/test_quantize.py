@@ -73,7 +73,8 @@ def test_an_accelerators_layer_that_has_no_integer_form_fails():
     onnx.save(net.model(larger), "net.onnx")
     verdict = quantize("quant.target=accelerator").verdict
     assert verdict.status == "fail" and "ConvTranspose" in verdict.summary
-    assert follow(verdict.actions[0]).verdict.status == "pass"
+    (line,) = verdict.actions[0].lines
+    assert "inspect" in line and "quant." not in line  # no recipe keeps it in integers
 
 
 def test_few_calibration_images_are_noted_in_the_result_and_the_line_takes_more():
