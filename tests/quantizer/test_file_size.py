@@ -1,5 +1,6 @@
 """`gate.max_file_kb`, and how the search meets it."""
 
+import re
 import shlex
 
 import pytest
@@ -36,8 +37,9 @@ def test_a_limit_that_the_file_keeps_changes_nothing():
     assert limited.quantized == free.quantized and "within the limit of 1500" in limited.verdict.summary
 
 
-def test_a_limit_that_no_file_keeps_gives_the_smallest_and_fails():
+def test_a_limit_that_no_file_keeps_gives_the_smallest_and_fails(user):  # noqa: F811
     result = made("quant.search=true", "gate.max_file_kb=5")
     (trial,) = result.trials
     assert result.verdict.status == "fail" and trial.deciding.key == "gate.max_file_kb"
     assert narrow(result) == len(result.layers)
+    assert re.search(r"(?m)^weights +[\d,]+ int4$", user.run("octavo", "inspect", "out.onnx"))

@@ -66,6 +66,7 @@ class Inspection(Frozen):
     properties: dict[str, str]
     nodes: tuple[Node, ...]
     off_xnnpack: dict[str, int] | None = None  # of a .tflite file
+    weights: dict[str, int] = {}  # how many values the matrices and kernels of an ONNX file hold in each type
 
     def text(self) -> str:
         lines = [*_table(list(self._summary()))]
@@ -90,6 +91,8 @@ class Inspection(Frozen):
         yield from (("input", f"{tensor.name}  {tensor.form()}") for tensor in self.inputs)
         yield from (("output", f"{tensor.name}  {tensor.form()}") for tensor in self.outputs)
         yield "operators", ", ".join(f"{count} {op}" for op, count in self.operators.items())
+        if self.weights:
+            yield "weights", ", ".join(f"{count:,} {kind}" for kind, count in self.weights.items())
         if self.profile:
             gflops = (self.flops or 0) / 1e9
             yield "work", f"{gflops:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8"
@@ -134,6 +137,7 @@ def inspect(resolved: Resolved) -> Inspection:
         inputs=tuple(map(Tensor.of, walk.inputs(model))),
         outputs=tuple(map(Tensor.of, model.graph.outputs)),
         operators=dict(Counter(node.op_type for node in nodes).most_common()),
+        weights=_weights(model),
         quantized=resolved.quantized,
         flops=work,
         profile=measured,
@@ -147,6 +151,14 @@ def inspect(resolved: Resolved) -> Inspection:
             for node in nodes
         ),
     )
+
+
+def _weights(model: ir.Model) -> dict[str, int]:
+    counts = Counter[str]()
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if (tensor := value.const_value) is not None and sum(size != 1 for size in tensor.shape) > 1:
+            counts[tensor.dtype.numpy().name] += tensor.size
+    return dict(counts.most_common())
 
 
 def _inspect_tflite(resolved: Resolved) -> Inspection:
