@@ -91,8 +91,6 @@ class Inspection(Frozen):
         yield from (("input", f"{tensor.name}  {tensor.form()}") for tensor in self.inputs)
         yield from (("output", f"{tensor.name}  {tensor.form()}") for tensor in self.outputs)
         yield "operators", ", ".join(f"{count} {op}" for op, count in self.operators.items())
-        if self.weights:
-            yield "weights", ", ".join(f"{count:,} {kind}" for kind, count in self.weights.items())
         if self.profile:
             gflops = (self.flops or 0) / 1e9
             yield "work", f"{gflops:.3g} GFLOPs a run, {self.profile.integer_share:.0%} of them in int8"
@@ -100,6 +98,8 @@ class Inspection(Frozen):
             yield "work", f"unknown: {self.error}"
         if self.off_xnnpack is not None:
             yield "off XNNPACK", ", ".join(f"{count} {op}" for op, count in self.off_xnnpack.items()) or "nothing"
+        if self.weights:
+            yield "weights", ", ".join(f"{count:,} {kind}" for kind, count in self.weights.items())
         yield "sha256", self.sha256
         if stamped := self.metadata:
             yield "task", f"{stamped.task}" + (f", decoded as {stamped.decode}" if stamped.decode else "")
