@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -25,16 +25,22 @@ LABEL_KEYS = (LABELS, "label", "target", "targets")
 EXPECTED = "a path, a list of paths, an array, or an iterable of batches such as a DataLoader"
 
 
-def peek(data: Any) -> tuple[Any, Iterable[Any]]:
+class Batches(NamedTuple):
+    name: str
+    first: Any
+    all: Iterable[Any]
+
+
+def peek(data: Any) -> Batches:
     """The first batch, and all of them. An array, a dict of arrays, or a pair of one and its labels is one batch."""
     if _is_array(data) or isinstance(data, Mapping) or (isinstance(data, tuple) and _are_one_batch(data)):
-        return data, [data]
+        return Batches(type(data).__name__, data, [data])
     if not isinstance(data, Iterable):
         raise OctavoError(f"data: expected {EXPECTED}, received {type(data).__name__}.")
     batches = iter(data)
     if (first := next(batches, None)) is None:
         raise OctavoError(f"data: expected {EXPECTED}, received an empty {type(data).__name__}.")
-    return first, chain([first], batches)
+    return Batches(type(data).__name__, first, chain([first], batches))
 
 
 def are_files(first: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class Opener:
 
     def __init__(self, folder: Path, data: Any, overrides: Sequence[str]) -> None:
         self._folder, self._overrides, self._data = folder, overrides, data
-        self._batches = None if data is None or is_path(data) else _Batches.of(data)
+        self._batches = None if data is None or is_path(data) else batches.peek(data)
         self._opened = arrays_in(os.fspath(data), Path()) if is_path(data) else None
         self._names: dict[Path, str] = {}  # of the objects that were written as models
         if self._batches and batches.are_files(self._batches.first):
@@ -90,7 +90,7 @@ class Opener:
     def other_data(self, data: Any, model: Resolved | None = None, most: int | None = None) -> Dataset:
         if is_path(data):
             return open_dataset(os.fspath(data), Path())
-        found = data if isinstance(data, _Batches) else _Batches.of(data)
+        found = data if isinstance(data, batches.Batches) else batches.peek(data)
         if batches.are_files(found.first):
             return batches.of_files(found.name, found.all, self._new_folder())
         assert model
@@ -117,14 +117,3 @@ class Opener:
     def _new_folder(self) -> Path:
         (folder := self._folder / str(len(list(self._folder.iterdir())))).mkdir()
         return folder
-
-
-@dataclass(frozen=True)
-class _Batches:
-    name: str
-    first: Any
-    all: Iterable[Any]
-
-    @classmethod
-    def of(cls, data: Any) -> "_Batches":
-        return cls(type(data).__name__, *batches.peek(data))
