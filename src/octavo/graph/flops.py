@@ -10,11 +10,8 @@ from octavo.graph import probe
 def flops(model: ir.Model, feed: probe.Arrays) -> int:
     """Two for each multiply-add in the main graph's convolutions and matrix products."""
     layers = [node for node in model.graph if any(word in node.op_type for word in ("Conv", "Gemm", "MatMul"))]
-    shapes = {
-        name: value.const_value.shape.numpy()
-        for name, value in model.graph.initializers.items()
-        if value.const_value is not None
-    }
+    constants = {name: value.const_value for name, value in model.graph.initializers.items()}
+    shapes = {name: tensor.shape.numpy() for name, tensor in constants.items() if tensor is not None}
     values = [(node.inputs[0], node.inputs[3 if node.op_type[0] == "Q" else 1], node.outputs[0]) for node in layers]
     operands = [[str(value.name) for value in each if value] for each in values]
     shapes |= {name: array.shape for name, array in feed.items()}

@@ -36,13 +36,9 @@ class CheckFailed(Exception):
 
 
 # What says that a graph is at fault, and not Octavo's code. The runtime's own errors share no base.
-REFUSALS: tuple[type[Exception], ...] = (
-    *(RunError, CheckFailed, onnx.checker.ValidationError),
-    *(
-        getattr(ort_errors, name)
-        for name in ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
-    ),
-)
+_ORT_ERRORS = ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
+REFUSALS: tuple[type[Exception], ...] = (RunError, CheckFailed, onnx.checker.ValidationError)
+REFUSALS += tuple(getattr(ort_errors, name) for name in _ORT_ERRORS)
 
 
 def feed(model: ir.Model, size: tuple[int, int] | None = None, batch: int = 1) -> Arrays:

@@ -76,9 +76,8 @@ def tradeoff_svg(result: Result, against: str) -> bytes:
 
 def _search(axes: Axes, result: Result) -> None:
     """Plots the figure that decided most trials, and of several the chosen trial's."""
-    deciding = [
-        words.trial_figure(trial, result) for trial in sorted(result.trials, key=lambda trial: not trial.chosen)
-    ]
+    chosen_first = sorted(result.trials, key=lambda trial: not trial.chosen)
+    deciding = [words.trial_figure(trial, result) for trial in chosen_first]
     plotted = max(deciding, key=lambda figure: sum(other.words == figure.words for other in deciding))
     for trial in result.trials:
         figure = next((f for f in trial.figures if f.words == plotted.words), words.trial_figure(trial, result))

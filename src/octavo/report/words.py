@@ -140,11 +140,8 @@ def classes(result: Result) -> list[ClassScore]:
     """The classes that both models were scored on, those that lost most first."""
     before, after = result.evaluation.reference.per_class, result.evaluation.quantized.per_class
     counts, direction = result.evaluation.reference.class_counts, result.higher_is_better
-    rows = [
-        ClassScore(name, before[name], after[name], direction, counts.get(name, 0) if counts else None)
-        for name in before
-        if name in after
-    ]
+    sizes = {name: counts.get(name, 0) if counts else None for name in before if name in after}
+    rows = [ClassScore(name, before[name], after[name], direction, size) for name, size in sizes.items()]
     return sorted(rows, key=lambda row: -row.loss)
 
 

@@ -173,9 +173,7 @@ class MapDisplay(Display[ClassMap]):
 
     def draw(self, canvas: Canvas, answer: ClassMap, prediction: Prediction, framing: Framing) -> None:
         numbers = _as_shown(answer, framing)
-        shown = [
-            region for region in prediction.regions or () if region.index or region.label not in ("0", "background")
-        ]
+        shown = [each for each in prediction.regions or () if each.index or each.label not in ("0", "background")]
         for region in shown:
             canvas.tint(numbers == region.index, class_colour(region.index))
         for region in (region for region in shown if region.share > 0.01):

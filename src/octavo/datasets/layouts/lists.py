@@ -165,13 +165,9 @@ def _samples(table: Table, root: Path) -> list[Record]:
             f'{table.path}, line {rows[0].number}: no image "{rows[0].image}", nor any other that it lists. '
             "Paths start at the list's own folder."
         )
-    return [
-        Record(
-            relative(place or table.path.parent / row.image, root),
-            split=None if column is None else split_named(row.cell(column)),
-        )
-        for row, place in zip(rows, places, strict=True)
-    ]
+    names = [relative(place or table.path.parent / row.image, root) for row, place in zip(rows, places, strict=True)]
+    splits = [None if column is None else split_named(row.cell(column)) for row in rows]
+    return [Record(name, split=split) for name, split in zip(names, splits, strict=True)]
 
 
 def _with_pictures(samples: list[Record], names: list[str], table: Table, root: Path) -> list[Entry]:
