@@ -42,6 +42,8 @@ def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOpt
     scheme, planned = choose_weight_formats(network, statistics, planned, options)
     network = replace(network, scheme=scheme)
     layers = _describe(planned.errors, planned.placement.integer, scheme)
+    if scheme.static and scheme.target.integer_only and scheme.target.is_onnx:
+        layers += _float_between_layers(network, planned)
     notes = (
         *network.notes,
         *_narrow_weights(network),
@@ -68,6 +70,18 @@ def _describe(errors: dict[Step, float], integer: Collection[Step], scheme: Sche
             quantized, loss, narrow = quantized and earlier.quantized, loss + earlier.loss, narrow or earlier.narrow
         layers[name] = Layer(name=name, op=step.node.op_type, quantized=quantized, loss=loss, narrow=narrow)
     return tuple(layers.values())
+
+
+def _float_between_layers(network: Network, planned: Plan) -> tuple[Layer, ...]:
+    """Where no float is allowed, each such operator is listed as a layer in float, so that the gate names it."""
+    live = activations(network.model)
+    nodes = [
+        step.node
+        for step in network.steps
+        if not (step.last or step.layer or step in planned.placement.integer) and any(map(is_float, step.outputs))
+        if any(value in live and is_float(value) for value in step.reads)
+    ]
+    return tuple(Layer(name=_own_name(node), op=node.op_type, quantized=False, loss=0) for node in nodes)
 
 
 def _own_name(node: ir.Node) -> str:

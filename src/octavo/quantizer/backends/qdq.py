@@ -3,6 +3,7 @@
 from octavo.graph.exact.edit import operand
 from octavo.quantizer.backends.onnx.layers import apply_layer, dequantized_weights, end_in_float, float_layout
 from octavo.quantizer.backends.onnx.writer import Writer
+from octavo.quantizer.backends.plain import write_plain
 from octavo.quantizer.network.gates import GateCopy
 from octavo.quantizer.network.quantized import QuantParams, Rounded
 from octavo.quantizer.network.steps import Kind, Step
@@ -13,6 +14,9 @@ def write_integer(writer: Writer, step: Step, rounded: Rounded | None) -> None:
         writer.integers[step.output] = writer.as_integers(step.operands[0])
         if writer.params[step.output].clipped_at(step.bounds):
             _requantize(writer, step, writer.dequantized(step.output))
+        return
+    if step.kind is Kind.PLAIN:
+        write_plain(writer, step)
         return
     if step.kind is Kind.SWISH and not writer.params[step.operands[0]].uniform:
         _channelwise_swish(writer, step)

@@ -55,7 +55,7 @@ def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:
     integer_only = scheme.static and scheme.target.integer_only
     steps = find_steps(graph, ends_in_float=not integer_only)
     if integer_only:
-        keep_in_integers(steps)
+        keep_in_integers(steps, in_qdq=scheme.target.is_onnx)
     if scheme.static and scheme.target.fuses_activations:
         fuse_activations(steps)
     return steps

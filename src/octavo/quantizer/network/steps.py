@@ -5,7 +5,7 @@ of the kind FLOAT.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -34,6 +34,7 @@ class Kind(Enum):
     POOL = auto()  # an average
     CLAMP = auto()  # a ReLU or Clip that has no layer or sum to fuse with
     MOVE = auto()  # copies or picks values without changing them, as Concat and MaxPool do
+    PLAIN = auto()  # another operator that an NPU runs in integers, with one scale for each tensor
     CONVERT = auto()  # an Identity that takes a tensor from 8 bits to 16, or back
     FLOAT = auto()  # has no integer form
 
@@ -104,17 +105,17 @@ def find_steps(graph: ir.Graph, *, ends_in_float: bool = True) -> list[Step]:
         if node not in taken:
             steps.append(step := Step(Kind.FLOAT, [node]) if is_ragged else _step(node))
             taken.update(step.nodes)
-    _mark_last(steps)
+    mark_last(steps, lambda step: step.layer is not None)
     if ends_in_float:
         _end_in_float(steps)
     return steps
 
 
-def _mark_last(steps: list[Step]) -> None:
+def mark_last(steps: Sequence[Step], is_layer: Callable[[Step], bool]) -> None:
     feeds_a_layer: set[ir.Value] = set()
     for step in reversed(steps):
         step.last = feeds_a_layer.isdisjoint(step.outputs)
-        if step.layer or not step.last:
+        if is_layer(step) or not step.last:
             feeds_a_layer.update(value for value in step.reads if is_float(value))
 
 

@@ -90,7 +90,8 @@ class ScaleConstraints:
             found = list(dict.fromkeys(source for value in step.operands for source in self.sources[value]))
             self.sources |= dict.fromkeys(step.outputs, found)
         elif step.kind is not Kind.LAYER_TO_FLOAT:
-            self._start(step.output)
+            for value in step.outputs:
+                self._start(value)
         self._constrain(step)
         if self._clips_at_one_level(step):
             self._make_uniform(step.output)
@@ -116,7 +117,9 @@ class ScaleConstraints:
             return False
         if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
             return step.bounds != UNBOUNDED
-        saturates = self._scheme.target.integer_only or not self._scheme.activations.signed
+        saturates = (
+            self._scheme.target.integer_only or self._scheme.target.compiled or not self._scheme.activations.signed
+        )
         return high < math.inf and (step.kind is Kind.CLAMP or not saturates)
 
     def _constrain(self, step: Step) -> None:
@@ -128,6 +131,8 @@ class ScaleConstraints:
             self._follow(step.output, operands[0])
         elif kind in (Kind.SIGMOID, Kind.SWISH):
             self._make_uniform(operands[0], step.output)
+        elif kind is Kind.PLAIN:
+            self._make_uniform(*operands, *step.outputs)
         elif kind is Kind.MUL:
             self._multiply(step)
         elif kind is Kind.ADD and len(operands) == 1:  # the other addend comes in float, at its true size

@@ -12,7 +12,7 @@ from octavo.graph.exact.edit import attribute, constant, nodes_of, only_user, op
 from octavo.graph.exact.transposes import join_split_transposes
 from octavo.graph.pixels import PIXELS
 from octavo.quantizer.backends.onnx.heads import find_heads
-from octavo.quantizer.backends.onnx.narrow import store_narrow
+from octavo.quantizer.backends.onnx.narrow import pin_signed_conversions, store_narrow
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.onnx.weights import store_weights
 from octavo.quantizer.backends.onnx.writer import Writer
@@ -35,6 +35,8 @@ def finish_model(writer: Writer) -> onnx.ModelProto:
     store_weights(model, writer.scheme, network.float32_nodes)
     if writer.scheme.narrow_layers and (narrow := writer.scheme.target.narrow_weights):
         store_narrow(model, narrow, for_compiler=writer.scheme.target.compiled)
+    elif writer.scheme.wide:
+        pin_signed_conversions(model.graph)
     RemoveUnusedNodesPass()(model)
     _shorten_names(model.graph, kept_names)
     model.metadata_props.update(source.metadata_props)

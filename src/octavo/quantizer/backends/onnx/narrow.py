@@ -23,7 +23,7 @@ def store_narrow(model: ir.Model, format: Format, *, for_compiler: bool) -> None
     if walk.opset(model) < FIRST_OPSET:
         opset.convert(model, FIRST_OPSET)
     graph = model.graph
-    _pin_signed_conversions(graph)
+    pin_signed_conversions(graph)
     for number, value in enumerate(list(graph.initializers.values())):
         integers = walk.array(value)
         if integers is None or integers.dtype != np.int8 or integers.ndim < 2 or not value.uses():
@@ -41,7 +41,7 @@ def store_narrow(model: ir.Model, format: Format, *, for_compiler: bool) -> None
         graph.insert_before(graph[0], tape.nodes)
 
 
-def _pin_signed_conversions(graph: ir.Graph) -> None:
+def pin_signed_conversions(graph: ir.Graph) -> None:
     """Keeps each conversion of int8 activations to float where it is, with a Sum of one.
 
     From opset 21 on, the pairs that ONNX Runtime adds as it moves one name their type. On x86 it then turns their
