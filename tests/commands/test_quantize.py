@@ -65,14 +65,11 @@ def test_an_accelerators_file_with_layers_in_float_fails_names_them_and_its_line
     assert follow(verdict.actions[0]).verdict.status == "pass"
 
 
-def test_an_accelerators_layer_that_has_no_integer_form_fails():
+def test_an_accelerators_operator_that_has_no_integer_form_fails():
     net = Net()
-    larger = net.op(
-        "ConvTranspose", net.conv(net.input, 8, then="Relu"), net.random.normal(size=(8, 8, 3, 3)), dilations=[2, 2]
-    )
-    onnx.save(net.model(larger), "net.onnx")
+    onnx.save(net.model(net.conv(net.op("Sin", net.conv(net.input, 8, then="Relu")), 8)), "net.onnx")
     verdict = quantize("quant.target=accelerator").verdict
-    assert verdict.status == "fail" and "ConvTranspose" in verdict.summary
+    assert verdict.status == "fail" and "Sin" in verdict.summary
     (line,) = verdict.actions[0].lines
     assert "inspect" in line and "quant." not in line  # no recipe keeps it in integers
 

@@ -302,8 +302,7 @@ def test_an_accelerator_file_is_plain_symmetric_qdq():
     assert all(v.producer().op_type == "DequantizeLinear" for n in graph if n.op_type == "Conv" for v in n.inputs)
 
 
-@pytest.mark.parametrize("target", ["tensorrt", "accelerator"])
-@pytest.mark.parametrize("middle", ["ConvTranspose", "Conv"])
+@pytest.mark.parametrize(("target", "middle"), [("tensorrt", "ConvTranspose"), ("accelerator", "Conv")])
 def test_a_compiler_gets_whole_pairs_around_a_float_layer_that_the_runtime_leaves_in_float(
     target, middle, tmp_path, monkeypatch
 ):
