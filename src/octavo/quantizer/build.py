@@ -23,6 +23,7 @@ from octavo.quantizer.network.steps import SIGMOIDS, Kind, Step
 from octavo.quantizer.planning.layout import lay_out
 from octavo.quantizer.planning.parts import part_by_range
 from octavo.quantizer.planning.plan import Plan, PlanOptions, plan
+from octavo.quantizer.planning.twins import twin_sensitive_channels
 from octavo.quantizer.planning.weight_formats import choose_weight_formats, weight_bytes
 from octavo.quantizer.result import Quantized
 from octavo.tasks import task_named
@@ -34,10 +35,10 @@ _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"
 def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Quantized:
     """Changes `network` in place."""
     scheme, backend = network.scheme, backend_of(network.scheme.target)
-    # Where 16 bits are allowed, they serve the same tensors with fewer operators.
-    parts = scheme.static and scheme.per_channel and scheme.target.scales.joins_as_one and not scheme.wide
-    if parts and not options.only_layers:
-        network, statistics = part_by_range(network, statistics)
+    if scheme.static and scheme.per_channel and scheme.target.scales.joins_as_one and not options.only_layers:
+        if not scheme.wide:  # 16 bits serve the same tensors with fewer operators
+            network, statistics = part_by_range(network, statistics)
+        network, statistics = twin_sensitive_channels(network, statistics)
     planned = plan(network, statistics, spec, options)
     scheme, planned = choose_weight_formats(network, statistics, planned, options)
     network = replace(network, scheme=scheme)

@@ -117,4 +117,6 @@ def _fit_layer(
         largest=largest,
         tries_scales=scheme.target.compiled,
     )
+    if step.output in network.dithers and network.reads_integers(step):
+        bias = bias.ravel() + network.dithers[step.output] * network.params[step.output].scale
     return Rounded(format, integers, scales.ravel(), bias.ravel())

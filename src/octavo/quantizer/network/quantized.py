@@ -100,6 +100,8 @@ class QuantizedNetwork:
     float32_nodes: Collection[str] = ()  # the names of those whose weights must not be rounded
     pixel_stem: PixelStem | None = None
     plain: bool = False  # a fallback, which the back end should not optimize
+    # For fitting: the share of a step that a layer adds to each channel of its output before it rounds that.
+    dithers: Mapping[ir.Value, Array] = field(default_factory=dict)
 
     def reads_integers(self, step: Step) -> bool:
         """In dynamic mode an integer step reads floats, and quantizes them itself."""

@@ -1,14 +1,16 @@
 """The float model in the form that both calibrating and quantizing start from."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import onnx_ir as ir
 
-from octavo.graph import exact, walk
+from octavo.graph import exact, probe, walk
+from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed
-from octavo.graph.passes import run_checked
+from octavo.graph.passes import TOLERANCE, run_checked
 from octavo.graph.prepare import converting
 from octavo.graph.variants import with_variants
 from octavo.quantizer.network import costs
@@ -24,6 +26,8 @@ from octavo.targets.cpus import Cpu
 NEWEST_FOR_INT8 = 20
 OLDEST_FOR_INT16 = 21
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Network:
@@ -36,6 +40,7 @@ class Network:
     probes: list[Feed]  # the first feed, and its variants at the other batch and sizes that the model admits
     notes: list[str]  # a sentence for each rewrite that failed its check
     stock_offset_ns: float  # on a measured machine, how much longer the stock file takes for lacking the rewrites
+    dithers: Mapping[ir.Value, Array] = field(default_factory=dict)  # as in `QuantizedNetwork`
 
     @classmethod
     def load(cls, path: Path, feeds: Feeds, scheme: Scheme) -> Self:
@@ -49,6 +54,15 @@ class Network:
         weigher = _Weigher(scheme.cpu)
         model, notes = exact.rewrite(model, probes, rewrites, weigher.pays)
         return cls(model, scheme, feeds, steps_for(model.graph, scheme), probes, notes, weigher.stock_offset_ns)
+
+    def edited(self, change: str, edit: Callable[[ir.Graph], Result]) -> tuple[Self, Result]:
+        """Changes the graph in place, and checks that it computes the same. The steps are found anew."""
+        before = probe.smooth_results(self.model, self.probes)
+        result = edit(self.model.graph)
+        exact.retrace(self.model, self.probes)
+        if fault := probe.first_difference(before, probe.smooth_results(self.model, self.probes), TOLERANCE):
+            raise probe.CheckFailed(f"{change}, {fault}")
+        return replace(self, steps=steps_for(self.model.graph, self.scheme)), result
 
 
 def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:

@@ -117,9 +117,7 @@ class ScaleConstraints:
             return False
         if low < 0:  # each channel would have a zero point of its own, and reach the bound at another integer
             return step.bounds != UNBOUNDED
-        saturates = (
-            self._scheme.target.integer_only or self._scheme.target.compiled or not self._scheme.activations.signed
-        )
+        saturates = self._scheme.cpu is None or not self._scheme.activations.signed
         return high < math.inf and (step.kind is Kind.CLAMP or not saturates)
 
     def _constrain(self, step: Step) -> None:

@@ -45,7 +45,9 @@ def lay_out(network: Network, statistics: Statistics, planned: Plan, options: Pl
     if stem:
         params[operand(stem.node)] = stem.params
     float32 = {*options.excluded_nodes, *(str(node.name) for step in placement.float32_weights for node in step.nodes)}
-    return QuantizedNetwork(network.model, scheme, steps, placement.integer, params, {}, float32, stem, plain)
+    return QuantizedNetwork(
+        network.model, scheme, steps, placement.integer, params, {}, float32, stem, plain, network.dithers
+    )
 
 
 def _shape_for_kernels(

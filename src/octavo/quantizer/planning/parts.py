@@ -6,19 +6,15 @@ channels lie on both sides of zero there, while wide ones are nearly all positiv
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
-from octavo.graph import probe
-from octavo.graph.exact import retrace
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.parts import find_blocks, part_channels
-from octavo.graph.passes import TOLERANCE
 from octavo.quantizer.calibration.statistics import Statistics
-from octavo.quantizer.network.rewritten import Network, steps_for
+from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.steps import Kind, can_be_channelwise
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.ratios import ChannelRanges, least_error_by_ends
@@ -53,13 +49,9 @@ def part_by_range(network: Network, statistics: Statistics) -> tuple[Network, St
     if not groups:
         return network, statistics
 
-    before = probe.smooth_results(model, network.probes)
-    origins = part_channels(model.graph, groups)
-    retrace(model, network.probes)
-    if fault := probe.first_difference(before, probe.smooth_results(model, network.probes), TOLERANCE):
-        raise probe.CheckFailed(f"with its channels parted, {fault}")
+    network, origins = network.edited("with its channels parted", lambda graph: part_channels(graph, groups))
     parted = {str(v.name): tensors[old.name].only(old.channels) for v, old in origins.items() if old.name in tensors}
-    return replace(network, steps=steps_for(model.graph, scheme)), Statistics({**tensors, **parted})
+    return network, Statistics({**tensors, **parted})
 
 
 def group_channels(tensors: Sequence[ChannelRanges], price: float) -> list[Array]:
