@@ -54,8 +54,7 @@ class Case:
 
     def quantized(self, name: str, **recipe: object) -> Path:
         spec = self.spec.model_copy(update={"quant": Quant.model_validate(self.spec.quant.model_dump() | recipe)})
-        # The targets of one runtime rewrite the graph alike, so they share their statistics.
-        statistics = self.folder / f"{spec.quant.engine}-{target_of(spec.quant).runtime}.npz"
+        statistics = self.folder / f"{spec.quant.engine}-{target_of(spec.quant).name}.npz"
         out = self.folder / f"{name}.onnx"
         if not out.exists():
             if not statistics.exists():
