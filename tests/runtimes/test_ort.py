@@ -85,7 +85,9 @@ def test_a_targets_provider_that_is_listed_and_does_not_work_gives_way_to_the_cp
         assert site.has_working("CPU")
 
 
-@pytest.mark.parametrize(("quantized", "options"), [(True, {"trt_int8_enable": "True"}), (False, {})])
+@pytest.mark.parametrize(
+    ("quantized", "options"), [(True, {"trt_int8_enable": "True", "trt_fp16_enable": "True"}), (False, {})]
+)
 def test_tensorrt_runs_in_int8_mode_for_qdq_files_alone(tmp_path, monkeypatch, tensorrt_is_listed, quantized, options):
     """Both here and on a host, whose requests go straight to its worker."""
     asked, real, far = [], onnxruntime.InferenceSession, worker.Worker()

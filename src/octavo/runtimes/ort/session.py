@@ -44,11 +44,14 @@ def open_session(
 
 
 def provider_options(provider: str, model: Path | bytes) -> dict[str, str]:
-    """TensorRT 8 builds a QDQ file only in its int8 mode. In that mode, a float file would need a calibration table."""
+    """TensorRT 8 builds a QDQ file only in its int8 mode. In that mode, a float file would need a calibration table.
+
+    The fp16 mode lets the layers that have no pairs run in half precision.
+    """
     if not provider.lower().startswith("tensorrt"):
         return {}
     quantized = any(node.op_type == "DequantizeLinear" for node in _parsed(model).graph.node)
-    return {"trt_int8_enable": "True"} if quantized else {}
+    return {"trt_int8_enable": "True", "trt_fp16_enable": "True"} if quantized else {}
 
 
 def _parsed(source: Path | bytes) -> "onnx.ModelProto":
