@@ -7,6 +7,7 @@ import pytest
 from octavo.graph.exact.edit import constant
 from octavo.graph.exact.trace import session
 from tests.quantizer.nets import decibels, mobile_net, quantize
+from tests.quantizer.test_integer_only import made, uneven_net
 
 PAIR = ("QuantizeLinear", "DequantizeLinear")
 
@@ -62,6 +63,13 @@ def test_weights_have_a_scale_for_each_output_and_biases_are_float(graph):
         assert (source.op_type, weights.op_type, weights.attributes["axis"].value) == (PAIR[1], PAIR[1], axis)
         assert constant(weights, 1).shape == (constant(weights, 0).shape[axis],) and constant(weights, 0).min() > -128
         assert constant(node, 2).dtype == np.float32
+
+
+def test_the_sensitive_layers_have_no_pair_on_their_input_or_weights_and_the_largest_has():
+    _, graph, closeness = made(*uneven_net(), target="tensorrt")
+    _, depthwise, *_, largest, _ = nodes(graph, "Conv")
+    assert depthwise.inputs[0].producer().op_type == "Mul" and constant(depthwise, 1).dtype == np.float32
+    assert largest.inputs[0].producer().op_type == largest.inputs[1].producer().op_type == PAIR[1] and closeness > 25
 
 
 def test_no_operator_is_an_integer_one(graph):
