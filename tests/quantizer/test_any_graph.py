@@ -28,7 +28,7 @@ RECIPES = [
     {"weights": "uint8", "calibration": "minmax"},
     {"target": "x86-vnni"},
     {"target": "accelerator"},
-    {"target": "accelerator", "activations": "int8"},
+    {"target": "accelerator", "activations": "int8", "int16": True},
     {"target": "arm64"},
     {"target": "tensorrt"},
     {"target": "openvino"},

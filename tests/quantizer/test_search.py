@@ -66,6 +66,17 @@ def test_on_an_integer_only_target_it_returns_no_layer_to_float():
     assert len(result.trials) == 1 and all(layer.quantized for layer in result.layers)
 
 
+def test_with_int16_it_gives_ever_more_layers_16_bits_and_none_float():
+    result = searched("gate.min_sqnr=140", "quant.target=accelerator", "quant.int16=true")
+    assert result.trials[-1].score.value > result.trials[0].score.value + 3
+    assert {trial.integer_layers for trial in result.trials} == {len(result.layers)}
+
+
+def test_a_budget_that_only_float_could_keep_is_refused_on_an_integer_only_target():
+    with pytest.raises(OctavoError, match="the most exact file that the target allows"):
+        searched("quant.max_error=140", "quant.target=accelerator")
+
+
 def test_on_stand_in_images_a_classifier_is_held_to_decibels_as_the_gate_holds_it():
     net = Net()
     scores = net.op("GlobalAveragePool", net.conv(net.conv(net.input, 64, then="Relu"), 10, 1))

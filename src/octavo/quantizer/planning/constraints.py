@@ -150,7 +150,8 @@ class ScaleConstraints:
         factors = [source for value in sorted(step.operands, key=self._is_gate) for source in self.sources[value]]
         tensors = (*factors, *step.operands, step.output)
         alike = len(factors) == 2 and len(set(map(channels, tensors))) == 1 and all(map(_has_fixed_planes, tensors))
-        if alike and self._scheme.per_channel and not self._rules.one_in_factor:
+        uncapped = step.bounds[1] == math.inf  # or a channel with a small ratio would be clipped too early
+        if alike and uncapped and self._scheme.per_channel and not self._rules.one_in_factor:
             self.products[step.output] = factors
             for value in tensors:
                 self._share_zero(value)
