@@ -113,6 +113,11 @@ def insert(before: ir.Node, op_type: str, inputs: Sequence[ir.Value | Array | No
     return node.outputs[0]
 
 
+def original_name(value: ir.Value) -> str:
+    """The name of the tensor, in the graph as it was loaded, that this one took the place of."""
+    return str(value.name if value.is_graph_output() else value.meta.get("stands_for", value.name))
+
+
 def replace(old: ir.Value, new: ir.Value) -> None:
     """Points every reader of `old` at `new`. A graph output keeps its name and shape."""
     producer = old.producer()
@@ -122,6 +127,8 @@ def replace(old: ir.Value, new: ir.Value) -> None:
             new = insert(producer, "Identity", [new])
         old.name, new.name = f"{old.name}/replaced", old.name
         new.type, new.shape = old.type, old.shape
+    elif set(new.consumers()) <= {producer}:
+        new.meta["stands_for"] = original_name(old)
     ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
     _drop_unused(producer)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
+from octavo.graph.exact.edit import original_name
 from octavo.graph.exact.trace import dims, is_float
 from octavo.graph.walk import reads
 from octavo.quantizer.backends.litert.writer import Writer
@@ -15,13 +16,18 @@ from octavo.quantizer.network.steps import Step
 
 
 def cut(writer: Writer, tail: Sequence[Step]) -> tuple[list[ir.Value], bytes]:
-    """The tensors that the file must give, and the ONNX model that leads from those to the model's own outputs."""
+    """The tensors that the file must give, and the ONNX model that leads from those to the model's own outputs.
+
+    Those tensors get back the names that they have in the float model, since they become the file's outputs.
+    """
     source = writer.network.model
     nodes = [node for step in tail if not writer.is_known(step) for node in step.nodes]
     made = {value for node in nodes for value in node.outputs}
     wanted = dict.fromkeys([*(value for node in nodes for value in reads(node)), *source.graph.outputs])
     contents = {value: writer.known(value) for value in wanted if value not in made}
     given = [value for value, content in contents.items() if content is None]
+    for value in given:
+        value.name = value.name if value.is_graph_input() else original_name(value)
     graph = onnx.helper.make_graph(
         list(map(ir.serde.serialize_node, nodes)),
         "tail",
