@@ -39,7 +39,7 @@ $(VENV)/ocr: | $(VENV)/bin/pip
 
 # The pipeline alone needs neither the test tools nor the clients of the shared services.
 $(VENV)/.run: EXTRAS := torch
-$(VENV)/.dev: EXTRAS := torch,openvino,litert,s3,postgres,ray,dev
+$(VENV)/.dev: EXTRAS := torch,openvino,micro,s3,postgres,ray,dev
 $(VENV)/.run $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --no-compile --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	@touch $@ $(VENV)/.run

@@ -15,7 +15,7 @@ quant:
   input: float # or uint8: resized RGB pixels, normalised inside the graph
   layout: nhwc # or nchw, for a uint8 input
   output: raw # or answers: the decoding is in the graph
-  target: portable # or x86-vnni, arm64, openvino, tensorrt, accelerator
+  target: portable # or x86-vnni, arm64, openvino, tensorrt, accelerator, litert, micro, qnn
   machine: null # a file from `octavo machine`, to plan for that CPU
   search: false # look for the fastest file that keeps the gate's accuracy limits
   max_error: null # a budget for mixed precision: flips, mAP lost, drift or dB
@@ -44,6 +44,7 @@ gate:
   min_speedup: 1.0
   max_size: 0.55 # of the float32 size
   max_file_kb: null # a device's flash; quant.search meets it with 4-bit layers
+  max_ram_kb: null # a device's RAM, where the target's tools report that
   min_float: null # the float model's own score; null is three times chance (60 at most), or an mAP of 5
 
 # A list, even of one. The runtime of `quant.target` is judged, and any other is a cross-check. There is also openvino.

@@ -13,8 +13,9 @@ from octavo.graph.exact.trace import session
 from octavo.graph.prepare import prepare
 from octavo.quantizer import engines
 from octavo.runtimes.base import CannotRun
-from octavo.runtimes.litert.file import operator_names
+from octavo.runtimes.litert.file import float_operators, operator_names
 from octavo.runtimes.litert.runner import Program
+from octavo.targets import target_named
 from tests.quantizer.graphs import BLOCKS, HEADS, generate, linear, several
 from tests.quantizer.nets import Net, as_feeds, decibels, swish
 
@@ -44,7 +45,7 @@ def saved(model, feed, folder):
 def quantized(path, feeds, target="litert", **recipe):
     spec = Spec(source="net.onnx", task="generic", quant=Quant(target=target, **recipe))
     result = engines.quantize(path, feeds, engines.calibrate(path, feeds, spec), spec)
-    (out := path.with_suffix(".tflite")).write_bytes(result.content)
+    (out := path.with_name(f"out{target_named(target).suffix}")).write_bytes(result.content)
     return out, result
 
 
@@ -76,9 +77,11 @@ def check(folder, seed, target, **parts):
         if target:
             path, result = quantized(path, feeds, target)
             assert not [note for note in result.notes if "failed its check" in note], names
+            assert target != "micro" or not float_operators(path.read_bytes(), path.name)
         compare(source, path, as_feeds(net.images(4, seed=2, size=sizes[0])), 15 if target else 80)
     except CannotRun as error:
         lacking = [op for name in names for op in LACKING.get(name, "").split("|") if op]
+        lacking += ["in integers alone"] if target == "micro" else []
         assert any(op in str(error) for op in lacking), (names, str(error))
 
 

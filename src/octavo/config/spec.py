@@ -125,6 +125,7 @@ class Gate(Settings):
     max_size: PositiveFloat = 0.55
     min_float: NonNegativeFloat | None = None
     max_file_kb: PositiveFloat | None = None
+    max_ram_kb: PositiveFloat | None = None
 
     @model_validator(mode="before")
     @classmethod

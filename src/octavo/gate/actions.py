@@ -3,6 +3,7 @@
 import math
 
 from octavo.config.spec import Quant, Spec
+from octavo.gate.device import TOOL
 from octavo.gate.evidence import Evidence
 from octavo.gate.float_layers import FLOAT_LAYERS
 from octavo.gate.remedies import remedy_for
@@ -38,6 +39,8 @@ def _action(spec: Spec, check: Check, evidence: Evidence, retry: Retry) -> Actio
         return action(f"Time it on a machine that has {target.name}, to settle its speed.", retry.line((), SOME_HOST))
     if check.status != "fail" and not (of_speed and check.estimate.high < check.limit):
         return None  # more images or a quiet machine would settle it, as its sentence says
+    if check.key == TOOL:
+        return action("No limit allows a file that its maker's tool rejects. This lists its nodes.", retry.inspection())
     if check.key == "min_float":
         return action("Mend the float model's set-up first. This shows how it is read.", retry.inspection())
     of_accuracy = check.metric is not None or check.key == "not_finite"

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import onnx
 
+from octavo import targets
 from octavo.config.spec import Spec
 from octavo.gate.limits import exactly
 from octavo.measure.layers import Layer
 from octavo.measure.result import Check
+from octavo.runtimes.litert.file import float_operators
 from octavo.targets import target_named
 
 FLOAT_LAYERS = "float_layers"
@@ -25,7 +27,7 @@ def float_layers(spec: Spec, file: Path, layers: Sequence[Layer]) -> tuple[str, 
     if not target_named(spec.quant.target).integer_only:
         return ()
     listed = tuple(layer.name for layer in layers if not layer.quantized)
-    return listed or (_in_onnx_file(file) if file.suffix == ".onnx" else ())
+    return listed or (_in_onnx_file(file) if targets.for_file(file).is_onnx else _in_tflite_file(file))
 
 
 def integer_checks(spec: Spec, names: Sequence[str]) -> list[Check]:
@@ -38,6 +40,10 @@ def integer_checks(spec: Spec, names: Sequence[str]) -> list[Check]:
     )
     count = exactly(len(names))
     return [Check(key=FLOAT_LAYERS, limit=0, estimate=count, status="fail", point_passes=False, sentence=sentence)]
+
+
+def _in_tflite_file(file: Path) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(float_operators(file.read_bytes(), file.name)))
 
 
 def _in_onnx_file(file: Path) -> tuple[str, ...]:

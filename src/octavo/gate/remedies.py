@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from octavo.config.spec import Quant, Spec
+from octavo.gate.device import MAX_RAM
 from octavo.gate.evidence import Evidence
 from octavo.gate.float_layers import FLOAT_LAYERS
 from octavo.gate.speed import MIN_SPEEDUP
@@ -37,6 +38,7 @@ def remedy_for(key: str, spec: Spec, evidence: Evidence) -> Remedy | None:
         MIN_SPEEDUP: partial(_for_speed, needs_search=spec.gate.max_file_kb is not None),
         "max_size": _for_size,
         "max_file_kb": _for_file_size,
+        MAX_RAM: lambda _: None,  # the activations decide it, and those have their fewest bits
         FLOAT_LAYERS: _for_float_layers,
     }
     if key in by_key:
@@ -45,6 +47,8 @@ def remedy_for(key: str, spec: Spec, evidence: Evidence) -> Remedy | None:
         usual, wider = _for_accuracy(quant, evidence.layers, not_finite=key == "not_finite"), _wider(spec, evidence)
         mostly_narrow = sum(layer.loss for layer in evidence.layers if layer.narrow) > 0.5
         found = (wider or usual) if mostly_narrow and quant.per_channel and key != "not_finite" else (usual or wider)
+    if found and not target_of(quant).is_onnx and any(each.startswith("quant.mode=") for each in found.overrides):
+        return None  # such a target has only static mode
     if found and quant.engine != "octavo":
         return replace(found, overrides=tuple(dict.fromkeys([*_changes(quant, OWN_ENGINE), *found.overrides])))
     return found

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from octavo.config.spec import Gate, Spec
 from octavo.gate.accuracy import accuracy_checks
 from octavo.gate.baseline import BASELINE
+from octavo.gate.device import TOOL, device_checks
 from octavo.gate.evidence import Evidence
 from octavo.gate.float_layers import integer_checks
 from octavo.gate.limits import Bound, check, exactly
@@ -20,6 +21,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
         *integer_checks(spec, evidence.float_layers),
         *speed_checks(spec, evidence.speed),
         *_size_checks(spec.gate, evidence),
+        *device_checks(spec.gate, evidence.evaluation.tools),
     )
     failed = [each for each in checks if each.status == "fail"]
     undecided = [each for each in checks if each.status == "undecided"]
@@ -36,7 +38,7 @@ def decide(spec: Spec, evidence: Evidence) -> Verdict:
         status, summary, reasons = "not verified", [doubt, *findings], [doubt]
     elif undecided:
         status, summary = "undecided", [_undecided(spec, evidence, undecided, within_limits), *reasons]
-        if any(each.key not in (MIN_SPEEDUP, BASELINE) for each in undecided):
+        if any(each.key not in (MIN_SPEEDUP, BASELINE, TOOL) for each in undecided):
             too_small = f"A sample of {evidence.evaluation.samples:,} images is too small to tell"
             summary.append(f"{too_small}; about {needed:,} would do." if needed else f"{too_small}.")
     else:
@@ -68,6 +70,8 @@ def _undecided(spec: Spec, evidence: Evidence, undecided: Sequence[Check], withi
         return "Undecided."
     if not within_limits:
         return "Undecided, and beyond a limit as measured."
+    if TOOL in keys:
+        return "Undecided, since the file is unchecked, and within every other limit as measured."
     if MIN_SPEEDUP in keys and evidence.speed.says_little_of(target_of(spec.quant)):
         return "Undecided, since this machine can't show its speed, and within every other limit as measured."
     return "Undecided, and within every limit as measured."

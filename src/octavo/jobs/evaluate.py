@@ -8,12 +8,15 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure.evaluation import compare, tally
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import prepare
-from octavo.measure.predictor import Predictor
-from octavo.measure.result import Evaluation
+from octavo.measure.makers import IMAGES, check_file
+from octavo.measure.makers.base import ToolCheck
+from octavo.measure.predictor import Predictor, stream
+from octavo.measure.result import Evaluation, FilePort
 from octavo.metrics import own_metric
 from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes import runtime_named
 from octavo.runtimes.base import CannotRun
+from octavo.runtimes.litert.runner import Details, Program
 from octavo.targets import target_of
 from octavo.tasks import metric_named
 
@@ -47,6 +50,9 @@ def evaluate(
             data = prepare(sample, before, probes=PROBES if judged else 0)
             evaluation = compare(data, after, before, runtime, metric)
             evaluation = evaluation.model_copy(update={"precision": before.precision})
+            if judged and (target := target_of(spec.quant)).checked_by:
+                feeds = [before.feeder.join([each.sample.feed]) for (each,) in stream(sample.first(IMAGES), [before])]
+                evaluation = _on_device(evaluation, quantized, check_file(quantized.path, target, reference, feeds))
             if not judged:
                 with Predictor(quantized.path, spec, base, judged_runtime, spec.quant, sample) as usual:
                     between = tally(data.unlabelled(), after, usual, description=None).model.statistics()
@@ -58,6 +64,19 @@ def evaluate(
         log.warning("%s", error)
         return Evaluation(runtime=runtime, error=str(error))
     return _as_on_stand_ins(evaluation) if images.stand_in else evaluation
+
+
+def _on_device(evaluation: Evaluation, file: ModelFile, tools: tuple[ToolCheck, ...]) -> Evaluation:
+    def port(details: Details) -> FilePort:
+        scale, zero = details["quantization"] if details["quantization"][0] else (None, None)
+        name, dtype, shape = details["name"], details["dtype"].__name__, details["shape"].tolist()
+        return FilePort(name=name, dtype=dtype, shape=shape, scale=scale, zero_point=zero)
+
+    found: dict[str, object] = {"tools": tools}
+    if not file.is_onnx:
+        program = Program(file.path.read_bytes(), file.path.name, threads=1)
+        found |= {"file_inputs": tuple(map(port, program.taken)), "file_outputs": tuple(map(port, program.given))}
+    return evaluation.model_copy(update=found)
 
 
 def _with_agreement(evaluation: Evaluation, between: dict[str, float], judged_runtime: str) -> Evaluation:

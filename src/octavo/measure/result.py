@@ -8,6 +8,7 @@ from octavo.config.spec import Frozen, Spec
 from octavo.config.stored import Stored
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.layers import Layer
+from octavo.measure.makers.base import ToolCheck
 from octavo.measure.status import ON_STAND_INS, TITLES, CheckStatus, Status, stored_status
 from octavo.metrics.statistics import Estimate
 from octavo.targets import target_of
@@ -71,6 +72,16 @@ class NotFinite(Frozen):
     output: str
 
 
+class FilePort(Frozen):
+    """An input or output as a `.tflite` file has it. Its integers q stand for `scale * (q - zero_point)`."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    scale: float | None = None
+    zero_point: int | None = None
+
+
 class Evaluation(Stored):
     """The float model (`reference`) and the quantized one on the same images and runtime.
 
@@ -97,13 +108,16 @@ class Evaluation(Stored):
     expected_drops: dict[str, Estimate] = {}
     precision: str | None = None  # that the runtime chose for the float model, where it has a choice
     one_answer: bool = False  # whether the float model gives nearly every image the same answer
+    tools: tuple[ToolCheck, ...] = ()  # what the makers' own tools said of the quantized file
+    file_inputs: tuple[FilePort, ...] = ()  # where they are not the float model's
+    file_outputs: tuple[FilePort, ...] = ()
 
 
 class Check(Frozen):
     """One limit of the gate. `sentence` says the outcome in plain words.
 
     `key` is its name under `gate.`, or else one of the checks that no setting changes: `not_finite`, `samples`,
-    `baseline` and `float_layers`. `metric` names the metric that it judged, if any.
+    `baseline`, `float_layers` and `tool`. `metric` names the metric that it judged, if any.
     """
 
     key: str

@@ -41,8 +41,8 @@ CODE: dict[str, tuple[str, ...]] = {
     "export": (*_RUNNING, "jobs/export.py"),
     "calibrate": (*_RUNNING, "jobs/calibrate.py", "quantizer", "tasks"),
     "quantize": (*_SCORING, "gate", "jobs/calibrate.py", "jobs/quantize.py", "quantizer"),
-    "evaluate": (*_SCORING, "jobs/evaluate.py"),
-    "benchmark": (*_RUNNING, "jobs/benchmark.py", "measure", "metrics"),
+    "evaluate": (*_SCORING, "jobs/evaluate.py", "quantizer/backends/litert"),
+    "benchmark": (*_RUNNING, "jobs/benchmark.py", "measure", "metrics", "quantizer/backends/litert"),
     "report": (*_SCORING, "gate", "jobs", "pipeline", "report"),
 }
 

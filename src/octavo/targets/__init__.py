@@ -8,15 +8,19 @@ from octavo.targets.accelerator import ACCELERATOR
 from octavo.targets.arm64 import ARM64
 from octavo.targets.base import Target
 from octavo.targets.litert import LITERT
+from octavo.targets.micro import MICRO
 from octavo.targets.openvino import OPENVINO
 from octavo.targets.portable import PORTABLE
+from octavo.targets.qnn import QNN
 from octavo.targets.tensorrt import TENSORRT
 from octavo.targets.x86_vnni import X86_VNNI
 
 __all__ = ["DEFAULT", "TARGETS", "Target", "for_file", "native_target", "target_named", "target_of"]
 
 DEFAULT = PORTABLE
-TARGETS = {target.name: target for target in (PORTABLE, X86_VNNI, ARM64, OPENVINO, TENSORRT, ACCELERATOR, LITERT)}
+TARGETS = {
+    target.name: target for target in (PORTABLE, X86_VNNI, ARM64, OPENVINO, TENSORRT, ACCELERATOR, LITERT, MICRO, QNN)
+}
 
 
 def target_named(name: str) -> Target:

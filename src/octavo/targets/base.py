@@ -87,6 +87,8 @@ class Target:
     fuses_activations: bool = False
     # Whether it fuses a hard sigmoid only where that is spelled as a Clip.
     clips_hard_gates: bool = False
+    # Whether a ReLU or Clip that narrows a range is written as a rounding to that range, in place of an operator.
+    clips_by_rounding: bool = False
     # Whether it takes int8 only from a DequantizeLinear of weights, so that biases stay float.
     dequantizes_weights: bool = False
     # Whether it computes in integers alone, so that a file with a layer in float fails the gate.
@@ -96,6 +98,8 @@ class Target:
     exact_sums: bool = False
     # The runtime whose scores and timings the gate judges.
     runtime: str = "onnxruntime"
+    # The makers' tools that check its files: keys of `TOOLS` in `measure/makers/`.
+    checked_by: tuple[str, ...] = ()
     # The runtime's device that it is timed on, where that is no CPU.
     device: str | None = None
     # The classes of CPU that it stands for (`Machine.cpu_class`). None is every CPU, and an empty tuple is no CPU.

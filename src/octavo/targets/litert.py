@@ -61,4 +61,5 @@ LITERT = Target(
     scales=replace(ORT_KERNELS, alike_in_concat=True, converts_by_channel=False),
     exact_sums=True,
     runtime="litert",
+    checked_by=("xnnpack",),
 )

@@ -9,6 +9,7 @@ from octavo.config.params import FILE, Data, Params
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
 from octavo.datasets.layouts import holds_arrays
+from octavo.measure.makers import TOOLS
 from octavo.metrics import own_metric
 from octavo.models.schema import read_params
 from octavo.pipeline import code_hashes, dag, defaults
@@ -127,7 +128,8 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> di
             continue
         libraries = runtimes.runtime_named(used[runtime]).libraries
         limit = None if used[runtime] == target_of(spec.quant).runtime else params.evaluate.cross_check
-        scoring = stamp("evaluate", *libraries, decoder=decoder, cpu_class=machine.cpu_class, **metric)
+        tools = [TOOLS[name].package for name in target_of(spec.quant).checked_by]
+        scoring = stamp("evaluate", *libraries, *tools, decoder=decoder, cpu_class=machine.cpu_class, **metric)
         settings = {"quant": quant} | keys({"metric"})
         steps[f"evaluate-{runtime}"] = StageConfig(settings=settings, data=data, limit=limit, stamp=scoring)
         timing = stamp("benchmark", *libraries, machine=machine.model_dump(), **arrays)

@@ -81,6 +81,14 @@ def operator_names(model: Any) -> list[str]:
     return [names.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN") for code in codes]
 
 
+def float_operators(content: bytes, name: str) -> list[str]:
+    """Those that write float."""
+    model = unpack(content, name)
+    main, floating = model.subgraphs[0], schema().TensorType.FLOAT32
+    named = zip(main.operators or (), operator_names(model), strict=True)
+    return [name for each, name in named if main.tensors[each.outputs[0]].type == floating]
+
+
 @dataclass(frozen=True)
 class Ends:
     """How a file's ports stand to those of the ONNX model that it was made from."""

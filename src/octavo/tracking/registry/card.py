@@ -1,13 +1,14 @@
 """A version's model card, in the Markdown that MLflow's UI shows."""
 
 import shlex
+from collections.abc import Sequence
 
 import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import TensorSpec
 
 from octavo.config.spec import Spec
-from octavo.measure.result import Images, Result
+from octavo.measure.result import FilePort, Images, Result
 from octavo.metrics.statistics import Estimate
 from octavo.runtimes import runtime_named
 from octavo.targets import target_of
@@ -40,8 +41,9 @@ def card(result: Result, name: str, version: str, signature: ModelSignature, add
         "Scored on": _images(result.evaluation_data),
         "Timed on": plain(str(result.benchmark.machine)),
         **({"Expects": plain(_preprocessing(spec))} if spec.preprocess.size else {}),
-        "Inputs": _tensors(signature.inputs.inputs),
-        "Outputs": _tensors(signature.outputs.inputs),
+        "Inputs": _file_ports(result.evaluation.file_inputs) or _tensors(signature.inputs.inputs),
+        "Outputs": _file_ports(result.evaluation.file_outputs) or _tensors(signature.outputs.inputs),
+        **{tool.title: plain(tool.sentence) for tool in result.evaluation.tools},
         "SHA-256": result.quantized.sha256,
     }
     verdict_blocks = [
@@ -52,6 +54,7 @@ def card(result: Result, name: str, version: str, signature: ModelSignature, add
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
         _commands(name, version, target_of(spec.quant).suffix),
+        *_in_litert(result.evaluation.file_inputs, f"{name}.int8.tflite"),
         *_through_mlflow(spec, f"models:/{name}/{version}", signature, address),
     ]
     # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
@@ -106,6 +109,35 @@ def _tensors(ports: list[TensorSpec]) -> str:
     """As in "image: float32 [N, 3, 224, 224]", where N is a size that the file leaves free."""
     shapes = {port.name: ", ".join("N" if size < 0 else str(size) for size in port.shape) for port in ports}
     return plain("; ".join(f"{port.name}: {port.type} [{shapes[port.name]}]" for port in ports))
+
+
+def _file_ports(ports: Sequence[FilePort]) -> str:
+    def scale(port: FilePort) -> str:
+        return f", scale {port.scale:.7g}, zero point {port.zero_point}" if port.scale else ""
+
+    return plain("; ".join(f"{port.name}: {port.dtype} {list(port.shape)}{scale(port)}" for port in ports))
+
+
+def _in_litert(inputs: Sequence[FilePort], file: str) -> list[str]:
+    if len(inputs) != 1:
+        return []
+    (port,), given, decoded = inputs, "x", 'lite.get_tensor(port["index"])'
+    if port.scale:
+        given = f"np.clip(np.rint(x / {port.scale:.7g}) + {port.zero_point}, -128, 127).astype(np.int8)"
+        decoded = f'({decoded}.astype(np.float32) - port["quantization"][1]) * port["quantization"][0]'
+    program = [
+        "import numpy as np",
+        "from ai_edge_litert.interpreter import Interpreter",
+        "",
+        f"lite = Interpreter({file!r})",
+        "lite.allocate_tensors()",
+        f"x = np.zeros({port.shape}, np.{'float32' if port.scale else port.dtype})  # your prepared input",
+        f'lite.set_tensor(lite.get_input_details()[0]["index"], {given})',
+        "lite.invoke()",
+        f'outputs = {{port["name"]: {decoded} for port in lite.get_output_details()}}',
+    ]
+    opening = "Or feed it yourself. Tensors with four axes are NHWC, and each output is named as in the float model."
+    return [opening, "\n".join(["```python", *program, "```"])]
 
 
 def _commands(name: str, version: str, suffix: str) -> str:

@@ -87,6 +87,10 @@ def metrics(result: Result) -> dict[str, float]:
         found |= with_interval("drop", drop)
     for benchmark in result.benchmarks:
         found |= _on(result, benchmark.runtime, times(benchmark.quantized, "") | times(benchmark.reference, "float_"))
+    for tool in result.evaluation.tools:
+        off_device = None if tool.off_device is None else sum(tool.off_device.values())
+        figures = {"ram_kb": tool.ram_kb, "flash_kb": tool.flash_kb, "operators_off": off_device, "db": tool.decibels}
+        found |= {f"{tool.tool}_{key}": value for key, value in figures.items() if value is not None}
     if result.benchmark.int8_gain is not None:
         found["int8_gain"] = result.benchmark.int8_gain
     if profile := result.benchmark.quantized_profile:

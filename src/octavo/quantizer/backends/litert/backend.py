@@ -24,7 +24,7 @@ from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.quantized import QuantizedNetwork
 from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.scheme import Scheme
-from octavo.quantizer.network.steps import Step
+from octavo.quantizer.network.steps import Kind, Step
 from octavo.runtimes import CannotRun
 from octavo.runtimes.base import RefusedInput
 from octavo.runtimes.litert import file
@@ -36,7 +36,16 @@ from octavo.targets.litert import LITERT
 class LiteRtBackend(Backend):
     def check(self, model: Path, feed: Feed, scheme: Scheme) -> None:
         network = _in_float(model, feed, scheme)
-        _translated(network, _tail(network) if scheme.target.integer_only else (), rounds=False)
+        if not scheme.target.integer_only:
+            _translated(network, (), rounds=False)
+            return
+        # The steps that can run in integers are the file's, the last ones too.
+        tail = [step for step in network.steps if step.last and step.kind is Kind.FLOAT and not step.layer]
+        writer = _translated(network, tail, rounds=False)
+        floats = [s for s in network.steps if s.kind is Kind.FLOAT and s not in tail and not writer.is_known(s)]
+        if floats:
+            refused = {step: "Gelu" if step.gelu else step.node.op_type for step in floats}
+            raise CannotRun(_refusal(network, writer, refused, "in integers alone", "quant.target=litert"))
 
     def write(self, network: QuantizedNetwork) -> bytes:
         left = _tail(network) if network.scheme.target.integer_only else ()
@@ -96,7 +105,7 @@ def _translated(network: QuantizedNetwork, left_out: Collection[Step], rounds: b
             refused[step] = f"{step.node.op_type} {error}".strip()
             writer.floats |= {value: View.plain(Tensor(dims(value))) for value in step.outputs}
     if refused:
-        raise CannotRun(_refusal(network, writer, refused))
+        raise CannotRun(_refusal(network, writer, refused, "for LiteRT", "a quant.target whose file is ONNX"))
     return writer
 
 
@@ -107,7 +116,7 @@ def _finished(writer: Writer, left_out: Sequence[Step]) -> bytes:
     return serialize(writer.graph, file.Ends(tuple(writer.transposed), rest).entries())
 
 
-def _refusal(network: QuantizedNetwork, writer: Writer, refused: Mapping[Step, str]) -> str:
+def _refusal(network: QuantizedNetwork, writer: Writer, refused: Mapping[Step, str], how: str, instead: str) -> str:
     """Names the operators, and the last tensors that don't depend on any of them."""
     beyond: set[ir.Value] = set()
     edge: list[ir.Value] = []
@@ -123,6 +132,6 @@ def _refusal(network: QuantizedNetwork, writer: Writer, refused: Mapping[Step, s
     listed = ", ".join(f"{count} {what}" for what, count in Counter(refused.values()).items())
     remedy = f"Cut the model ahead of them with -S 'outputs=[{','.join(names)}]', or choose" if names else "Choose"
     return (
-        f"Octavo can't write these operators for LiteRT: {listed}. The first is the node "
-        f'"{next(iter(refused)).node.name}". {remedy} a quant.target whose file is ONNX.'
+        f"Octavo can't write these operators {how}: {listed}. The first is the node "
+        f'"{next(iter(refused)).node.name}". {remedy} {instead}.'
     )

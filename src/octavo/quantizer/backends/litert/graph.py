@@ -153,6 +153,8 @@ class Graph:
 
     def reshaped(self, view: View, shape: Sequence[int]) -> View:
         """ONNX's Reshape. Nothing moves where the axes that it joins are neighbours in the tensor too."""
+        if view.shape == tuple(shape):
+            return view
         stored = [axis for axis in view.axes if view.shape[axis] > 1]
         groups = sorted(_matching_axes(view.shape, shape), key=lambda group: stored.index(group[0][0]))
         order = [axis for _, after in groups for axis in after]
