@@ -61,6 +61,19 @@ def test_an_own_metric_gets_each_text_and_each_class_number(tmp_path, labels, ex
     assert targets == expected
 
 
+@pytest.mark.parametrize("row", ["{i}.png,{text}\r\n", "{i}.png\t{text}\n", "{text};{i}.png\n"])
+@pytest.mark.parametrize("given", ["list.txt", "."])
+def test_a_quoted_text_keeps_its_line_breaks(tmp_path, row, given):
+    texts = ["one\ntwo\n\n# three\nfour", 'a "b",\nc', "plain"]
+    rows = (row.format(i=i, text=quoted(text) if "\n" in text else text) for i, text in enumerate(texts))
+    assert [sample.text for sample in listed(tmp_path, "".join(rows), 3, given).samples] == texts
+
+
+def test_a_stray_quote_swallows_no_row(tmp_path):
+    found = listed(tmp_path, '0.png\t"Come\n1.png\there\n2.png\tnow"\n', 3)
+    assert [sample.text for sample in found.samples] == ['"Come', "here", 'now"']
+
+
 def test_a_row_with_two_possible_texts_has_none(tmp_path):
     found = listed(tmp_path, "0.png,stop,0.98\n1.png,go,0.7\n")
     assert not any(sample.text for sample in found.samples) and "2 columns" in found.listing.fault

@@ -77,7 +77,7 @@ def _is_label_list(path: Path, mentioning: str = "") -> bool:
     with path.open("rb") as file:
         # Without its zero bytes UTF-16 is recognised too, so that reading it can say what is wrong.
         head = file.read(4096).replace(b"\0", b"").replace(b"\\", b"/").decode(errors="replace")
-    lines = [line for line in head.splitlines() if line.strip(",;\t ")]
+    lines = [line for _, line in tables.numbered_lines(head) if line.strip(",;\t ")]
     mentions = [line for line in lines if MENTION.match(line) and mentioning in line]
     return bool(mentions) and len(mentions) >= (len(lines) - 2) / 2 and "prediction" not in lines[0].lower().split(",")
 

@@ -1,9 +1,11 @@
 """The rows and columns of a label list, however it was saved."""
 
 import csv
+import io
 import logging
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,12 +16,13 @@ from octavo.datasets.files import IMAGE_SUFFIXES, is_image
 log = logging.getLogger(__name__)
 
 _IMAGE = rf".*(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
-MENTION = re.compile(rf"{_IMAGE}(?![\w.])", re.IGNORECASE)
+MENTION = re.compile(rf"{_IMAGE}(?![\w.])", re.IGNORECASE | re.DOTALL)
 SPACED = re.compile(rf"""\s*["']?({_IMAGE})["']?\s+(.*)|\s*(\d+|n\d{{8}})\s+["']?({_IMAGE})["']?\s*""", re.IGNORECASE)
 LABEL_COLUMN = re.compile(r"(true)?(label|class|category|target|synset|wnid|truth|y)(s|es|id|index|idx|name)?")
 TEXT_COLUMN = re.compile(r"(text|transcription|word|tag)s?")
 SPLIT_COLUMNS = ("split", "set", "subset")
 QUOTED = r'"((?:[^"]|"")*)"'
+QUOTED_CELL = re.compile(rf"(?<![^,;|\t\n]) *{QUOTED} *(?![^,;|\t\n])")
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,26 @@ class Table:
         texts = [text.replace("\N{NO-BREAK SPACE}", " ").strip() for text in texts]
         # Between tabs, quotes belong to the text, unless they are needed or stand around every text.
         always = self.separator != "\t" or all(re.fullmatch(QUOTED, text) for text in texts if text)
-        return [_unquoted(text) if always or re.search('""|\t', text) else text for text in texts]
+        return [_unquoted(text) if always or re.search('""|[\t\n]', text) else text for text in texts]
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """A quoted cell may hold a line break. One that would swallow an image's name is a stray quote in a text."""
+    text = re.sub(r"\r\n?", "\n", text)
+    inside: set[int] = set()
+    at = 0
+    while cell := QUOTED_CELL.search(text, at):
+        is_stray = "\n" in cell[1] and any(map(MENTION.match, cell[1].split("\n")))
+        inside.update(() if is_stray else (cell.start() + n for n, letter in enumerate(cell[0]) if letter == "\n"))
+        at = cell.start(1) if is_stray else cell.end()
+    number, start = 1, 0
+    for end in (found.start() for found in re.finditer(r"\n|\Z", text) if found.start() not in inside):
+        yield number, text[start:end]
+        number, start = number + 1 + text.count("\n", start, end), end + 1
 
 
 def read(path: Path) -> Table:
-    lines = [(n, line) for n, line in enumerate(read_text(path).splitlines(), 1) if line.strip(',;|\t" ')]
+    lines = [(n, line) for n, line in numbered_lines(read_text(path)) if line.strip(',;|\t" ')]
     lines = [(n, line) for n, line in lines if not line.lstrip().startswith("#")]
     probes = [line for _, line in lines if MENTION.match(line)][:200]
     if not probes:
@@ -129,7 +147,7 @@ def _cells(line: str, separator: str) -> list[str]:
         cells = [cell for cell in match.groups() if cell] if match else [line] if is_image(line.strip()) else []
         cells = cells or line.split()
     else:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader(io.StringIO(line), delimiter=separator, skipinitialspace=True))
     return [re.sub(r"""^(["'])(.*)\1$""", r"\2", cell.strip()) for cell in cells]
 
 
