@@ -4,6 +4,7 @@ Whatever the task, a few samples give a list of labelled things: an image, a tag
 has the classes that the model gave it. A reading gets a thing right if it turns its label into one of those.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from octavo.core.parallel import in_parallel
 from octavo.datasets import images
 from octavo.datasets.dataset import Box, Dataset, Record
 from octavo.datasets.labels import boxes, masks
+from octavo.datasets.labels.classes import match
 from octavo.datasets.labels.numbering import IN_WORDS
 from octavo.datasets.labels.pairing import DataClasses, ModelClasses, pair
 from octavo.measure.predictor import Answered, Predictor
@@ -109,9 +111,16 @@ def better_reading(
     change, fit = max(better, key=lambda each: each[1].score)
     what = "objects" if luck < 1 else "regions" if ours.of_masks else "labels"
     before = f", against {sum(now.right)} of {len(now.counted)} now" if numbers else ""
+    # The keys would mend the score, and leave a file whose answers have the wrong names.
+    by_names = Fit.of(fit.things, match(dict(enumerate(ours.classes.names)), theirs.names)).classes
+    renames = any(named not in (None, number) for named, number in zip(by_names, fit.classes, strict=True))
+    doubt = (
+        renames
+        * " That goes against the model's names, so first check the order of `classes`, and preprocess.channels."
+    )
     return (
         f"The model's answers fit far better with {_in_words(change, ours)}: they match {sum(fit.right)} of "
-        f"{len(fit.counted)} {what}{before}. To read them so, add {_as_options(change, keys)}."
+        f"{len(fit.counted)} {what}{before}.{doubt} To read them so, add {_as_options(change, keys)}."
     )
 
 
@@ -136,17 +145,23 @@ def _placings(dataset: Dataset) -> Iterator[Labels]:
         yield Labels(sizes="listed" if keys.sizes == "real" else "real")
 
 
-def _gather(dataset: Dataset, model: Predictor, placings: Sequence[Labels]) -> Iterator[list[list[Thing]]]:
-    """After each sample: the labelled things so far, once for each way to place their boxes."""
+def answers_for(dataset: Dataset, model: Predictor) -> Iterator[Answered | None]:
+    """None stands for a corrupt image or a broken answer, which scoring names and counts."""
 
     def answer(record: Record) -> Answered | None:
-        with suppress(images.CorruptImage):  # scoring names and counts these
-            return model.answer([model.sample(dataset, record)])[0]
+        with suppress(images.CorruptImage):
+            found = model.answer([model.sample(dataset, record)])[0]
+            return None if found.broken else found
         return None
 
+    yield from in_parallel(answer, dataset.samples)
+
+
+def _gather(dataset: Dataset, model: Predictor, placings: Sequence[Labels]) -> Iterator[list[list[Thing]]]:
+    """After each sample: the labelled things so far, once for each way to place their boxes."""
     gathered: list[list[Thing]] = [[] for _ in placings]
-    for image, found in enumerate(in_parallel(answer, dataset.samples)):
-        if found and not found.broken:
+    for image, found in enumerate(answers_for(dataset, model)):
+        if found:
             records = [boxes.reread(found.sample.record, dataset.listing.box_form, keys) for keys in placings]
             for things, own in zip(gathered, _things(found, model, records), strict=True):
                 things += [Thing(image, label, frozenset(answers)) for label, answers in own]
@@ -198,25 +213,26 @@ def _wins(other: Fit, now: Fit) -> bool:
     changes = np.array(right, int) - np.array(now.right, int)
     by_image = np.bincount([thing.image for thing in now.things], changes) if len(changes) else changes
     won, lost = int((by_image > 0).sum()), int((by_image < 0).sum())
-    return bool((changes > 0).sum() >= 2 * (changes < 0).sum()) and _chance_of(won, won + lost, 0.5) < LUCKY_WIN
+    return bool((changes > 0).sum() >= 2 * (changes < 0).sum()) and chance_of(won, won + lost, 0.5) < LUCKY_WIN
 
 
 def _beats_chance(fit: Fit, luck: float) -> bool:
     """A model that nearly always gives one answer fits any reading that makes most labels that class."""
     answered, counted = fit.answered, fit.counted
     chance = luck * sum(answered[number] for number in counted) / max(len(fit.things) * len(counted), 1)
-    return _chance_of(sum(fit.right), len(counted), chance) < LUCKY_FIT
+    return chance_of(sum(fit.right), len(counted), chance) < LUCKY_FIT
 
 
-def _chance_of(hits: int, tries: int, chance: float) -> float:
+def chance_of(hits: int, tries: int, chance: float) -> float:
     """The binomial probability of that many hits or more."""
     return float(scipy.special.bdtrc(hits - 1, tries, chance)) if hits else 1.0
 
 
 def _in_words(change: Labels, ours: DataClasses) -> str:
     plain = change.numbering == "ids" and change.offset and not ours.classes.ids
+    is_sorted = change.numbering == "ids" and not ours.classes.numbered  # names have no ids but their places
     parts = [
-        change.numbering and not plain and IN_WORDS[change.numbering],
+        change.numbering and not plain and ("the classes in sorted order" if is_sorted else IN_WORDS[change.numbering]),
         (change.ignore or (ours.of_masks and change.offset == -1)) and "0 as no label",
         OFFSETS.get(change.offset or 0),
         change.map and "white as a class",
@@ -235,5 +251,6 @@ def _as_options(change: Labels, keys: Labels) -> str:
         del stated["numbering"]
     stated |= {f"map.{name}": number for name, number in stated.pop("map", {}).items()}
     if change.ignore:
-        stated["ignore"] = ",".join(map(str, change.over(keys).ignore))
-    return " ".join(f"-S labels.{key}={value}" for key, value in stated.items())
+        values = ",".join(map(str, change.over(keys).ignore))
+        stated["ignore"] = f"[{values}]" if "," in values else values  # DVC takes a bare comma for a sweep
+    return " ".join(f"-S {shlex.quote(f'labels.{key}={value}')}" for key, value in stated.items())

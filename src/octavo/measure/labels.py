@@ -1,20 +1,23 @@
 """Brings a data set's labels into one model's terms."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset, LabelKind, Record
-from octavo.datasets.labels import boxes, masks
+from octavo.datasets.labels import boxes, masks, pictures
 from octavo.datasets.labels.classes import match, readable
 from octavo.datasets.labels.pairing import DataClasses, ModelClasses, Pairing, UnrelatedLabels, pair
 from octavo.datasets.layouts import feeds
-from octavo.measure.label_check import PROBES, better_reading
+from octavo.measure.answer_check import misread_pictures, misread_texts
+from octavo.measure.label_check import FEWEST_PROBES, PROBES, better_reading
 from octavo.measure.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
 WITH_CLASSES: tuple[LabelKind, ...] = ("label", "boxes", "mask", "tags")
+ANSWER_CHECKS = {"text": misread_texts, "target": misread_pictures}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ class Prepared:
 
     def unlabelled(self) -> "Prepared":
         return Prepared(self.dataset, False, self.classes)
+
+    def renumbered(self, numbers: Mapping[int, int]) -> "Prepared":
+        """For a model that has the same classes under those other numbers."""
+        dataset = self.dataset.holding(_renumbered(sample, numbers) for sample in self.dataset.samples)
+        of_masks = dataset.mask_numbers and {value: numbers[old] for value, old in dataset.mask_numbers.items()}
+        return replace(self, dataset=replace(dataset, mask_numbers=of_masks))
 
 
 def shown_classes(model: Predictor) -> tuple[str, ...]:
@@ -54,6 +63,10 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False, probe
     at_fault = kind in ("label", "text") or not dataset.listing.tag_classes
     if dataset.listing.fault and at_fault and (one_class or not labelled):
         raise OctavoError(dataset.listing.fault)
+    if probes and not labelled and (stray := pictures.unpaired(dataset, kind)):
+        if need_labels:
+            raise OctavoError(stray)
+        log.warning("Scoring without labels. %s", stray)
     # Where all images have one label, any neighbour has it too.
     if not labelled or (one_class and not scoring.labels_are_classes):
         return unlabelled
@@ -67,12 +80,14 @@ def prepare(dataset: Dataset, model: Predictor, need_labels: bool = False, probe
             log.warning("Scoring without labels. %s", error)
             bare = dataset.listing.changed(samples=tuple(sample.only() for sample in dataset.samples), fault=None)
             return replace(unlabelled, dataset=replace(dataset, listing=bare))
+    elif (check := ANSWER_CHECKS.get(kind)) and labelled.listing.settled.check:
+        _stop_for(check(labelled.shuffled().first(min(probes, FEWEST_PROBES)), model), dataset)
     if left_out := len(dataset) - len(labelled):
         log.warning("%d images of %s have no label, and are left out.", left_out, dataset.source)
     if pairing and kind == "mask":
         labelled = replace(labelled, mask_numbers=pairing.numbers)
     elif pairing:
-        labelled = _placed(labelled.holding(_renumbered(sample, pairing) for sample in labelled.samples))
+        labelled = _placed(labelled.holding(_renumbered(sample, pairing.numbers) for sample in labelled.samples))
     names = pairing.names if pairing else _classes_of(model).known or (dataset.classes if kind == "label" else ())
     return prepare(replace(labelled, aligned=True, listing=labelled.listing.changed(classes=names)), model)
 
@@ -111,18 +126,21 @@ def _checked_pairing(dataset: Dataset, model: Predictor, kind: LabelKind, probes
         if advice := better_reading(probed, model, ours, theirs, {}):
             raise type(error)(f"{error} {advice}") from None
         raise
-    if advice := better_reading(probed, model, ours, theirs, pairing.numbers):
-        raise OctavoError(
-            f"The labels of {dataset.source} seem to be misread. {advice} If they are right as they are, add "
-            "-S labels.check=false."
-        )
+    _stop_for(better_reading(probed, model, ours, theirs, pairing.numbers), dataset)
     if pairing.remark:
         log.log(pairing.level, "%s", pairing.remark)
     return pairing
 
 
-def _renumbered(sample: Record, pairing: Pairing) -> Record:
-    numbers = pairing.numbers
+def _stop_for(advice: str | None, dataset: Dataset) -> None:
+    if advice:
+        raise OctavoError(
+            f"The labels of {dataset.source} seem to be misread. {advice} If they are right as they are, add "
+            "-S labels.check=false."
+        )
+
+
+def _renumbered(sample: Record, numbers: Mapping[int, int]) -> Record:
     return replace(
         sample,
         label=None if sample.label is None else numbers[sample.label],

@@ -115,7 +115,7 @@ class Pictures(Accumulator[Picture]):
     def against_label(self, answer: Picture, sample: Sample) -> None:
         from skimage.metrics import structural_similarity
 
-        window, truth = _target(sample, answer)
+        window, truth = target_for(sample, answer)
         found, peak = answer.as_saved()[window], answer.peak(truth)
         self._psnr.append(psnr(found, truth, peak))
         if min(truth.shape[:2]) >= SSIM_WINDOW:
@@ -165,10 +165,10 @@ def _bicubic(sample: Sample, like: Picture) -> Picture | None:
     planes = image[0] if is_channels_last(image.shape) else image[0].transpose(1, 2, 0)
     if planes.shape[2] != like.values.shape[2]:
         return None
-    return Picture(_resized(as_pixels(planes, like.fed), like.values.shape[:2]), like.fed)
+    return Picture(resized(as_pixels(planes, like.fed), like.values.shape[:2]), like.fed)
 
 
-def _target(sample: Sample, like: Picture) -> tuple[tuple[slice, slice], Array]:
+def target_for(sample: Sample, like: Picture) -> tuple[tuple[slice, slice], Array]:
     """The part of the model's picture that shows the image, without padding, and the target for that part."""
     assert sample.target and like.fed.size
     picture, framing = images.read(sample.target), sample.image_framing
@@ -184,11 +184,11 @@ def _target(sample: Sample, like: Picture) -> tuple[tuple[slice, slice], Array]:
     corners = (framing.apply(np.array([(0, 0), framing.size])) * zoom).round().clip(0, sides).astype(int)
     box = (framing.undo(corners / zoom) / framing.size).clip(0, 1) * values.shape[1::-1]
     (left, top), (right, bottom) = corners.tolist()
-    truth = _resized(values, (bottom - top, right - left), tuple(box.ravel().round(3).tolist()))
+    truth = resized(values, (bottom - top, right - left), tuple(box.ravel().round(3).tolist()))
     return (slice(top, bottom), slice(left, right)), np.broadcast_to(truth, (*truth.shape[:2], like.values.shape[2]))
 
 
-def _resized(planes: Array, size: tuple[int, ...], box: tuple[float, float, float, float] | None = None) -> Array:
+def resized(planes: Array, size: tuple[int, ...], box: tuple[float, float, float, float] | None = None) -> Array:
     """Pillow resizes floats one channel at a time. `size` is height first."""
     each = (Image.fromarray(planes[..., at]) for at in range(planes.shape[2]))
     resized = (plane.resize((size[1], size[0]), Image.Resampling.BICUBIC, box) for plane in each)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from octavo.datasets.dataset import Listing, Mask, Record
+from octavo.datasets.dataset import Dataset, LabelKind, Listing, Mask, Record
 from octavo.datasets.files import entries, is_image, relative
 
 # A folder of labels lies beside that of the images, and is named as it is but for one word: train_images, train_masks.
@@ -15,7 +15,10 @@ MASKS = ("masks", "mask", "segmentationclass", "segmentationclassaug", "annotati
 TARGETS = ("targets", "target")
 OTHERS = ("segmentationobject", "annotations_instance")
 # What the name of a label's file may add to its image's. Roboflow keeps a.jpg and a_mask.png in one folder.
-ENDING = re.compile(r"[_.-](mask|seg|gt|label|target|leftimg8bit|gtfine_labeltrainids)$")
+# Pairs for super-resolution and denoising mark both names, as in a_LR and a_HR, or as DIV2K's 0801x4 and 0801.
+ENDING = re.compile(
+    r"([_.-](mask|seg|gt|label|target|leftimg8bit|gtfine_labeltrainids|[lh]r|noisy|clean|x[2348])|(?<=\d{4})x[2348])$"
+)
 ROBOFLOW = "_mask.png"
 LEVELS_UP = 2  # above the data's own folder, as where that is images/val
 
@@ -60,6 +63,20 @@ def attach(listing: Listing, root: Path) -> Listing:
         return replace(sample, mask=sample.mask or mask, target=sample.target or target) if mask or target else sample
 
     return listing.changed(samples=tuple(map(labelled, listing.samples)))
+
+
+def unpaired(dataset: Dataset, kind: LabelKind) -> str | None:
+    """For a data set in which no image has a mask or a target: a message, if a folder of those lies beside them."""
+    if kind not in ("mask", "target") or not dataset:
+        return None
+    image = dataset.path(dataset.samples[0])
+    beside = _counterparts(image.parent, dataset.root, MASKS if kind == "mask" else TARGETS)
+    if not (other := next((path for path in beside if is_image(path.name)), None)):
+        return None
+    return (
+        f"{dataset.source}: no {kind} has the name of an image. One is {relative(other, dataset.root)}, and an image "
+        f"is {dataset.samples[0].name}. Give each its image's name, or list the pairs in a table."
+    )
 
 
 def _counterparts(folder: Path, root: Path, words: tuple[str, ...]) -> Iterator[Path]:
