@@ -269,3 +269,33 @@ def test_a_faulty_box_is_named_though_the_images_lie_in_subfolders(tmp_path):
         (tmp_path / "d/labels" / part / "0.txt").write_text("0 12 10 6 6\n")
     with pytest.raises(octavo.OctavoError, match="coordinates from 0 to 1"):
         octavo.evaluate(red_finder(tmp_path / "m.onnx"), "d", overrides=DETECT)
+
+
+@pytest.mark.parametrize("reference", [None, "m.onnx"])
+def test_a_score_near_chance_is_called_a_wrong_baseline_and_a_sound_one_is_not(tmp_path, caplog, reference):
+    model, data = colour_classifier(tmp_path / "m.onnx"), class_folders(tmp_path / "d")
+    octavo.evaluate(model, data, reference=reference, overrides=NAMED)
+    assert "baseline" not in caplog.text
+    octavo.evaluate(model, data, reference=reference, overrides=["classes=green,red,blue"])
+    assert "The baseline looks wrong: the top-1 of m is 33.3%" in caplog.text
+    assert "labels.map" in caplog.text and "channels" in caplog.text
+
+
+def test_agreeing_with_a_reference_that_has_one_answer_is_doubted(tmp_path, caplog):
+    model = constant(tmp_path / "m.onnx", [[0, 1, 0]])
+    assert octavo.evaluate(model, flat(tmp_path / "d", 30), reference=model).metrics["flips"] == 0
+    assert "nearly every image the same answer" in caplog.text
+
+
+def test_a_written_file_takes_the_keys_of_labels_from_its_references_spec(tmp_path):
+    colour_classifier(tmp_path / "m.onnx", order=(1, 0, 2))
+    (tmp_path / "spec.yaml").write_text("source: m.onnx\nlabels: {map: {0: 1, 1: 0}}\n")
+    octavo.export("spec.yaml", "out.onnx")
+    found = octavo.evaluate("out.onnx", class_folders(tmp_path / "d", 4, "012"), reference="spec.yaml")
+    assert found.metrics["top1"] == 100
+
+
+def test_a_reading_that_goes_against_the_models_names_says_so(tmp_path):
+    model, data = colour_classifier(tmp_path / "m.onnx"), class_folders(tmp_path / "d")
+    with pytest.raises(octavo.OctavoError, match=r"in sorted order: .* first check the order of `classes`"):
+        octavo.evaluate(model, data, overrides=[*NAMED, "preprocess.channels=bgr"])

@@ -6,20 +6,22 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from octavo import runtimes
 from octavo.commands.destination import PREDICTIONS, check_destination
 from octavo.commands.opening import Data, Model, Opener, open_predictor
-from octavo.config.spec import Frozen
+from octavo.config.spec import Frozen, Labels
 from octavo.core.caller import callers_state_kept
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
 from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
-from octavo.measure.evaluation import tally
+from octavo.gate.baseline import CAUSES, ONE_ANSWER, is_near_chance
+from octavo.measure.evaluation import Tallies, tally
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Answered, Predictor
@@ -94,6 +96,7 @@ def evaluate(
         chosen = Prepared(images, whole.labelled, whole.classes)
         each = stack.enter_context(_table(predictions, chosen, predictor)) if predictions else None
         tallies = tally(chosen, predictor, other, each=each, metric=metric)
+    _warn_of_baseline(tallies, predictor, second or resolved, of_reference=second is not None)
     found = tallies.scores(chosen.classes)
     metrics = dict(found.metrics)
     if (substitutes := predictor.task.scoring.substitutes) and second and not chosen.labelled:
@@ -107,6 +110,19 @@ def evaluate(
         intervals={name: (estimate.low, estimate.high) for name, estimate in metrics.items()},
         skipped=len(images) - tallies.samples,
     )
+
+
+def _warn_of_baseline(tallies: Tallies, model: Predictor, baseline: Resolved, of_reference: bool) -> None:
+    """As the gate would, of the reference or else of the model itself."""
+    scores = tallies.statistics(of_reference)
+    metric = next((each for each in model.task.scoring.with_labels if each.name in scores), None)
+    if metric and is_near_chance(model.spec, metric, score := scores[metric.name].estimate(), model.class_count):
+        doubt = "The file is ruined, or its baseline" if baseline.quantized else "The baseline"
+        bound = "near chance" if model.spec.gate.min_float is None else "which misses gate.min_float"
+        found = f"the {metric.words} of {baseline.name} is {metric.show(score.value)}, {bound}"
+        log.warning("%s looks wrong: %s. %s", doubt, found, CAUSES)
+    elif not metric and tallies.model.reference_gives_one_answer():
+        log.warning("%s", ONE_ANSWER)
 
 
 def _resolve_pair(
@@ -131,6 +147,9 @@ def _resolve_pair(
         raise OctavoError(
             f"--reference: expected a model with the task {first.spec.task}, received one with {second.spec.task}."
         )
+    # No file stores the keys of `labels`, since they belong to a data set. The reference's spec may have them.
+    if first.spec.labels == Labels() and first.spec.classes == second.spec.classes:
+        first = replace(first, spec=first.spec.model_copy(update={"labels": second.spec.labels}))
     return first, second
 
 

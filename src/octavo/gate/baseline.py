@@ -5,11 +5,12 @@ from octavo.gate.limits import Bound, check, exactly
 from octavo.measure.result import Check, Evaluation
 from octavo.metrics.metric import Metric
 from octavo.metrics.own_metric import OWN
+from octavo.metrics.statistics import Estimate
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
 CAUSES = (
-    "Likely causes: wrong labels or class order, a background class (1,001 classes), "
-    "or wrong preprocessing (size, channels, divide, mean, std)."
+    "Likely causes: wrong labels or class order (classes, labels.map), a background class (labels.offset), a wrong "
+    "decoder (decode), or wrong preprocessing (preprocess.size, resize, channels, divide, mean, std)."
 )
 BASELINE = "baseline"
 ONE_ANSWER = (
@@ -41,23 +42,34 @@ def doubtful_baseline(sentence: str) -> Check:
     return Check(key=BASELINE, limit=0, estimate=exactly(0), status="undecided", point_passes=False, sentence=sentence)
 
 
+def is_near_chance(spec: Spec, metric: Metric, measured: Estimate, classes: int | None) -> bool:
+    """Whether a model with that score by the labels is more likely set up wrongly than weak."""
+    if (limit := _worst_sound_score(spec, metric, classes)) is None:
+        return False
+    if not metric.higher_is_better:
+        return measured.value > limit
+    return measured.value < limit or (measured.low < limit and measured.value < NEAR_CHANCE)
+
+
+def _worst_sound_score(spec: Spec, metric: Metric, classes: int | None) -> float | None:
+    if spec.gate.min_float is not None:
+        return spec.gate.min_float
+    return metric.floor(classes) if metric.floor else 0.0 if metric.higher_is_better else None
+
+
 def _against_chance(spec: Spec, evaluation: Evaluation, metric: Metric) -> list[Check]:
     """Holds the float model to `gate.min_float`, which is a maximum for a metric where lower is better.
 
     Without a limit from the user, it needs no proof to fail: a float model near chance stops the gate.
     """
     measured = evaluation.reference.metrics[metric.name]
-    chance = metric.floor(evaluation.classes) if metric.floor else 0.0 if metric.higher_is_better else None
-    limit = chance if spec.gate.min_float is None else spec.gate.min_float
+    limit = _worst_sound_score(spec, metric, evaluation.classes)
     if limit is None:
         return []
     says = f"The float model's own {metric.words} is {{}}"
     bound = Bound("min_float", limit, not metric.higher_is_better, says, "", CAUSES, metric=metric.name)
     found = check(bound, measured, evaluation.samples)
-    near_chance = not found.point_passes or (
-        metric.higher_is_better and measured.low < limit and measured.value < NEAR_CHANCE
-    )
-    if spec.gate.min_float is not None or not near_chance:
+    if spec.gate.min_float is not None or not is_near_chance(spec, metric, measured, evaluation.classes):
         return [found]
     sentence = (
         f"The baseline is wrong: the float model's own {metric.words} is {measured.value:.1f}, near chance "
