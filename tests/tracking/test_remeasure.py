@@ -124,6 +124,20 @@ def test_a_champion_keeps_its_own_preprocessing_input_form_and_order_of_classes(
     assert [row.metrics["top1"] for row in measured_again()] == [100]
 
 
+@pytest.mark.parametrize(("folders", "keys"), [("012", []), ("123", ["labels.offset=-1"])])
+def test_numbered_labels_and_their_keys_reach_a_champion_with_another_order_of_classes(root, folders, keys):
+    register(root, labelled(root), "classes=green,red,blue", order=MIXED_UP)
+    numbered = class_folders(root / "numbered", 12, folders, seed=100)
+    assert register(root, numbered, NAMES, *keys, width=24) == 1
+    assert [row.metrics["top1"] for row in measured_again()] == [100]
+
+
+def test_a_champion_without_names_is_measured_again_with_todays_keys(root):
+    register(root, class_folders(root / "few", 12, "123", seed=100), "labels.offset=-1", order=MIXED_UP)
+    assert register(root, class_folders(root / "more", 14, "123", seed=100), "labels.offset=-1") == 2
+    assert [round(row.metrics["top1"]) for row in measured_again()] == [33]
+
+
 def test_a_champion_gets_a_class_that_came_later_wrong(root):
     images = labelled(root)
     (images / "blue").rename(root / "blue")

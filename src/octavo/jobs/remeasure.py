@@ -76,7 +76,7 @@ class SideBySide:
                 old.classes += tuple(name for name in new.classes if name not in old.classes)
                 old.class_count = len(old.classes)
             data = prepare(images, new) if by_labels else prepare(images, reference or new).unlabelled()
-            own_data = prepare(images, old, need_labels=data.labelled) if by_labels else data
+            own_data = self._in_its_terms(data, new, old) if by_labels else data
             theirs = self._statistics(own_data, old, reference)
             if result.metric not in theirs or len(own_data.dataset) != len(data.dataset):
                 raise Incomparable("can't be scored by today's labels")
@@ -87,6 +87,14 @@ class SideBySide:
             fitted=hashes.get("calibration") == images.digest(labels=False),
             source_sha256=hashes.get("source"),
         )
+
+    def _in_its_terms(self, data: Prepared, new: Predictor, old: Predictor) -> Prepared:
+        """Labels that are numbers, and the keys of `labels`, mean today's classes. Their names lead to the old ones."""
+        names = new.classes
+        named = names and len(set(names)) == len(names) and set(names) <= set(old.classes)
+        if data.labelled and named and new.task.scoring.labels_are_classes:
+            return data.renumbered({number: old.classes.index(name) for number, name in enumerate(names)})
+        return prepare(self.images, old, need_labels=data.labelled)
 
     def time(self, file: Path) -> Timed:
         """A lead must show again once both files are loaded anew, since it may come from where their memory lay."""
