@@ -9,8 +9,8 @@ from octavo.metrics.statistics import Estimate
 
 NEAR_CHANCE = 10.0  # a score below this that can't be told from chance is taken for chance
 CAUSES = (
-    "Likely causes: wrong labels or class order (classes, labels.map), a background class (labels.offset), a wrong "
-    "decoder (decode), or wrong preprocessing (preprocess.size, resize, channels, divide, mean, std)."
+    "Likely causes: wrong labels or class order (classes, labels.map), a background class as in 1,001 classes "
+    "(labels.offset), a wrong decoder (decode), or wrong preprocessing (preprocess.size, channels, divide, mean, std)."
 )
 BASELINE = "baseline"
 ONE_ANSWER = (
