@@ -136,7 +136,7 @@ def test_a_decoder_refuses_another_familys_table():
 
 def test_a_table_that_two_families_fit_is_settled_by_a_key():
     path = model({"out": yolo_table([0.9, 0, 0.8])})
-    with pytest.raises(OctavoError, match="decode=yolox or decode=yolov8"):
+    with pytest.raises(OctavoError, match="decode=yolox or -S decode=yolov8"):
         boxes(path, "task=detect")
     assert boxes(path, "classes=[a,b,c]") == boxes(path, "decode=yolov8") == [(0, BOX)]
 

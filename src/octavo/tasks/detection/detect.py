@@ -82,7 +82,7 @@ class BoxRecogniser(ObjectRecogniser):
         if fitting := families.fitting(model):
             return self.objection(model) or (
                 f"Its table of {shapes(model.values.values())} may have an objectness after each box, or not. "
-                f"Settle it with -S decode={' or decode='.join(fitting)}, or name its classes."
+                f"Settle it with -S decode={' or -S decode='.join(fitting)}, or name its classes."
             )
         levels = grids.levels(list(model.values.values()), model.size) if model.size else []
         if tuple(level.stride for level in levels) in grids.STRIDES:
