@@ -27,7 +27,7 @@ def test_the_tutorial_ends_in_a_champion_that_answers_rightly(tmp_path, new_user
     for line in re.findall(r"^\$ (.*)", TUTORIAL, re.MULTILINE):
         command = shlex.split(line)
         if command == ["dvc", "repro"]:
-            project.edit(runtimes=["onnxruntime"], benchmark={"runs": 10})  # tinygrad's compiler would double the time
+            project.edit(benchmark={"runs": 10})
         printed[command[1]] = project.run(*command)
 
     assert re.search(r"top1 +100\.00", printed["evaluate"])

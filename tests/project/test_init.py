@@ -45,6 +45,7 @@ def test_a_new_user_gets_a_committed_project_and_a_second_call_changes_nothing(t
     assert (folder / "dvc.yaml").read_text() == shipped("dvc.yaml")
     params = read_params(folder / "params.yaml")
     assert (params.models, params.data, params.quant) == ({}, {}, Quant())
+    assert params.runtimes == ("onnxruntime",)
 
     before = contents(folder), git.ask(folder, "rev-parse", "HEAD")
     assert init(folder).written == ()

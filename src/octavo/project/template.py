@@ -11,8 +11,9 @@ _ATTRIBUTES = "# Line ends change hashes.\n" + "".join(
 
 
 def params() -> str:
-    """Without the example models and data, and with the default recipe in place of the baseline that they improve."""
+    """Without the examples, with one runtime, and with the default recipe in place of the examples' baseline."""
     text = re.sub(r"(?m)^(data|models):\n(?: .*\n)+", r"\1: {}\n", shipped("params.yaml"))
+    text = re.sub(r"(?m)^runtimes: .*$", "runtimes: [onnxruntime]", text)
     return text.replace("per_channel=true", "per_channel=false").replace("per_channel: false", "per_channel: true")
 
 
