@@ -17,6 +17,7 @@ from octavo.targets.formats import SYMMETRIC_INT4
 from octavo.targets.machine_file import measured_cpu
 
 if TYPE_CHECKING:
+    from octavo.quantizer.calibration.collect import Shared
     from octavo.quantizer.calibration.statistics import Statistics
 
 STOCK = "onnxruntime"
@@ -24,7 +25,7 @@ STOCK = "onnxruntime"
 CALIBRATION_KEYS = frozenset({"engine", "mode", "calibration", "target", "int16", "max_error", "machine"})
 
 
-def calibrate(model: Path, feeds: Sequence[Feed], spec: Spec) -> "Statistics":
+def calibrate(model: Path, feeds: Sequence[Feed], spec: Spec, shared: "Shared | None" = None) -> "Statistics":
     """`model` is a prepared float file, and each of `feeds` is one whole input of it."""
     from octavo.quantizer.backends import backend_of
     from octavo.quantizer.calibration import collect, statistics
@@ -37,7 +38,7 @@ def calibrate(model: Path, feeds: Sequence[Feed], spec: Spec) -> "Statistics":
         return statistics.Statistics(ranges=stock.calibrate(model, Feeds.of(feeds), spec.quant))
     if not (target := target_of(spec.quant)).is_onnx:
         backend_of(target).check(model, Feeds.of(feeds)[0], Scheme.of(spec.quant))
-    return statistics.Statistics() if spec.quant.mode == "fp16" else collect.calibrate(model, feeds, spec)
+    return statistics.Statistics() if spec.quant.mode == "fp16" else collect.calibrate(model, feeds, spec, shared)
 
 
 def quantize(model: Path, feeds: Sequence[Feed], statistics: "Statistics", spec: Spec) -> Quantized:

@@ -1,5 +1,6 @@
 """Calibration: one streaming pass over the samples for ranges, and a short one backwards for gains."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Sequence
@@ -34,21 +35,45 @@ SAMPLES_A_TASK = 8
 ENOUGH_VALUES = 1 << 20  # of one tensor over all samples, for its variances and the bulk of its histogram
 FEWEST_POSITIONS = 8  # of each channel in each sample
 
+# Earlier statistics of one model on the same samples, by the hash of the rewritten graph, with what was measured.
+Shared = dict[str, tuple[set[tuple[str | None, ...]], Statistics]]
 
-def calibrate(model: Path, samples: Sequence[Feed], spec: Spec) -> Statistics:
-    """The statistics of each tensor that could be quantized. Whatever has none stays in float."""
+
+def calibrate(model: Path, samples: Sequence[Feed], spec: Spec, shared: Shared | None = None) -> Statistics:
+    """The statistics of each tensor that could be quantized. Whatever has none stays in float.
+
+    Targets that are given one `shared` measure once, if they rewrite the graph alike and need no further tensors.
+    """
     feeds = Feeds.of(samples)
     if spec.quant.max_error is not None:
         feeds = feeds.only(hold_out(len(feeds))[0])
     try:
         with threadpool_limits(1):
             network = Network.load(model, feeds, Scheme.of(spec.quant))
+            if shared is not None:
+                graph, needed = _needs(network)
+                if graph in shared and needed <= shared[graph][0]:
+                    names, known = {need[0] for need in needed}, shared[graph][1].tensors
+                    return Statistics({name: tensor for name, tensor in known.items() if name in names})
             summaries = _summarize(network)
             gains = measure_gains(network, spec, list(summaries))
     except REFUSALS as error:
         logger.warning("ONNX Runtime refuses to show this model's tensors, so none is calibrated: %s.", reason(error))
         return Statistics()
-    return Statistics({str(value.name): summary.finish(gains[value]) for value, summary in summaries.items()})
+    found = Statistics({str(value.name): summary.finish(gains[value]) for value, summary in summaries.items()})
+    if shared is not None:
+        shared[graph] = needed, found
+    return found
+
+
+def _needs(network: Network) -> tuple[str, set[tuple[str | None, ...]]]:
+    """The graph's hash, and for each tensor to measure: its name, its addend under a ReLU, and its gain's source."""
+    addends = {value: other.name for value, other in _rectified_addends(network.steps).items()}
+    steps = [step for step in network.steps if step.calibrated]
+    sources = {step.output: step.unbounded_output.name for step in steps}
+    values = {value for step in steps for value in step.calibrated}
+    graph = hashlib.sha256(ir.to_proto(network.model).SerializeToString()).hexdigest()
+    return graph, {(value.name, addends.get(value), sources.get(value, value.name)) for value in values}
 
 
 @dataclass
