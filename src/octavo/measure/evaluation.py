@@ -3,7 +3,7 @@
 import heapq
 import logging
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from octavo.measure.predictor import Answered, Predictor, finite, stream
 from octavo.measure.result import Evaluation, NotFinite, Scores
 from octavo.metrics import own_metric
 from octavo.metrics.accumulator import Accumulator
-from octavo.metrics.own_metric import OWN
+from octavo.metrics.own_metric import OWN, Function
 from octavo.metrics.statistics import Average, Statistic
 from octavo.tasks.display import class_name
 
@@ -52,6 +52,56 @@ class Tallies:
         return (self.reference if of_reference else self.model).statistics() | own
 
 
+class _Counter:
+    """Adds up one model's answers, beside the reference's if there is one."""
+
+    def __init__(self, data: Prepared, model: Predictor, reference: Predictor | None, metric: Function | None) -> None:
+        if metric and data.dataset.listing.fault and not any(sample.labelled for sample in data.dataset.samples):
+            raise OctavoError(data.dataset.listing.fault)
+        self._labelled, self._model, self._reference, self._metric = data.labelled, model, reference, metric
+        self._tallies = model.task.scoring.accumulator(), model.task.scoring.accumulator()
+        self._changed: list[tuple[float, int, Record]] = []
+        self._samples = 0
+        self._not_finite: NotFinite | None = None
+        self._own_scores = [array("d") for _ in range(2 if reference else 1)] if metric else []
+
+    def add(self, answers: Sequence[Answered]) -> None:
+        """The model's answer for one sample, and then the reference's."""
+        self._samples += 1
+        found, expected, record = answers[0], answers[-1], answers[0].sample.record
+        if expected.broken:
+            raise OctavoError(
+                f'{(self._reference or self._model).name}: the output "{expected.broken}" holds NaN or infinity for '
+                f"the image {record.name}. Check the preprocessing (divide, mean and std) and the model's weights."
+            )
+        if output := found.less_finite_than(expected):
+            first = self._not_finite or NotFinite(samples=0, sample=record.name, output=output)
+            self._not_finite = first.model_copy(update={"samples": first.samples + 1})
+        self._tallies[0].start(expected.sample)
+        if self._reference and (change := self._tallies[0].against_reference(found.answer, expected.answer)) > 0:
+            keep = heapq.heappush if len(self._changed) < EXAMPLES else heapq.heappushpop
+            keep(self._changed, (change, -self._samples, record))
+        if self._labelled:
+            for own, each in zip(self._tallies, answers, strict=False):
+                own.against_label(each.answer, each.sample)
+        for values, each in zip(self._own_scores, answers, strict=False):
+            assert self._metric
+            target = expected.outputs if self._reference else None
+            values.append(own_metric.score(self._metric, finite(each.outputs), each.sample, target))
+
+    def finish(self) -> Tallies:
+        if self._not_finite:
+            log.warning(
+                "%s gave NaN or infinity where the reference didn't, for %d of %d images.",
+                self._model.name,
+                self._not_finite.samples,
+                self._samples,
+            )
+        worst = [(change, record) for change, _, record in sorted(self._changed, reverse=True)]
+        own = tuple(Average(np.array(values)) for values in self._own_scores)
+        return Tallies(self._samples, *self._tallies, worst, self._not_finite, own)
+
+
 def tally(
     data: Prepared,
     model: Predictor,
@@ -59,56 +109,45 @@ def tally(
     *,
     description: str | None = "Scoring",
     each: Callable[[Answered], None] | None = None,
-    metric: own_metric.Function | None = None,
+    metric: Function | None = None,
 ) -> Tallies:
     """One pass over the samples. `each` sees every answer of the model."""
-    if metric and data.dataset.listing.fault and not any(sample.labelled for sample in data.dataset.samples):
-        raise OctavoError(data.dataset.listing.fault)
-    predictors = [model, reference] if reference else [model]
-    tallies = model.task.scoring.accumulator(), model.task.scoring.accumulator()
-    changed: list[tuple[float, int, Record]] = []
-    samples, not_finite = 0, None
-    own_scores = [array("d") for _ in predictors] if metric else []
-    answered: Iterable[list[Answered]] = stream(data.dataset, predictors)
+    counter = _Counter(data, model, reference, metric)
+    answered: Iterable[list[Answered]] = stream(data.dataset, [model, reference] if reference else [model])
     for answers in track(answered, description, len(data.dataset)) if description else answered:
-        samples += 1
-        found, expected, record = answers[0], answers[-1], answers[0].sample.record
-        if expected.broken:
-            raise OctavoError(
-                f'{predictors[-1].name}: the output "{expected.broken}" holds NaN or infinity for the image '
-                f"{record.name}. Check the preprocessing (divide, mean and std) and the model's weights."
-            )
-        if output := found.less_finite_than(expected):
-            first = not_finite or NotFinite(samples=0, sample=record.name, output=output)
-            not_finite = first.model_copy(update={"samples": first.samples + 1})
-        tallies[0].start(expected.sample)
-        if reference and (change := tallies[0].against_reference(found.answer, expected.answer)) > 0:
-            (heapq.heappush if len(changed) < EXAMPLES else heapq.heappushpop)(changed, (change, -samples, record))
-        if data.labelled:
-            for own, each_model in zip(tallies, answers, strict=False):
-                own.against_label(each_model.answer, each_model.sample)
-        for values, each_model in zip(own_scores, answers, strict=False):
-            assert metric
-            target = expected.outputs if reference else None
-            values.append(own_metric.score(metric, finite(each_model.outputs), each_model.sample, target))
+        counter.add(answers)
         if each:
-            each(found)
-    if not_finite:
-        log.warning(
-            "%s gave NaN or infinity where the reference didn't, for %d of %d images.",
-            model.name,
-            not_finite.samples,
-            samples,
-        )
-    worst = [(change, record) for change, _, record in sorted(changed, reverse=True)]
-    return Tallies(samples, *tallies, worst, not_finite, tuple(Average(np.array(values)) for values in own_scores))
+            each(answers[0])
+    return counter.finish()
 
 
 def compare(
-    data: Prepared, quantized: Predictor, reference: Predictor, runtime: str, metric: own_metric.Function | None = None
+    data: Prepared, quantized: Predictor, reference: Predictor, runtime: str, metric: Function | None = None
 ) -> Evaluation:
     """Both models on the same images, with paired intervals and the images that changed most."""
     tallies = tally(data, quantized, reference, description=f"Scoring on {runtime}", metric=metric)
+    return _evaluation(data, tallies, quantized, reference, runtime)
+
+
+def compare_all(
+    data: Prepared, models: Sequence[tuple[Predictor, str]], reference: Predictor, metric: Function | None = None
+) -> list[Evaluation]:
+    """As `compare`, for several models with their runtimes. Each image is read, and run on the reference, once."""
+    counters = [_Counter(data, model, reference, metric) for model, _ in models]
+    predictors = list(dict.fromkeys([*(model for model, _ in models), reference]))
+    for row in track(stream(data.dataset, predictors), "Scoring", len(data.dataset)):
+        answers = dict(zip(predictors, row, strict=True))
+        for counter, (model, _) in zip(counters, models, strict=True):
+            counter.add([answers[model], answers[reference]])
+    return [
+        _evaluation(data, counter.finish(), model, reference, runtime)
+        for counter, (model, runtime) in zip(counters, models, strict=True)
+    ]
+
+
+def _evaluation(
+    data: Prepared, tallies: Tallies, quantized: Predictor, reference: Predictor, runtime: str
+) -> Evaluation:
     before, after = tallies.statistics(of_reference=True), tallies.statistics()
     return Evaluation(
         runtime=runtime,
