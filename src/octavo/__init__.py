@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from octavo.commands.evaluate import Evaluated, evaluate
     from octavo.commands.predict import predict
     from octavo.commands.quantize import quantize
+    from octavo.commands.race import race
     from octavo.jobs.export import Exported
+    from octavo.measure.race import Race
     from octavo.measure.result import Result, Verdict
     from octavo.measure.timing import Timing, Untimed
     from octavo.metrics.statistics import Estimate
@@ -38,6 +40,7 @@ __all__ = [
     "OctavoError",
     "Prediction",
     "Pulled",
+    "Race",
     "Result",
     "Timing",
     "Untimed",
@@ -49,6 +52,7 @@ __all__ = [
     "predict",
     "pull",
     "quantize",
+    "race",
 ]
 
 _HOMES = {
@@ -57,6 +61,7 @@ _HOMES = {
     "Exported": "jobs.export",
     "Prediction": "tasks.prediction",
     "Pulled": "tracking.registry.pull",
+    "Race": "measure.race",
     "Result": "measure.result",
     "Timing": "measure.timing",
     "Untimed": "measure.timing",
@@ -65,6 +70,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "predict": "commands.predict",
     "quantize": "commands.quantize",
+    "race": "commands.race",
 }
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import typer
 
-from octavo.cli import model, project, store
+from octavo.cli import model, project, race, store
 from octavo.cli.options import BAD_INPUT, INTERRUPTED
 from octavo.core.caller import ignore_pillows_size_warning
 from octavo.core.errors import OctavoError
 from octavo.core.files import DISK_FULL, cannot_write
 
 COMMANDS: tuple[Callable[..., None], ...] = (
+    race.race,
     *(model.export, model.quantize, model.evaluate, model.bench, model.predict, model.inspect, model.machine),
     *(project.init, project.add, project.sweep, project.check, project.doctor, project.stage),
     *(store.compare, store.pull, store.promote, store.ui),

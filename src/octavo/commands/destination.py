@@ -34,6 +34,7 @@ class Kind:
 MODEL = Kind("-o", "model", (".onnx", ".tflite"), rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]|.{4}TFL3")
 REPORT = Kind("--report", "HTML page", (".html", ".htm"), signatures.HTML_PAGE)
 PREDICTIONS = Kind("--predictions", "table of predictions", (".csv",), rb"image,", may_be_labels=True)
+PLOT = Kind("-o", "plot", (), rb"\x89PNG")
 MACHINE = Kind("-o", "machine file", (), rb'\s*\{.*"cpu_class"')
 JIT = Kind("--save-jit", "pickle", (".pkl", ".pickle"), rb"\x80[\x04\x05]")
 
@@ -57,6 +58,16 @@ def check_destination(path: Path, kind: Kind, inputs: Sequence[object] = ()) -> 
             raise OctavoError(f'{kind.option}: "{path}" is used by {root / FILE}, and {remedy}')
     if path.exists() and not _is_of_kind(path, kind):
         raise OctavoError(f'{kind.option}: "{path}" exists and is no {kind.name}, so it {remedy}')
+
+
+def check_folder(folder: Path, inputs: Sequence[object]) -> None:
+    """Refuses a folder for `-o` that is a file, or that lies among the data, where a plot would become an image."""
+    if folder.exists() and not folder.is_dir():
+        raise OctavoError(f'-o: expected a folder, but "{folder}" is a file. Name a folder.')
+    given = [os.fspath(each) for each in inputs if isinstance(each, str | os.PathLike)]
+    for used in filter(os.path.isdir, map(os.path.expanduser, given)):
+        if folder.resolve().is_relative_to(Path(used).resolve()):
+            raise OctavoError(f'-o: "{folder}" lies in "{used}", which this command reads. Choose another place.')
 
 
 def check_place(path: Path, option: str) -> None:

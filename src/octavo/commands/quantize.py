@@ -17,17 +17,19 @@ from octavo.core.files import atomic
 from octavo.core.scratch import scratch_folder
 from octavo.jobs.benchmark import benchmark
 from octavo.jobs.calibrate import calibrate
-from octavo.jobs.data import CALIBRATION_SHARE, split
+from octavo.jobs.data import CALIBRATION_SHARE, Splits, split
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
+from octavo.jobs.faster_float import tell_of_faster_float
 from octavo.jobs.judge import judge
 from octavo.jobs.quantize import quantize as quantize_file
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.evaluation import tally
-from octavo.measure.labels import prepare
+from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
 from octavo.metrics import own_metric
+from octavo.models.resolve import Resolved
 from octavo.models.schema import parse_spec
 from octavo.quantizer.engines import check_recipe
 from octavo.quantizer.model_file import ModelFile, check_suffix
@@ -68,14 +70,10 @@ def quantize(
     """
     out, report = Path(out), Path(report) if report else None
     # All that can be refused is refused before calibration starts.
-    if register is not None:
-        from octavo.jobs.publish import check_store
-
-        check_name(register)
-        check_store()
+    check_registry(register)
     with scratch_folder() as scratch:
         given = Opener(scratch, data, overrides)
-        resolved = given.model(given.as_source(model), overrides, _samples_needed(overrides))
+        resolved = given.model(given.as_source(model), overrides, samples_needed(overrides))
         spec, base = resolved.spec, resolved.base
         in_python, metric = metric is not None, metric or own_metric.load(spec.metric, base)
         inputs = [model, *resolved.files, data, eval_data]
@@ -89,17 +87,7 @@ def quantize(
             Host(host, target.runtime).close()
         reference = prepared(resolved)
         check_exclusions(reference, spec.quant)
-        whole = given.data(resolved)
-        with Predictor(reference, spec, base, data=whole) as predictor:
-            if eval_data is None:
-                sets = split(whole, None, spec.quant.samples, limit=MOST_SCORED)
-            else:
-                sets = split(given.other_data(eval_data, resolved), whole, spec.quant.samples)
-            scoring = prepare(sets.evaluation, predictor)
-            predictor.check_on(scoring.dataset)
-            if metric:  # one sample shows whether it works at all
-                first = replace(scoring, dataset=scoring.dataset.first(1))
-                tally(first, predictor, predictor, description=None, metric=metric)
+        sets, scoring = split_and_check(given, resolved, reference, eval_data, metric)
 
         statistics, quantized = scratch / "statistics.npz", ModelFile(scratch / f"{out.stem}{target.suffix}")
         calibrate(reference, located(spec, base), sets.calibration, statistics)
@@ -120,8 +108,36 @@ def quantize(
         )
         _deliver(quantized, out)
         remeasurer = SideBySide(result, reference, ModelFile(out), lambda: sets.evaluation, base, metric)
-        _report_and_register(result, out, report, register, scratch, remeasurer)
+        report_and_register(result, out, report, register, scratch, remeasurer)
+        tell_of_faster_float(result, reference, out, resolved.example)
     return result
+
+
+def check_registry(name: str | None) -> None:
+    if name is not None:
+        from octavo.jobs.publish import check_store
+
+        check_name(name)
+        check_store()
+
+
+def split_and_check(
+    given: Opener, resolved: Resolved, reference: Path, eval_data: Data | None, metric: own_metric.Function | None
+) -> tuple[Splits, Prepared]:
+    """Splits the images, and tries the float model, the labels and the metric on those that will be scored."""
+    spec, base = resolved.spec, resolved.base
+    whole = given.data(resolved)
+    with Predictor(reference, spec, base, data=whole) as predictor:
+        if eval_data is None:
+            sets = split(whole, None, spec.quant.samples, limit=MOST_SCORED)
+        else:
+            sets = split(given.other_data(eval_data, resolved), whole, spec.quant.samples)
+        scoring = prepare(sets.evaluation, predictor)
+        predictor.check_on(scoring.dataset)
+        if metric:  # one sample shows whether it works at all
+            first = replace(scoring, dataset=scoring.dataset.first(1))
+            tally(first, predictor, predictor, description=None, metric=metric)
+    return sets, scoring
 
 
 def _deliver(quantized: ModelFile, out: Path) -> None:
@@ -130,18 +146,18 @@ def _deliver(quantized: ModelFile, out: Path) -> None:
     log.info("Wrote %s.", out)
 
 
-def _samples_needed(overrides: Sequence[str]) -> int | None:
+def samples_needed(overrides: Sequence[str]) -> int | None:
     """How many samples to read from an iterable, which may have no end. Each side gets about twice what it needs."""
     samples = parse_spec(apply({"source": "model"}, overrides), "overrides").quant.samples
     return None if samples == "all" else round(2 * max(samples, MOST_SCORED) / CALIBRATION_SHARE)
 
 
-def _report_and_register(
+def report_and_register(
     result: Result, model: Path, report: Path | None, register: str | None, scratch: Path, remeasurer: SideBySide
-) -> None:
-    """Imports Matplotlib and MLflow only for those who ask: they take seconds."""
+) -> str | None:
+    """Gives the id of the run, if any. Matplotlib and MLflow take seconds to import, so only those who ask wait."""
     if not report and not register:
-        return
+        return None
     from octavo.jobs.report import write_page, write_plots
 
     page = report or scratch / "report.html"
@@ -152,4 +168,5 @@ def _report_and_register(
         from octavo.jobs.publish import publish
 
         artifacts = [page, *write_plots(result, scratch / "plots")]
-        publish(result, ModelFile(model), register, artifacts, remeasurer=remeasurer)
+        return publish(result, ModelFile(model), register, artifacts, remeasurer=remeasurer).run_id
+    return None

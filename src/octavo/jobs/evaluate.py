@@ -63,7 +63,7 @@ def evaluate(
             raise
         log.warning("%s", error)
         return Evaluation(runtime=runtime, error=str(error))
-    return _as_on_stand_ins(evaluation) if images.stand_in else evaluation
+    return as_on_stand_ins(evaluation) if images.stand_in else evaluation
 
 
 def _on_device(evaluation: Evaluation, file: ModelFile, tools: tuple[ToolCheck, ...]) -> Evaluation:
@@ -95,7 +95,7 @@ def _with_agreement(evaluation: Evaluation, between: dict[str, float], judged_ru
     return evaluation.model_copy(update={"agreement": between, "agrees": agrees if compared else None})
 
 
-def _as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
+def as_on_stand_ins(evaluation: Evaluation) -> Evaluation:
     """Drops the metrics that would mislead on stand-in photographs, unless the task has no others."""
     measured = evaluation.quantized.metrics
     metrics = {name: value for name, value in measured.items() if metric_named(name).holds_on_stand_ins} or measured

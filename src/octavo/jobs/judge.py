@@ -57,7 +57,7 @@ def judge(
         float_layers=float_layers(spec, quantized.path, quantization.layers),
         calibration_samples=len(calibration),
         stand_in=evaluation.stand_in,
-        scored_on_calibration=bool(_hashes(calibration) & _hashes(evaluation)),
+        scored_on_calibration=share_images(calibration, evaluation),
     )
     verdict = decide(spec, evidence)
     search_failed = quantization.trials and not any(trial.keeps_limits for trial in quantization.trials)
@@ -66,15 +66,13 @@ def judge(
         few_samples_warning(spec.quant, len(calibration)),
         evaluation.note,
     ]
-    own_labels = task_named(spec.task).scoring.own_labels
-    scored_on = evaluation.read_as(spec.labels).holding(map(own_labels, evaluation.samples))
     return Result(
         name=name,
         spec=spec.model_copy(update={"gate": with_default_limits(spec.gate)}),
         reference=before,
         quantized=after,
         calibration_data=_describe(calibration, labelled=False),
-        evaluation_data=_describe(scored_on, labelled=bool(scored.drops.keys() - {OWN.name})),
+        evaluation_data=describe_scored(spec, evaluation, scored),
         evaluations=tuple(evaluations),
         benchmarks=tuple(benchmarks),
         layers=quantization.layers,
@@ -85,6 +83,16 @@ def judge(
         trials=quantization.trials,
         source_sha256=stamped.hashes.get("source") if (stamped := metadata.read(reference)) else None,
     )
+
+
+def share_images(calibration: Dataset, evaluation: Dataset) -> bool:
+    return bool(_hashes(calibration) & _hashes(evaluation))
+
+
+def describe_scored(spec: Spec, images: Dataset, scored: Evaluation) -> Images:
+    own_labels = task_named(spec.task).scoring.own_labels
+    scored_on = images.read_as(spec.labels).holding(map(own_labels, images.samples))
+    return _describe(scored_on, labelled=bool(scored.drops.keys() - {OWN.name}))
 
 
 def _hashes(images: Dataset) -> set[str]:

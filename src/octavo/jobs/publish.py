@@ -7,9 +7,11 @@ from pathlib import Path
 from octavo.core.errors import OctavoError
 from octavo.core.root import nearest_root
 from octavo.measure.champion import Remeasurer
+from octavo.measure.race import Race, Row
 from octavo.measure.result import Result
 from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry.publishing import Published, Publisher
+from octavo.tracking.runs import race as race_runs
 from octavo.tracking.runs.origin import origin
 from octavo.tracking.store.client import locked, open_store
 from octavo.tracking.store.location import locate
@@ -58,3 +60,12 @@ def publish(
         done = "{name} version {version} is registered already."
     log.info("%s %s", done.format(name=name, version=published.version), published.note)
     return published
+
+
+def publish_race(race: Race, name: str, published: tuple[Row, str] | None) -> None:
+    """Gives each row a run. `published` is the row that has one already, and that run's id."""
+    root = nearest_root() or Path.cwd()
+    location = locate(root=root)
+    with locked(location), open_store(location, create=True) as store:
+        race_runs.log(store, race, name, published, origin(root))
+    log.info("Logged the %d entries as runs of %s.", len(race.rows), name)

@@ -10,8 +10,10 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from octavo.measure.race import Race
 from octavo.measure.result import Result
 from octavo.report import words
+from octavo.report.race import name as entry_name
 from octavo.tasks import metric_named
 
 FLOAT, QUANTIZED, MISSED, INK, RULE = "#8a94a3", "#1f5fbf", "#b3261e", "#1b2330", "#e3e7ed"
@@ -72,6 +74,27 @@ def tradeoff_svg(result: Result, against: str) -> bytes:
         else:
             _tradeoff(figure.subplots(), result, against)
         return _save(figure, "svg")
+
+
+def race(found: Race) -> bytes:
+    """A PNG of accuracy against time. Each entry has its own colour, and a cross marks one that may not win."""
+    metric = metric_named(found.metric, found.task)
+    with _figure(9, 4.2) as figure:
+        axes = figure.subplots()
+        for index, row in enumerate(found.rows):
+            colour, wins = f"C{index}", row == found.winner and row.keeps_limits
+            label = entry_name(row).removeprefix("the ") + (" (winner)" if wins else "")
+            if (score := row.score) is None:
+                axes.axvline(row.ms, color=colour, linestyle="--", linewidth=1.2, label=label)
+                continue
+            axes.plot((row.ms, row.ms), (score.low, score.high), color=colour, linewidth=1.2)
+            marker = "*" if wins else "o" if row.keeps_limits else "X"
+            axes.plot(row.ms, score.value, marker, color=colour, markersize=16 if wins else 8, label=label)
+        axes.set(xlim=(0, 1.1 * found.rows[-1].ms), xlabel="median latency (ms)")
+        axes.set_ylabel(f"{metric.words} ({metric.unit})" if metric.unit else metric.words)
+        axes.grid(axis="y")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        return _save(figure, "png")
 
 
 def _search(axes: Axes, result: Result) -> None:

@@ -6,11 +6,14 @@ from rich.table import Table
 from rich.text import Text
 
 from octavo.core import tables
+from octavo.measure.race import Race
 from octavo.measure.result import Result
 from octavo.measure.status import COLOURS
 from octavo.measure.timing import Timing, Untimed
+from octavo.report import race as wording
 from octavo.report import words
 from octavo.runtimes.machine import fingerprint
+from octavo.tasks import metric_named
 
 
 def show(results: Sequence[Result], skipped: Mapping[str, str] | None = None) -> None:
@@ -42,6 +45,27 @@ def _search(result: Result) -> Iterable[str]:
         figure = words.figure_in_words(words.trial_figure(trial, result))
         layers = f"{trial.integer_layers} integer layer{'' if trial.integer_layers == 1 else 's'}"
         yield f"Tried {layers}, at {trial.speedup:.2f}× ({words.outcome(trial)}): {figure}."
+
+
+def show_race(race: Race) -> None:
+    """The answer, a table of the entries, what kept any from winning, and the code that runs the winner."""
+    metric = metric_named(race.metric, race.task)
+    table = _table(["runtime", "file"], ["ms", "speed", metric.words, "size"], ["accuracy"])
+    remarks: dict[str, list[str]] = {}
+    for row in race.rows:
+        figures = f"{row.ms:.3g}" if row.ms < 100 else f"{row.ms:,.0f}", f"{row.speedup.value:.2f}×"
+        score = metric.show(row.score.value) if row.score else "–"
+        cells = (words.runtime_name(row.runtime), wording.kind(row), *figures, score, words.size(row.bytes))
+        style = "bold" if row == race.winner else None
+        table.add_row(*map(Text, cells), Text(row.verdict, COLOURS[row.verdict]), style=style)
+        if row.reasons and row.ms <= race.winner.ms:
+            remarks.setdefault(" ".join(row.reasons), []).append(wording.name(row))
+    for entry in race.left_out:
+        remarks.setdefault(entry.reason, []).append(wording.name(entry))
+    lines = [f"For {' and '.join(names)}: {remark}" for remark, names in remarks.items()]
+    lines += [*race.notes, f"Timed with one thread on {race.machine}. The plot is {race.plot}."]
+    tables.console().print(Text(f"{race.summary}\n"), soft_wrap=True)
+    _print(table, [*lines, "", race.code] if race.winner.keeps_limits else lines)
 
 
 def show_timings(rows: Sequence[Timing | Untimed], target_ms: float | None = None) -> None:
