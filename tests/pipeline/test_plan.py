@@ -157,6 +157,14 @@ def test_bad_parameters_are_refused_with_their_cause_and_nothing_written(project
     assert not project.workspace.planned.exists()
 
 
+def test_a_search_depends_on_the_users_metric(project):
+    file = project.root / "scores.py"
+    file.write_text("def margin(found, target):\n    return 1\n")
+    project.edit(models={"net": {"metric": "scores.py:margin", "quant": {"search": True}}})
+    changed = rewritten(project, lambda: file.write_text(file.read_text().replace("1", "2")))
+    assert changed == {"quantize", "evaluate-onnxruntime"}
+
+
 def test_an_edit_of_the_users_metric_repeats_only_the_scoring(project):
     file = project.root / "scores.py"
     file.write_text("def margin(found, target):\n    return 1\n")

@@ -8,9 +8,11 @@ import octavo
 from octavo.core.errors import OctavoError
 from octavo.gate.limits import exactly
 from octavo.jobs.judge import SEARCH_FAILED
+from octavo.jobs.quantize import METRIC_UNUSED
 from octavo.measure.result import Trial
 from octavo.quantizer import search, trials
 from tests.cli.test_actions import LENIENT, user  # noqa: F401
+from tests.datasets.builders import class_folders
 from tests.quantizer.nets import Net
 
 pytestmark = pytest.mark.usefixtures("user")
@@ -34,6 +36,25 @@ def test_it_finds_a_file_that_keeps_the_limit_and_changes_no_setting(tmp_path):
         assert figure.estimate.low < figure.judged < figure.estimate.value
         assert trial.keeps_limits == (figure.judged >= limit)
     assert "What the search tried" in (tmp_path / "report.html").read_text()
+
+
+def test_it_follows_the_users_own_metric_in_place_of_the_tasks():
+    def closeness(found, target):
+        return -np.abs(found - target).mean()
+
+    loose = searched("quant.per_channel=false", "gate.min_sqnr=140", "gate.max_metric_drop=1e9", metric=closeness)
+    (fastest,) = loose.trials
+    assert fastest.keeps_limits and loose.verdict.status == "pass"
+    limit = fastest.deciding.estimate.value / 2
+    tight = searched("quant.per_channel=false", f"gate.max_metric_drop={limit}", metric=closeness)
+    assert {trial.deciding.key for trial in tight.trials} == {"gate.max_metric_drop"}
+    assert not tight.trials[0].keeps_limits and tight.evaluation.drops["metric"].value < limit
+
+
+def test_a_metric_for_labels_is_kept_from_calibration_images_without_any(tmp_path):
+    data = class_folders(tmp_path / "labelled")
+    result = searched(eval_data=data, metric=lambda found, target: 1 + int(target.item()))
+    assert METRIC_UNUSED in result.notes and result.trials[0].deciding.key == "gate.min_sqnr"
 
 
 def test_it_never_sees_the_images_of_the_verdict(monkeypatch):

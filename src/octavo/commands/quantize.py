@@ -91,7 +91,9 @@ def quantize(
 
         statistics, quantized = scratch / "statistics.npz", ModelFile(scratch / f"{out.stem}{target.suffix}")
         calibrate(reference, located(spec, base), sets.calibration, statistics)
-        found = quantize_file(reference, located(spec, base), sets.calibration, statistics, quantized.path, base)
+        found = quantize_file(
+            reference, located(spec, base), sets.calibration, statistics, quantized.path, base, metric, scoring.dataset
+        )
         scored = evaluate(reference, quantized, spec, scoring.dataset, base, metric=metric)
         try:
             timed = benchmark(reference, quantized, size=spec.preprocess.size, example=resolved.example, host=host)

@@ -33,7 +33,7 @@ def checked(reference: str) -> str:
 
 def score(function: Function, outputs: Outputs, sample: Sample, reference: Outputs | None) -> float:
     """The target is the sample's labels, with a batch axis. Without labels, it is the reference's outputs."""
-    target = _labels(sample)
+    target = labels_of(sample)
     if target is None and reference is None:
         raise OctavoError(f"metric: {sample.name} has no labels. Give labelled data, or a reference model.")
     expected = _plain(reference or {}) if target is None else target
@@ -49,7 +49,7 @@ def score(function: Function, outputs: Outputs, sample: Sample, reference: Outpu
     return found
 
 
-def _labels(sample: Sample) -> Array | None:
+def labels_of(sample: Sample) -> Array | None:
     if sample.labels is not None:
         return sample.labels if sample.labels.shape[:1] == (1,) else sample.labels[None]
     if sample.mask:

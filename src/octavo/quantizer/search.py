@@ -20,6 +20,7 @@ from octavo.gate.evidence import KB
 from octavo.measure import intervals
 from octavo.measure.result import Trial
 from octavo.measure.timing import ROUNDS, interleave
+from octavo.metrics import own_metric
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.ends import with_ends
 from octavo.quantizer.fallback import first_that_works
@@ -53,6 +54,7 @@ def search(
     statistics: Statistics,
     base: Path,
     stamp: Callable[[bytes], bytes],
+    metric: own_metric.Function | None = None,
 ) -> tuple[Quantized, tuple[Trial, ...]]:
     """`feeds` are the `images` as the float `model` takes them. The trials come in the order of the candidates.
 
@@ -60,7 +62,7 @@ def search(
     """
     holds_out = spec.quant.max_error is not None or len(feeds) >= FEWEST_TO_HOLD_OUT
     fitting, unseen = hold_out(len(feeds)) if holds_out else (list(range(len(feeds))), [])
-    scorer, target = TrialScorer(model, spec, base, images, fitting, unseen), target_of(spec.quant)
+    scorer, target = TrialScorer(model, spec, base, images, fitting, unseen, metric), target_of(spec.quant)
     make, limit = partial(first_that_works, model, Feeds.of(feeds).only(fitting), statistics, spec), None
     if spec.quant.search and (most_kb := spec.gate.max_file_kb):
         limit = SizeLimit(KB * most_kb, lambda result: len(stamp(with_ends(result, model, feeds, spec).content)))

@@ -14,6 +14,7 @@ from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Figure, Trial
 from octavo.metrics.metric import Metric
+from octavo.metrics.own_metric import OWN, Function
 from octavo.metrics.statistics import UNKNOWN, Estimate
 from octavo.targets import target_of
 from octavo.tasks import task_named
@@ -31,6 +32,7 @@ class TrialScorer:
     images: Dataset
     fitting: Sequence[int]
     unseen: Sequence[int]
+    own: Function | None = None  # the user's metric
 
     def trial(self, path: Path, integer_layers: int, finished_bytes: int = 0) -> Trial:
         """The search fills in its speed later. `finished_bytes` is the file's size with its ends and metadata."""
@@ -49,6 +51,7 @@ class TrialScorer:
                     after,
                     before,
                     description=None,
+                    metric=self.own,
                 )
                 figures += [figure for figure in self._by_the_gate(found) if figure.estimate != UNKNOWN]
         if found.not_finite:
@@ -89,6 +92,11 @@ class TrialScorer:
     def _by_the_gate(self, found: Tallies) -> Iterator[Figure]:
         """The verdict's images may have labels or not, so the limits of both cases count."""
         spec, scores, references = self.spec, found.statistics(), found.statistics(of_reference=True)
+        if self.own:  # it takes the place of the task's metrics, unless float scores 0 and no drop can show
+            bound, before, after = drop_bound(spec, OWN), references[OWN.name], scores[OWN.name]
+            yield _figure(f"gate.{bound.key}", f"drop in {OWN.words}", before.drop_to(after), bound.value)
+            if before.value != 0 or after.value < 0:
+                return
         expected, forecasts = found.model.expected_drops(found.reference), found.model.forecasts(len(self.unseen))
         for metric in () if self.images.stand_in else task_named(spec.task).scoring.with_labels:
             bound, name = drop_bound(spec, metric), metric.name

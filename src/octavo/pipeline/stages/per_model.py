@@ -83,14 +83,16 @@ def quantize(context: StageContext) -> None:
     from octavo.jobs.quantize import quantize
     from octavo.measure.labels import prepare
     from octavo.measure.predictor import Predictor
+    from octavo.metrics import own_metric
 
     spec, images, scored = context.spec(), context.images("calibration"), context.images("evaluation")
-    # Labels that don't fit would stop `evaluate` anyway. This spares the wait, and the file doesn't depend on it.
+    # Labels that don't fit would stop `evaluate` anyway. This spares the wait.
     with Predictor(context.file("export"), spec, context.base(spec.decode), data=scored) as model:
         prepare(scored, model)
     statistics = context.workspace.output(context.model, "calibrate") / STATISTICS
     out = (context.out / MODEL).with_suffix(target_of(spec.quant).suffix)
-    found = quantize(context.file("export"), spec, images, statistics, out, context.base(spec.decode))
+    metric = own_metric.load(spec.metric, context.base(spec.metric))
+    found = quantize(context.file("export"), spec, images, statistics, out, context.base(spec.decode), metric, scored)
     found.save(context.out / FINDINGS)
 
 

@@ -120,6 +120,8 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> di
     # Only a search reads the gate, so that otherwise a new limit makes no new file.
     searches = spec.quant.search or spec.quant.max_error is not None
     recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if searches else {})
+    if spec.quant.search:
+        recipe, measured = recipe | keys({"metric"}), measured | metric
     steps["quantize"] = StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
     used = dag.runtimes_for(target_of(spec.quant), params.runtimes)
     for runtime in params.runtimes:
