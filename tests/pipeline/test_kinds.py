@@ -136,9 +136,11 @@ def test_two_sources_that_differ_only_in_their_queries_are_kept_apart(tmp_path, 
     archives = {}
     for query, count in ("all", 120), ("few", 40):
         write_digits(tmp_path / query, count)
-        archives[f"d.zip?{query}"] = Path(shutil.make_archive(tmp_path / query, "zip", tmp_path / query)).read_bytes()
+        archives[f"d.zip?file={query}"] = Path(
+            shutil.make_archive(tmp_path / query, "zip", tmp_path / query)
+        ).read_bytes()
     with serving(archives) as url:
-        data = {"web": {"source": f"{url}/d.zip?all", "calibration": f"{url}/d.zip?few"}}
+        data = {"web": {"source": f"{url}/d.zip?file=all", "calibration": f"{url}/d.zip?file=few"}}
         project = Project.with_net(tmp_path / "project", data=data, models={"net": {"data": "web"}})
         project.run_stages()
     assert project.result("net").evaluation.samples == 120 - 32
