@@ -19,7 +19,7 @@ quick: setup
 	$(VENV)/bin/pytest -n 2 -m quick $(PYTEST_ARGS)
 
 test: lint
-	$(VENV)/bin/pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # The property tests of the quantizer, on many more generated graphs than CI tries.
 fuzz: setup

@@ -77,10 +77,13 @@ TOO_SLOW = (
     "sources/test_processors.py",
     "tasks/test_shapes.py::test_each_is_quantized",
 )
+# These files take minutes each. They start first, so that neither worker is left with one at the end.
+LONGEST = ("sweep/", "tracking/", "references/", "quantizer/", "pipeline/", "cli/")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(LONGEST))
     for item in items:
         name = item.nodeid.removeprefix("tests/")
         if name.startswith(QUICK) and not name.startswith(TOO_SLOW) and "shared" not in item.fixturenames:
