@@ -70,18 +70,18 @@ class Case:
         files = {"float": (self.reference, ORT), **files}
         with ExitStack() as stack:
             models = [stack.enter_context(Predictor(path, self.spec, self.base, on)) for path, on in files.values()]
-            data, tallies = (
+            data, accumulators = (
                 prepare(self.sets.evaluation.first(limit), models[0]),
                 [m.task.scoring.accumulator() for m in models],
             )
             for answers in stream(data.dataset, models):
-                for tally, found in zip(tallies, answers, strict=True):
-                    tally.against_reference(found.answer, answers[0].answer)
+                for accumulator, found in zip(accumulators, answers, strict=True):
+                    accumulator.against_reference(found.answer, answers[0].answer)
                     if data.labelled:
-                        tally.against_label(found.answer, found.sample)
+                        accumulator.against_label(found.answer, found.sample)
         return {
-            name: {metric: statistic.value for metric, statistic in tally.statistics().items()}
-            for name, tally in zip(files, tallies, strict=True)
+            name: {metric: statistic.value for metric, statistic in accumulator.statistics().items()}
+            for name, accumulator in zip(files, accumulators, strict=True)
         }
 
 

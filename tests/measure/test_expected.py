@@ -31,7 +31,7 @@ def verdict(before, after, labels):
         ours.against_reference(found, expected)
         ours.against_label(found, sample)
         theirs.against_label(expected, sample)
-    scores = [tally.statistics()["top1"] for tally in (theirs, ours)]
+    scores = [accumulator.statistics()["top1"] for accumulator in (theirs, ours)]
     evaluation = Evaluation(
         runtime="onnxruntime",
         samples=len(labels),

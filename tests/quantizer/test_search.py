@@ -58,11 +58,13 @@ def test_a_metric_for_labels_is_kept_from_calibration_images_without_any(tmp_pat
 
 
 def test_it_never_sees_the_images_of_the_verdict(monkeypatch):
-    seen, tally = set(), trials.tally
+    seen, accumulate = set(), trials.accumulate
     monkeypatch.setattr(
         trials,
-        "tally",
-        lambda data, *more, **keys: seen.update(s.name for s in data.dataset.samples) or tally(data, *more, **keys),
+        "accumulate",
+        lambda data, *more, **keys: (
+            seen.update(s.name for s in data.dataset.samples) or accumulate(data, *more, **keys)
+        ),
     )
     result = searched()  # with fewer images than calibration would take
     assert (len(seen), result.evaluation_data.samples) == (result.calibration_data.samples, 60 - len(seen))
@@ -135,8 +137,10 @@ def test_max_error_returns_the_most_harmful_layers_to_float32_until_held_out_ima
 
 
 def test_max_error_is_judged_on_every_fourth_calibration_image(monkeypatch):
-    counts, tally = [], trials.tally
-    monkeypatch.setattr(trials, "tally", lambda data, *a, **k: counts.append(len(data.dataset)) or tally(data, *a, **k))
+    counts, accumulate = [], trials.accumulate
+    monkeypatch.setattr(
+        trials, "accumulate", lambda data, *a, **k: counts.append(len(data.dataset)) or accumulate(data, *a, **k)
+    )
     assert [within(0).calibration_data.samples // 4] == counts
 
 

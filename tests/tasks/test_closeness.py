@@ -9,11 +9,11 @@ from octavo.metrics.statistics import UNKNOWN
 
 def scored(pair, samples=12):
     """`pair` makes one sample's quantized and float output from a random generator."""
-    tally, rng = Closeness(), np.random.default_rng(0)
+    accumulator, rng = Closeness(), np.random.default_rng(0)
     for _ in range(samples):
         actual, expected = pair(rng)
-        tally.against_reference({"y": np.asarray(actual)}, {"y": np.asarray(expected)})
-    return {name: statistic.value for name, statistic in tally.statistics().items()}
+        accumulator.against_reference({"y": np.asarray(actual)}, {"y": np.asarray(expected)})
+    return {name: statistic.value for name, statistic in accumulator.statistics().items()}
 
 
 @pytest.mark.parametrize("pixels", [640, 1])
@@ -83,6 +83,6 @@ def test_a_constant_is_measured_against_its_own_size():
 
 
 def test_outputs_that_are_always_empty_prove_nothing():
-    tally = Closeness()
-    tally.against_reference({"y": np.zeros((0, 4))}, {"y": np.zeros((0, 4))})
-    assert tally.statistics()["matches"].estimate() == UNKNOWN
+    accumulator = Closeness()
+    accumulator.against_reference({"y": np.zeros((0, 4))}, {"y": np.zeros((0, 4))})
+    assert accumulator.statistics()["matches"].estimate() == UNKNOWN

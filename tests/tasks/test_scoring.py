@@ -61,27 +61,30 @@ def test_a_weight_of_zero_leaves_an_image_out():
 
 
 def test_top1_top5_and_flips():
-    tally, scores = TopK(), ClassScores(np.float32([9, 9, 8, 7, 6, 5, 4]))
+    accumulator, scores = TopK(), ClassScores(np.float32([9, 9, 8, 7, 6, 5, 4]))
     for label in (0, 1, 4, 5):
-        tally.against_label(scores, Sample(Record("a", label), {}))
-    tally.against_reference(scores, scores), tally.against_reference(scores, ClassScores(scores.values[::-1]))
-    values = {name: statistic.value for name, statistic in tally.statistics().items()}
+        accumulator.against_label(scores, Sample(Record("a", label), {}))
+    (
+        accumulator.against_reference(scores, scores),
+        accumulator.against_reference(scores, ClassScores(scores.values[::-1])),
+    )
+    values = {name: statistic.value for name, statistic in accumulator.statistics().items()}
     assert (values["top1"], values["top5"], values["flips"]) == (25, 75, 50)
-    assert tally.per_class() == {0: 100, 1: 0, 4: 0, 5: 0}
+    assert accumulator.per_class() == {0: 100, 1: 0, 4: 0, 5: 0}
 
 
 def test_streamed_decibels_are_those_of_all_outputs_at_once():
     rng = np.random.default_rng(0)
     reference = rng.normal(50, 1, (6, 40)) + np.arange(6)[:, None]
-    actual, tally = reference + rng.normal(0, 0.1, reference.shape), Closeness()
+    actual, accumulator = reference + rng.normal(0, 0.1, reference.shape), Closeness()
     for row, expected in zip(actual, reference, strict=True):
-        tally.against_reference({"a": expected, "b": row}, {"a": expected, "b": expected})
+        accumulator.against_reference({"a": expected, "b": row}, {"a": expected, "b": expected})
     decibels = 10 * np.log10(reference.var() / np.mean((actual - reference) ** 2))
-    assert tally.per_output() == {"a": 150, "b": pytest.approx(decibels)}
-    assert tally.statistics()["sqnr_db"].value == pytest.approx(decibels)
+    assert accumulator.per_output() == {"a": 150, "b": pytest.approx(decibels)}
+    assert accumulator.statistics()["sqnr_db"].value == pytest.approx(decibels)
 
 
 def test_log_probabilities_of_minus_infinity_are_left_out_of_the_decibels():
-    tally = Closeness()
-    tally.against_reference({"y": np.array([-np.inf, 1.1, -0.9])}, {"y": np.array([-np.inf, 1, -1])})
-    assert tally.per_output()["y"] == pytest.approx(20)
+    accumulator = Closeness()
+    accumulator.against_reference({"y": np.array([-np.inf, 1.1, -0.9])}, {"y": np.array([-np.inf, 1, -1])})
+    assert accumulator.per_output()["y"] == pytest.approx(20)

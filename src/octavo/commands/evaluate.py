@@ -21,7 +21,7 @@ from octavo.core.scratch import scratch_folder
 from octavo.core.tables import inert
 from octavo.datasets.splits import scoring_part
 from octavo.gate.baseline import CAUSES, ONE_ANSWER, is_near_chance
-from octavo.measure.evaluation import Tallies, tally
+from octavo.measure.evaluation import Totals, accumulate
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Answered, Predictor
@@ -95,33 +95,33 @@ def evaluate(
         images = whole.dataset.shuffled().first(limit) if limit else whole.dataset
         chosen = Prepared(images, whole.labelled, whole.classes)
         each = stack.enter_context(_table(predictions, chosen, predictor)) if predictions else None
-        tallies = tally(chosen, predictor, other, each=each, metric=metric)
-    _warn_of_baseline(tallies, predictor, second or resolved, of_reference=second is not None)
-    found = tallies.scores(chosen.classes)
+        totals = accumulate(chosen, predictor, other, each=each, metric=metric)
+    _warn_of_baseline(totals, predictor, second or resolved, of_reference=second is not None)
+    found = totals.scores(chosen.classes)
     metrics = dict(found.metrics)
     if (substitutes := predictor.task.scoring.substitutes) and second and not chosen.labelled:
         log.info("There are no labels, so %s are against the reference's answers.", " and ".join(substitutes))
         metrics = {name: metrics[source] for name, source in substitutes.items()} | metrics
     return Evaluated(
-        samples=tallies.samples,
+        samples=totals.samples,
         metrics={name: estimate.value for name, estimate in metrics.items()},
         per_class=found.per_class,
         per_output=found.per_output,
         intervals={name: (estimate.low, estimate.high) for name, estimate in metrics.items()},
-        skipped=len(images) - tallies.samples,
+        skipped=len(images) - totals.samples,
     )
 
 
-def _warn_of_baseline(tallies: Tallies, model: Predictor, baseline: Resolved, of_reference: bool) -> None:
+def _warn_of_baseline(totals: Totals, model: Predictor, baseline: Resolved, of_reference: bool) -> None:
     """As the gate would, of the reference or else of the model itself."""
-    scores = tallies.statistics(of_reference)
+    scores = totals.statistics(of_reference)
     metric = next((each for each in model.task.scoring.with_labels if each.name in scores), None)
     if metric and is_near_chance(model.spec, metric, score := scores[metric.name].estimate(), model.class_count):
         doubt = "The file is ruined, or its baseline" if baseline.quantized else "The baseline"
         bound = "near chance" if model.spec.gate.min_float is None else "which misses gate.min_float"
         found = f"the {metric.words} of {baseline.name} is {metric.show(score.value)}, {bound}"
         log.warning("%s looks wrong: %s. %s", doubt, found, CAUSES)
-    elif not metric and tallies.model.reference_gives_one_answer():
+    elif not metric and totals.model.reference_gives_one_answer():
         log.warning("%s", ONE_ANSWER)
 
 

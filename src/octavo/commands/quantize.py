@@ -24,7 +24,7 @@ from octavo.jobs.faster_float import tell_of_faster_float
 from octavo.jobs.judge import judge
 from octavo.jobs.quantize import quantize as quantize_file
 from octavo.jobs.remeasure import SideBySide
-from octavo.measure.evaluation import tally
+from octavo.measure.evaluation import accumulate
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
@@ -138,7 +138,7 @@ def split_and_check(
         predictor.check_on(scoring.dataset)
         if metric:  # one sample shows whether it works at all
             first = replace(scoring, dataset=scoring.dataset.first(1))
-            tally(first, predictor, predictor, description=None, metric=metric)
+            accumulate(first, predictor, predictor, description=None, metric=metric)
     return sets, scoring
 
 

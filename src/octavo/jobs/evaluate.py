@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octavo.config.spec import Spec
 from octavo.datasets.dataset import Dataset
-from octavo.measure.evaluation import compare, tally
+from octavo.measure.evaluation import accumulate, compare
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import prepare
 from octavo.measure.makers import IMAGES, check_file
@@ -55,7 +55,7 @@ def evaluate(
                 evaluation = _on_device(evaluation, quantized, check_file(quantized.path, target, reference, feeds))
             if not judged:
                 with Predictor(quantized.path, spec, base, judged_runtime, spec.quant, sample) as usual:
-                    between = tally(data.unlabelled(), after, usual, description=None).model.statistics()
+                    between = accumulate(data.unlabelled(), after, usual, description=None).model.statistics()
                 values = {name: statistic.value for name, statistic in between.items()}
                 evaluation = _with_agreement(evaluation, values, judged_runtime)
     except CannotRun as error:

@@ -13,7 +13,7 @@ from octavo.datasets.dataset import Dataset
 from octavo.jobs.benchmark import timing_feed
 from octavo.measure import intervals
 from octavo.measure.champion import Incomparable, Scored, Timed
-from octavo.measure.evaluation import tally
+from octavo.measure.evaluation import accumulate
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Result
@@ -146,7 +146,7 @@ class SideBySide:
         return replace(found, spec=found.spec.model_copy(update={"quant": recipe, "labels": labels}))
 
     def _statistics(self, data: Prepared, model: Predictor, reference: Predictor | None) -> dict[str, Statistic]:
-        return tally(data, model, reference, description=None, metric=self.metric).statistics()
+        return accumulate(data, model, reference, description=None, metric=self.metric).statistics()
 
 
 @contextmanager

@@ -28,7 +28,7 @@ EXAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Tallies:
+class Totals:
     """`changed` holds the images whose answers moved most, worst first. `own` is the user's metric for both models."""
 
     samples: int
@@ -39,12 +39,12 @@ class Tallies:
     own: tuple[Average, ...] = ()
 
     def scores(self, classes: tuple[str, ...], of_reference: bool = False) -> Scores:
-        tally = self.reference if of_reference else self.model
+        accumulator = self.reference if of_reference else self.model
         return Scores(
             metrics={name: statistic.estimate() for name, statistic in self.statistics(of_reference).items()},
-            per_class={class_name(classes, label): score for label, score in tally.per_class().items()},
-            class_counts={class_name(classes, label): count for label, count in tally.class_counts().items()},
-            per_output=tally.per_output(),
+            per_class={class_name(classes, label): score for label, score in accumulator.per_class().items()},
+            class_counts={class_name(classes, label): count for label, count in accumulator.class_counts().items()},
+            per_output=accumulator.per_output(),
         )
 
     def statistics(self, of_reference: bool = False) -> dict[str, Statistic]:
@@ -59,7 +59,7 @@ class _Counter:
         if metric and data.dataset.listing.fault and not any(sample.labelled for sample in data.dataset.samples):
             raise OctavoError(data.dataset.listing.fault)
         self._labelled, self._model, self._reference, self._metric = data.labelled, model, reference, metric
-        self._tallies = model.task.scoring.accumulator(), model.task.scoring.accumulator()
+        self._accumulators = model.task.scoring.accumulator(), model.task.scoring.accumulator()
         self._changed: list[tuple[float, int, Record]] = []
         self._samples = 0
         self._not_finite: NotFinite | None = None
@@ -77,19 +77,19 @@ class _Counter:
         if output := found.less_finite_than(expected):
             first = self._not_finite or NotFinite(samples=0, sample=record.name, output=output)
             self._not_finite = first.model_copy(update={"samples": first.samples + 1})
-        self._tallies[0].start(expected.sample)
-        if self._reference and (change := self._tallies[0].against_reference(found.answer, expected.answer)) > 0:
+        self._accumulators[0].start(expected.sample)
+        if self._reference and (change := self._accumulators[0].against_reference(found.answer, expected.answer)) > 0:
             keep = heapq.heappush if len(self._changed) < EXAMPLES else heapq.heappushpop
             keep(self._changed, (change, -self._samples, record))
         if self._labelled:
-            for own, each in zip(self._tallies, answers, strict=False):
+            for own, each in zip(self._accumulators, answers, strict=False):
                 own.against_label(each.answer, each.sample)
         for values, each in zip(self._own_scores, answers, strict=False):
             assert self._metric
             target = expected.outputs if self._reference else None
             values.append(own_metric.score(self._metric, finite(each.outputs), each.sample, target))
 
-    def finish(self) -> Tallies:
+    def finish(self) -> Totals:
         if self._not_finite:
             log.warning(
                 "%s gave NaN or infinity where the reference didn't, for %d of %d images.",
@@ -99,10 +99,10 @@ class _Counter:
             )
         worst = [(change, record) for change, _, record in sorted(self._changed, reverse=True)]
         own = tuple(Average(np.array(values)) for values in self._own_scores)
-        return Tallies(self._samples, *self._tallies, worst, self._not_finite, own)
+        return Totals(self._samples, *self._accumulators, worst, self._not_finite, own)
 
 
-def tally(
+def accumulate(
     data: Prepared,
     model: Predictor,
     reference: Predictor | None = None,
@@ -110,7 +110,7 @@ def tally(
     description: str | None = "Scoring",
     each: Callable[[Answered], None] | None = None,
     metric: Function | None = None,
-) -> Tallies:
+) -> Totals:
     """One pass over the samples. `each` sees every answer of the model."""
     counter = _Counter(data, model, reference, metric)
     answered: Iterable[list[Answered]] = stream(data.dataset, [model, reference] if reference else [model])
@@ -125,8 +125,8 @@ def compare(
     data: Prepared, quantized: Predictor, reference: Predictor, runtime: str, metric: Function | None = None
 ) -> Evaluation:
     """Both models on the same images, with paired intervals and the images that changed most."""
-    tallies = tally(data, quantized, reference, description=f"Scoring on {runtime}", metric=metric)
-    return _evaluation(data, tallies, quantized, reference, runtime)
+    totals = accumulate(data, quantized, reference, description=f"Scoring on {runtime}", metric=metric)
+    return _evaluation(data, totals, quantized, reference, runtime)
 
 
 def compare_all(
@@ -145,22 +145,20 @@ def compare_all(
     ]
 
 
-def _evaluation(
-    data: Prepared, tallies: Tallies, quantized: Predictor, reference: Predictor, runtime: str
-) -> Evaluation:
-    before, after = tallies.statistics(of_reference=True), tallies.statistics()
+def _evaluation(data: Prepared, totals: Totals, quantized: Predictor, reference: Predictor, runtime: str) -> Evaluation:
+    before, after = totals.statistics(of_reference=True), totals.statistics()
     return Evaluation(
         runtime=runtime,
-        samples=tallies.samples,
+        samples=totals.samples,
         classes=reference.class_count,
-        reference=tallies.scores(data.classes, of_reference=True),
-        quantized=tallies.scores(data.classes),
+        reference=totals.scores(data.classes, of_reference=True),
+        quantized=totals.scores(data.classes),
         drops={name: before[name].drop_to(after[name]) for name in before},
-        expected_drops=tallies.model.expected_drops(tallies.reference) if data.labelled else {},
+        expected_drops=totals.model.expected_drops(totals.reference) if data.labelled else {},
         examples=tuple(
             example(data.dataset, record, change, (reference, quantized), data.classes, data.labelled)
-            for change, record in tallies.changed
+            for change, record in totals.changed
         ),
-        not_finite=tallies.not_finite,
-        one_answer=tallies.model.reference_gives_one_answer(),
+        not_finite=totals.not_finite,
+        one_answer=totals.model.reference_gives_one_answer(),
     )

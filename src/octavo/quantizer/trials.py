@@ -9,7 +9,7 @@ from octavo.datasets.dataset import Dataset
 from octavo.gate.accuracy import drop_bound, judged_against_float, loss
 from octavo.gate.evidence import KB
 from octavo.gate.limits import exactly
-from octavo.measure.evaluation import Tallies, tally
+from octavo.measure.evaluation import Totals, accumulate
 from octavo.measure.labels import Prepared, prepare
 from octavo.measure.predictor import Predictor
 from octavo.measure.result import Figure, Trial
@@ -43,10 +43,10 @@ class TrialScorer:
             Predictor(path, spec, self.base, runtime, plain, self.images) as after,
         ):
             if spec.quant.max_error is not None:
-                found = tally(Prepared(self._only(self.unseen), False, ()), after, before, description=None)
+                found = accumulate(Prepared(self._only(self.unseen), False, ()), after, before, description=None)
                 figures.append(self._error(found, after, spec.quant.max_error))
             if spec.quant.search:
-                found = tally(
+                found = accumulate(
                     prepare(self._only([*self.unseen, *self.fitting]), before, probes=0),
                     after,
                     before,
@@ -74,11 +74,11 @@ class TrialScorer:
     def _only(self, indices: Sequence[int]) -> Dataset:
         return self.images.holding(self.images.samples[index] for index in indices)
 
-    def _against_float(self, found: Tallies) -> list[Metric]:
+    def _against_float(self, found: Totals) -> list[Metric]:
         one_answer = found.model.reference_gives_one_answer()
         return judged_against_float(self.spec, found.statistics(), self.images.stand_in, one_answer)
 
-    def _error(self, found: Tallies, model: Predictor, limit: float) -> Figure:
+    def _error(self, found: Totals, model: Predictor, limit: float) -> Figure:
         """It takes no margin, since it comes from unseen images alone."""
         scores = {name: statistic.estimate() for name, statistic in found.statistics().items()}
         value, *ends = (
@@ -89,7 +89,7 @@ class TrialScorer:
         words = "error on held-out images" if upper else "dB on held-out images"
         return Figure(key=MAX_ERROR, words=words, estimate=error, judged=value, limit=limit, upper=upper)
 
-    def _by_the_gate(self, found: Tallies) -> Iterator[Figure]:
+    def _by_the_gate(self, found: Totals) -> Iterator[Figure]:
         """The verdict's images may have labels or not, so the limits of both cases count."""
         spec, scores, references = self.spec, found.statistics(), found.statistics(of_reference=True)
         if self.own:  # it takes the place of the task's metrics, unless float scores 0 and no drop can show
