@@ -14,14 +14,14 @@ from octavo import runtimes
 from octavo.config.spec import Preprocess
 from octavo.core.parallel import cores
 from octavo.datasets.images.preprocess import arrange, resize
-from octavo.runtimes.base import is_channels_last
+from octavo.runtimes.base import Port, is_channels_last
 from octavo.tasks import task_named
 from octavo.tasks.recogniser import ModelInfo
 
 IMAGES = 4
 
 
-def normalizer(settings: Preprocess, port: runtimes.Port):
+def normalizer(settings: Preprocess, port: Port):
     """As a careful user would write it: one copy, and no pass that changes nothing."""
     last = is_channels_last(port.shape)
     mean, std = (np.float32(x).reshape(-1 if last else (-1, 1, 1)) for x in (settings.mean, settings.std))

@@ -12,7 +12,7 @@ from octavo.gate.device import device_checks
 from octavo.measure import makers
 from octavo.measure.makers.base import Subject
 from octavo.quantizer.model_file import ModelFile
-from octavo.runtimes import CannotRun
+from octavo.runtimes.base import CannotRun
 from octavo.runtimes.litert.file import float_operators
 from octavo.runtimes.litert.runner import Program
 from octavo.targets.micro import MICRO

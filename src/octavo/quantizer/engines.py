@@ -11,7 +11,8 @@ from octavo.config.spec import Quant, Spec, located
 from octavo.core.errors import OctavoError
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.result import Quantized
-from octavo.runtimes import Feed, installed
+from octavo.runtimes import installed
+from octavo.runtimes.base import Feed
 from octavo.targets import target_of
 from octavo.targets.formats import SYMMETRIC_INT4
 from octavo.targets.machine_file import measured_cpu

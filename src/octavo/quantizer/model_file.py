@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from octavo import runtimes, targets
 from octavo.core import files
 from octavo.core.errors import OctavoError
-from octavo.runtimes import Port
+from octavo.runtimes.base import Port
 
 if TYPE_CHECKING:
     from octavo.graph.metadata import Metadata

@@ -29,7 +29,7 @@ from octavo.quantizer.network.feeds import FEWEST_TO_HOLD_OUT, Feeds, hold_out
 from octavo.quantizer.planning.plan import PlanOptions
 from octavo.quantizer.result import Quantized
 from octavo.quantizer.trials import MAX_ERROR, MAX_FILE_KB, TrialScorer
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import target_of
 from octavo.tasks import metric_named

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from octavo import targets
 from octavo.core.errors import OctavoError, did_you_mean
-from octavo.runtimes.base import CannotRun, Feed, Options, Port, Runner, Runtime
-
-__all__ = ["DEFAULT", "RUNTIMES", "CannotRun", "Feed", "Port", "Runner", "Runtime", "load", "runtime_named"]
+from octavo.runtimes.base import CannotRun, Options, Runner, Runtime
 
 # Each module has a `RUNTIME`, and is imported only when it is asked for.
 RUNTIMES = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from octavo.measure.makers import htp, litert, micro, vela
 from octavo.measure.makers.base import Subject, Tool, ToolCheck
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 from octavo.targets import Target
 
 IMAGES = 4  # that a tool runs the file on; some take a second for each

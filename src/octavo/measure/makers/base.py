@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from octavo import runtimes
 from octavo.config.spec import Frozen
 from octavo.measure.status import CheckStatus
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 from octavo.targets import Target
 
 Results = Sequence[Sequence[NDArray[Any]]]  # for each feed, the model's outputs

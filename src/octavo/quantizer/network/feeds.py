@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from octavo.core.errors import OctavoError
-from octavo.runtimes import Feed
+from octavo.runtimes.base import Feed
 
 FEWEST_TO_HOLD_OUT = 8
 

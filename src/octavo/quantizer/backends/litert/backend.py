@@ -25,8 +25,7 @@ from octavo.quantizer.network.quantized import QuantizedNetwork
 from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step
-from octavo.runtimes import CannotRun
-from octavo.runtimes.base import RefusedInput
+from octavo.runtimes.base import CannotRun, RefusedInput
 from octavo.runtimes.litert import file
 from octavo.runtimes.ort.errors import reason
 from octavo.targets import Target
