@@ -26,10 +26,11 @@ from octavo.tracking.store.client import open_store
 from octavo.tracking.store.location import locate
 from tests.datasets.builders import flat
 from tests.quantizer.nets import Net
+from tests.runtimes.sshd import board  # noqa: F401
 
 NATIVE = native_target(fingerprint().cpu_class).name
 # Milliseconds by runtime, for float and for the quantized file.
-TIMES = {"onnxruntime": (8, 4), "openvino": (3, 2), "litert": (9, 5), "tinygrad": (70, 70)}
+TIMES = {"onnxruntime": (8, 4), "openvino": (3, 2), "litert": (9, 5), "tinygrad": (20, 20)}
 LENIENT = ("gate.min_sqnr=5",)
 
 
@@ -80,6 +81,7 @@ def test_the_fastest_entry_wins_a_hopeless_one_is_dropped_and_each_file_runs(mon
         ("onnxruntime", None, 8, "pass"),
         ("litert", None, 9, "pass"),
     ]
+    assert "gate.min_sqnr" in found["winner"]["findings"][0]
     assert found["winner"] == found["rows"][0] and "4.00× the speed" in found["summary"]
     assert [(each["runtime"], each["reason"][:7]) for each in found["left_out"]] == [("tinygrad", "Dropped")]
     assert len(passes) == 1 and Path(found["plot"]).read_bytes().startswith(b"\x89PNG")
@@ -130,6 +132,25 @@ def test_a_runtime_that_is_far_behind_gets_no_quantized_file(monkeypatch, times)
     times["openvino"] = (60, 1)
     found = octavo.race("net.onnx", "images", "out", overrides=LENIENT)
     assert found.winner.target == NATIVE and not Path("out/net.openvino.onnx").exists()
+
+
+def test_a_host_times_every_entry_that_can_run_there(monkeypatch, times, board):  # noqa: F811
+    without(monkeypatch, "openvino")
+    times["litert"] = (9, 1)
+    found = octavo.race("net.onnx", "images", "out", host=board.name, overrides=LENIENT)
+    assert [row.timing.host.host for row in found.rows] == [board.name] * 4 and found.winner.target == "litert"
+    assert "this machine only" in next(each.reason for each in found.left_out if each.runtime == "tinygrad")
+
+
+def test_nothing_wins_where_the_float_model_fails_the_gate(monkeypatch):
+    without(monkeypatch, "openvino", "litert", "tinygrad")
+    net = Net()
+    onnx.save(net.model(net.classifier(net.conv(net.input, 8, then="Relu"), classes=2)), "net.onnx")
+    for index, image in enumerate(sorted(Path("images").iterdir())):
+        (folder := Path("images", str(index % 2))).mkdir(exist_ok=True)
+        image.rename(folder / image.name)
+    done = command("-S", "gate.min_float=99", "-S", "task=classify")
+    assert done.exit_code == 3 and done.stdout.startswith("Nothing wins") and "import numpy" not in done.stdout
 
 
 def test_each_entry_is_a_run_and_the_winner_is_registered(monkeypatch):

@@ -63,7 +63,7 @@ def race(
         sets, scoring = split_and_check(given, resolved, reference, eval_data, metric)
 
         track.heat(reference)
-        track.quantize(reference, sets.calibration, scratch)
+        track.quantize(reference, sets.calibration, scratch, metric, scoring.dataset)
         track.score(scoring, metric)
         entries = track.final()
         notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []

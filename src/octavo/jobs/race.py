@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 HEAT_RUNS = 3
 # Integers make a model up to about four times as fast, so a runtime whose float is this far behind can't catch up.
 HOPELESS = 6.0
+HOPELESS_IN_FLOAT = 2.0  # for a runtime that gets no quantized file
 SMALLEST_GAP_MS = 1.0  # a smaller one may be just the cost of a call
 
 
@@ -74,10 +75,6 @@ def target_for(runtime: str, cpu_class: str) -> Target | None:
         if each.runtime == runtime and each.stands_for(cpu_class) and not each.integer_only
     )
     return next(suited, None)
-
-
-def hopeless(ms: float, best_ms: float) -> bool:
-    return ms > HOPELESS * best_ms and ms - best_ms > SMALLEST_GAP_MS
 
 
 class Track:
@@ -123,13 +120,17 @@ class Track:
         # A coarser type than float32 may yet fail the gate, so it sets no pace.
         best = min(timing.p50_ms for timing in timings if timing.precision in (None, "f32"))
         for entry, timing in zip(floats, timings, strict=True):
-            if hopeless(timing.p50_ms, best):
-                slow = f"Dropped early: its float takes {timing.p50_ms:.3g} ms, {timing.p50_ms / best:.0f}× another's."
+            has_target = any(each.runtime == entry.runtime for each in self._quantized())
+            if timing.p50_ms > max(best * (HOPELESS if has_target else HOPELESS_IN_FLOAT), best + SMALLEST_GAP_MS):
+                slow = f"Dropped early: its float takes {timing.p50_ms:.3g} ms, and another runtime's {best:.3g}."
                 # The reference stays, as the yardstick.
                 for each in [each for each in self.entries if each.runtime == entry.runtime and not each.is_reference]:
                     self._leave_out(each, slow)
 
-    def quantize(self, reference: Path, images: Dataset, scratch: Path) -> None:
+    def quantize(
+        self, reference: Path, images: Dataset, scratch: Path, metric: own_metric.Function | None, scored: Dataset
+    ) -> None:
+        """Calibrates on `images`. A search follows the user's `metric`, as it will be judged on `scored`."""
         shared: Shared = {}
         base, statistics = self._model.base, scratch / "statistics.npz"
         # A target that fuses activations needs fewer tensors, so it can share the statistics of one that went before.
@@ -141,7 +142,7 @@ class Track:
                 log.info("Quantizing for %s (%d of %d).", entry.spec.quant.target, number, len(entries))
                 spec = located(entry.spec, base)
                 calibrate(reference, spec, images, statistics, shared)
-                entry.quantization = quantize(reference, spec, images, statistics, entry.path, base)
+                entry.quantization = quantize(reference, spec, images, statistics, entry.path, base, metric, scored)
                 self._load(entry)
 
     def score(self, data: Prepared, metric: own_metric.Function | None) -> None:

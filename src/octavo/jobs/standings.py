@@ -68,8 +68,9 @@ def _row(entry: Entry, reference: Entry, sets: Splits, metric: str, cpu_class: s
     verdict = decide(entry.spec.model_copy(update={"gate": gate, "quant": Quant()}), evidence)
     status, keeps_limits, reasons = verdict.status, verdict.eligible, verdict.reasons
     score = entry.evaluation.quantized.metrics.get(metric)
+    findings = tuple(each.sentence for each in verdict.checks if each.metric and each.key != "min_float")
     if entry.is_reference:
-        score = entry.evaluation.reference.metrics.get(metric)
+        score, findings = entry.evaluation.reference.metrics.get(metric), ()
         # It loses nothing against itself, but it fails where its own score is too low.
         reasons = tuple(each.sentence for each in verdict.checks if (each.key, each.status) == ("min_float", "fail"))
         status, keeps_limits = "fail" if reasons else "pass", not reasons
@@ -81,6 +82,7 @@ def _row(entry: Entry, reference: Entry, sets: Splits, metric: str, cpu_class: s
         verdict=status,
         keeps_limits=keeps_limits,
         reasons=reasons,
+        findings=findings,
         score=score,
         speedup=speedup,
         bytes=entry.path.stat().st_size,

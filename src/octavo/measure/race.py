@@ -14,7 +14,8 @@ class Row(Frozen):
     """One file on one runtime. `target` is None for float, and `ms` is the median time.
 
     `verdict` judges accuracy alone, against the float32 model, and `reasons` holds the checks that didn't pass.
-    `keeps_limits` says that the row may win. `speedup` is over the float32 model on the default runtime.
+    `findings` says what was measured for each limit. `keeps_limits` says that the row may win. `speedup` is over the
+    float32 model on the default runtime.
     """
 
     runtime: str
@@ -24,6 +25,7 @@ class Row(Frozen):
     verdict: Status
     keeps_limits: bool
     reasons: tuple[str, ...]
+    findings: tuple[str, ...]
     score: Estimate | None  # None where it would compare the float32 model with itself
     speedup: Estimate
     bytes: int

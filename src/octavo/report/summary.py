@@ -58,8 +58,9 @@ def show_race(race: Race) -> None:
         cells = (words.runtime_name(row.runtime), wording.kind(row), *figures, score, words.size(row.bytes))
         style = "bold" if row == race.winner else None
         table.add_row(*map(Text, cells), Text(row.verdict, COLOURS[row.verdict]), style=style)
-        if row.reasons and row.ms <= race.winner.ms:
-            remarks.setdefault(" ".join(row.reasons), []).append(wording.name(row))
+        said = (*row.findings, *row.reasons) if row == race.winner else row.reasons
+        if said and row.ms <= race.winner.ms:
+            remarks.setdefault(" ".join(dict.fromkeys(said)), []).append(wording.name(row))
     for entry in race.left_out:
         remarks.setdefault(entry.reason, []).append(wording.name(entry))
     lines = [f"For {' and '.join(names)}: {remark}" for remark, names in remarks.items()]
