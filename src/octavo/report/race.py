@@ -24,11 +24,12 @@ for port in lite.get_input_details():
     lite.set_tensor(port["index"], feed[port["name"]])
 lite.invoke()
 outputs = [lite.get_tensor(port["index"]) for port in lite.get_output_details()]""",
-    "tinygrad": """from tinygrad import Tensor, TinyJit
-from tinygrad.nn.onnx import OnnxRunner
-model = OnnxRunner({file})
-run = TinyJit(lambda **inputs: [y.realize() for y in model(inputs).values()])
-outputs = [y.numpy() for y in run(**{{name: Tensor(x) for name, x in feed.items()}})]""",
+    # Only the JIT that Octavo compiles has the speed that was timed.
+    "tinygrad": """# First run: octavo bench {file} --runtime tinygrad --save-jit winner.pkl
+import pickle, pathlib
+from tinygrad import Tensor  # it needs clang
+jit = pickle.loads(pathlib.Path("winner.pkl").read_bytes())
+outputs = [y.numpy() for y in jit(**{{name: Tensor(x).realize() for name, x in feed.items()}}).values()]""",
 }
 
 
