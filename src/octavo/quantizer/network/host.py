@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from octavo.graph.exact.edit import attribute, constant, operand, scalar_operand, variables
+from octavo.graph.exact.edit import attribute, operand, scalar_operand, variables
 from octavo.graph.exact.trace import dims, is_float
 from octavo.graph.walk import array
 from octavo.quantizer.network.steps import Kind, Step, mark_last
@@ -44,7 +44,7 @@ def is_other_convolution(node: ir.Node) -> bool:
     """A transposed, 1-D or 3-D one with constant weights. Those are rounded to the nearest integers, and not fitted."""
     if node.op_type not in ("Conv", "ConvTranspose") or variables(node) != [node.inputs[0]]:
         return False
-    return node.op_type == "ConvTranspose" or np.ndim(constant(node, 1)) != 4
+    return node.op_type == "ConvTranspose" or len(dims(operand(node, 1))) != 4
 
 
 def _kind_in_qdq(step: Step) -> Kind:

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from octavo.graph.exact.edit import Array
-from octavo.graph.exact.parts import find_blocks, part_channels
+from octavo.graph.exact.parts import Block, find_blocks, part_channels
 from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.network.rewritten import Network
 from octavo.quantizer.network.steps import Kind, can_be_channelwise
@@ -40,7 +40,7 @@ def part_by_range(network: Network, statistics: Statistics) -> tuple[Network, St
     swishes = frozenset(step for step in integer if can_be_channelwise(step, at_any_size=True))
     params, channelwise = planner.plan(Placement(integer, swishes)), {step.output for step in swishes}
     price = WORTH_A_GROUP * math.fsum(planner.error(value, each.scales) for value, each in params.items())
-    groups = {}
+    groups: dict[Block, list[Array]] = {}
     for block in blocks:
         values = block.around_swish
         if values[1] in channelwise and sum(planner.error(value, params[value].scales) for value in values) > price:
