@@ -11,7 +11,8 @@ import onnx_ir as ir
 from octavo.quantizer.backends.litert.call import Call, Translation, Unsupported
 from octavo.quantizer.backends.litert.graph import Graph, Scale, View, constant
 
-FUSED = {(0, math.inf): 1, (-1, 1): 2, (0, 6): 3}  # the schema's ActivationFunctionType, by its bounds
+# The schema's ActivationFunctionType, by its bounds.
+FUSED: dict[tuple[float, float], int] = {(0, math.inf): 1, (-1, 1): 2, (0, 6): 3}
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
 _COMPARING = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "Equal": "EQUAL"}
 

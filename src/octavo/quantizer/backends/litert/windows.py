@@ -27,7 +27,7 @@ def slide(
         padding = SAME
     else:
         x = padded(graph, x, [(0, 0), (0, 0), *pads], np.finfo(np.float32).min.item() if code == "MAX_POOL_2D" else 0)
-    options = {"padding": padding, "strideH": window.strides[0], "strideW": window.strides[1]}
+    options: dict[str, Any] = {"padding": padding, "strideH": window.strides[0], "strideW": window.strides[1]}
     if operands:
         options |= {"dilationHFactor": window.dilations[0], "dilationWFactor": window.dilations[1]}
     else:
