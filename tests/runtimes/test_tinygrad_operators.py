@@ -26,6 +26,19 @@ def qdq(g, op, *inputs, **attributes):
     return g.QuantizeLinear(getattr(g, op)(*(g.DequantizeLinear(x, *A) for x in inputs), **attributes), *B)
 
 
+def qdq_layer(g, op, weights, axis, activation=None, **attributes):
+    """A layer from int8 to uint8, with a scale for each of its outputs and a bias."""
+    x = g.DequantizeLinear(g.QuantizeLinear("x", scale(0.004), np.int8(-120)), scale(0.004), np.int8(-120))
+    count = weights.shape[axis]
+    scales, bias = per_axis(g, count), g.random.integers(-9000, 9000, count, np.int32)
+    w = g.DequantizeLinear(weights, scales, np.zeros(count, np.int8), axis=axis)
+    b = g.DequantizeLinear(bias, scales * scale(0.004), np.zeros(count, np.int32), axis=0)
+    if op == "Gemm":
+        x = g.DequantizeLinear(g.Reshape("q", ints(-1, 7)), scale(0.004), A[1])
+    y = getattr(g, op)(x, w, b, **attributes)
+    return g.QuantizeLinear(activation(y) if activation else y, *B)
+
+
 def per_axis(g, count):
     return g.random.uniform(0.002, 0.01, count).astype(np.float32)
 
@@ -54,6 +67,10 @@ EXACT = {
     ),
 }
 ONE_STEP = {
+    "Conv and Relu": lambda g: qdq_layer(g, "Conv", g.int8s(9, 6, 3, 2), 0, g.Relu, auto_pad="SAME_UPPER"),
+    "Gemm and Clip": lambda g: qdq_layer(
+        g, "Gemm", g.int8s(11, 7), 0, lambda y: g.Clip(y, scale(-0.2), scale(0.3)), transB=1
+    ),
     "Add": lambda g: qdq(g, "Add", "q", "q"),
     "Mul": lambda g: qdq(g, "Mul", "q", "q"),
     "Sigmoid": lambda g: qdq(g, "Sigmoid", "q"),

@@ -1,5 +1,6 @@
 """An ONNX file as tinygrad's OnnxRunner, with its constants read by the onnx package and folded ahead of time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from tinygrad.tensor import Tensor
 from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.runtimes.base import Feed
+from octavo.runtimes.tiny import native
+from octavo.runtimes.tiny.fusion import Fusion
 from octavo.runtimes.tiny.operators import Operators
 
 DOMAINS = {"", *(domain.value for domain in Domain)}
@@ -22,13 +25,16 @@ DOMAINS = {"", *(domain.value for domain in Domain)}
 def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, Tensor]]:
     """The model as a function from inputs to outputs, both by name.
 
-    `tuned` gives convolutions and dense layers to the tiled kernel, which is written for clang on a CPU.
+    `tuned` gives convolutions and dense layers to the tiled and integer kernels, which are written for clang on a CPU.
     """
     model = onnx.load(path, format="protobuf")
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=1)
     constants = {tensor.name: _array(tensor) for tensor in model.graph.initializer}
     nodes = [node for node in model.graph.node if not _fold(node, constants)]
-    operators = Operators(opset, tuned)
+    fusion = Fusion(list(model.graph.node), constants, _reads(model.graph))
+    if tuned and native.instructions():
+        nodes = fusion.apply(nodes)
+    operators = Operators(opset, tuned, fusion.layers)
     table: dict[str, Any] = onnx_ops | operators.table()
     lacking = {node.op_type for node in _walk(nodes) if node.op_type not in table or node.domain not in DOMAINS}
     if lacking:
@@ -53,6 +59,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
 
     def forward(**inputs: Tensor) -> dict[str, Tensor]:
         outputs = runner(inputs)
+        operators.channels_last.clear()  # the JIT keeps a buffer of its own for every tensor that is still alive
         # Between tiled kernels, plain loops that clang vectorizes beat tinygrad's unrolled ones, and compile sooner.
         NOOPT.value = int(operators.mostly_tiled)
         # A clone, since the JIT can't replay an output that is a constant, an input or a view.
@@ -72,6 +79,16 @@ def _walk(nodes: Any) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from _walk(attribute.g.node)
+
+
+def _reads(graph: onnx.GraphProto) -> Counter[str]:
+    """How often each value is read: by a node, in a subgraph, or as an output."""
+    reads = Counter(output.name for output in graph.output)
+    for node in graph.node:
+        reads.update(node.input)
+        for attribute in node.attribute:
+            reads.update(_reads(attribute.g))
+    return reads
 
 
 def _fold(node: onnx.NodeProto, constants: dict[str, Array]) -> bool:

@@ -1,6 +1,6 @@
 """Operators that OnnxRunner lacks, rounds otherwise than the standard says, or runs slowly on a CPU.
 
-tinygrad has no 8-bit dot product on a CPU, so integer layers multiply in float32 here. That is exact while a sum stays
+An integer layer that fusion.py did not make an IntegerLayer multiplies in float32 here. That is exact while a sum stays
 below 2**24, and off by a ten-millionth beyond.
 """
 
@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from tinygrad.dtype import DType, dtypes
+from tinygrad.helpers import NUM_CPU_THREADS
 from tinygrad.nn.onnx import onnx_ops
 from tinygrad.tensor import Tensor
 
 from octavo.core.arrays import Array
-from octavo.runtimes.tiny import tiled
+from octavo.runtimes.tiny import integer, native, tiled
+from octavo.runtimes.tiny.fusion import Fused
+from octavo.runtimes.tiny.integer import Window
 
 STOCK: dict[str, Any] = onnx_ops
 Zero = Tensor | None
@@ -23,8 +26,11 @@ Zero = Tensor | None
 class Operators:
     """Each method with a capital letter replaces the operator of that name."""
 
-    def __init__(self, opset: int, tuned: bool) -> None:
-        self.opset, self.tuned = opset, tuned
+    def __init__(self, opset: int, tuned: bool, layers: list[Fused]) -> None:
+        self.opset, self.tuned, self.layers = opset, tuned, layers
+        self.kernels: dict[int, tuple[integer.Kernel, Tensor]] = {}
+        # The buffer behind each result of an integer kernel, which tinygrad would copy if it were given the view.
+        self.channels_last: dict[Tensor, Tensor] = {}
         self.arrays: dict[Tensor, Array] = {}
         self.derived: dict[tuple[object, ...], Tensor] = {}
         self.tiled_macs = self.stock_macs = 0
@@ -44,6 +50,17 @@ class Operators:
         tensor = Tensor(np.array(array, order="C"))
         self.arrays[tensor] = array
         return tensor
+
+    def IntegerLayer(self, x: Tensor, index: int) -> Tensor:
+        weights, attributes = self.layers[index].layer.weights, self.layers[index].attributes
+        if attributes is None:
+            rows = self._integer(x.reshape(1, -1, 1, x.shape[-1]).contiguous(), index, Window())
+            return rows.reshape(*x.shape[:-1], len(weights))
+        window = _window(x, weights.shape[2:], attributes)
+        source = self.channels_last[x] if x in self.channels_last else x.permute(0, 2, 3, 1).contiguous()
+        result = self._integer(source, index, window)
+        self.channels_last[view := result.permute(0, 3, 1, 2)] = result
+        return view
 
     def Conv(self, x: Tensor, w: Tensor, b: Zero = None, **attributes: Any) -> Tensor:
         return _plus(self._convolve(x, w, None, attributes).cast(x.dtype), b)
@@ -138,13 +155,23 @@ class Operators:
         group, channels = attributes.get("group", 1), int(w.shape[0])
         if not self._tiles(x, w, 4) or (group > 1 and not group == channels == x.shape[1]):
             return self._count(STOCK["Conv"](x, w, None, **attributes), w.shape[1:], tiles=False)
-        strides, dilations = tuple(attributes.get("strides", (1, 1))), tuple(attributes.get("dilations", (1, 1)))
-        window = tiled.Window(strides, dilations, _pads(x, w.shape[2:], strides, dilations, attributes), group > 1)
+        window = _window(x, w.shape[2:], attributes)
         return self._count(tiled.convolve(x, self._derive(tiled.pack, w), channels, window), w.shape[1:], tiles=True)
+
+    def _integer(self, x: Tensor, index: int, window: Window) -> Tensor:
+        layer, cpu = self.layers[index].layer, native.instructions()
+        assert cpu, "layers are fused only for a CPU that has a dot product"
+        if index not in self.kernels:
+            kernel = integer.build(layer, tuple(map(int, x.shape)), window, cpu, NUM_CPU_THREADS.value)
+            self.kernels[index] = kernel, Tensor(kernel.constants)
+        kernel, constants = self.kernels[index]
+        macs = math.prod(kernel.shape) * layer.weights[0].size
+        self.tiled_macs += macs
+        return native.convolve(x, kernel, constants, 2 * macs)
 
     def _dense(self, a: Tensor, b: Tensor) -> Tensor:
         packed = self._derive(lambda b: tiled.pack(b.T[:, :, None, None]), b)
-        y = tiled.convolve(a.reshape(-1, b.shape[0], 1, 1), packed, int(b.shape[1]), tiled.Window())
+        y = tiled.convolve(a.reshape(-1, b.shape[0], 1, 1), packed, int(b.shape[1]), Window())
         return self._count(y.reshape(*a.shape[:-1], b.shape[1]), b.shape[:1], tiles=True)
 
     def _count(self, result: Tensor, summed: tuple[Any, ...], tiles: bool) -> Tensor:
@@ -199,6 +226,11 @@ def _round(steps: Tensor, zero: Zero, dtype: DType) -> Tensor:
     # From 1.5 × 2**23 on, floats are whole numbers: adding it rounds, and leaves the result in the low bits.
     whole = (steps.clip(-(2.0**17), 2.0**17) + 1.5 * 2**23).bitcast(dtypes.int32) - 0x4B400000
     return (whole if zero is None else whole + zero.int()).clip(dtype.min, dtype.max).cast(dtype)
+
+
+def _window(x: Tensor, kernel: Any, attributes: dict[str, Any]) -> Window:
+    strides, dilations = tuple(attributes.get("strides", (1, 1))), tuple(attributes.get("dilations", (1, 1)))
+    return Window(strides, dilations, _pads(x, kernel, strides, dilations, attributes), attributes.get("group", 1) > 1)
 
 
 def _pads(x: Tensor, kernel: Any, strides: Any, dilations: Any, attributes: dict[str, Any]) -> tuple[int, ...]:

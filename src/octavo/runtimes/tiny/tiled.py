@@ -5,28 +5,21 @@ Activations are channels-last here, and each step of the inner loop adds to PIXE
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tinygrad.dtype import AddrSpace, dtypes
+from tinygrad.helpers import NUM_CPU_THREADS
 from tinygrad.tensor import Tensor
 from tinygrad.uop.ops import AxisType, KernelInfo, UOp
 
 from octavo.core.arrays import Array
+from octavo.runtimes.tiny.integer import Window
 
 LANES = 16
 PIXELS = 4
-
-
-@dataclass(frozen=True)
-class Window:
-    strides: tuple[int, int] = (1, 1)
-    dilations: tuple[int, int] = (1, 1)
-    pads: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom, right
-    depthwise: bool = False
 
 
 def pack(weights: Array) -> NDArray[np.float32]:
@@ -78,7 +71,12 @@ def _kernel(out: Any, x: Any, weights: Any, window: Window) -> Any:
     def loops(*indices: Any) -> list[Any]:
         return [index for index in indices if index.ranges]
 
-    image, block, row, tile = loop(images), loop(blocks), loop(height), loop(-(-width // pixels))
+    # Threads share the largest of the outer loops.
+    sizes = (images, blocks, height, -(-width // pixels))
+    shared = sizes.index(max(sizes)) if NUM_CPU_THREADS.value > 1 else None
+    image, block, row, tile = (
+        loop(size, AxisType.THREAD if axis == shared else AxisType.LOOP) for axis, size in enumerate(sizes)
+    )
     outer = loops(image, block, row, tile)
     start = (tile * pixels).minimum(width - pixels)  # the last tile overlaps its neighbour rather than the edge
     sums = UOp.placeholder((pixels, LANES), dtypes.float32, slot=0, addrspace=AddrSpace.REG)
