@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -8,9 +9,13 @@ import psutil
 import pytest
 
 from octavo import runtimes
+from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.feeds import random_feed
+from octavo.runtimes.ort.runner import exact_runner
+from octavo.runtimes.tiny import guard
 from octavo.runtimes.tiny.agreement import disagreement
+from octavo.runtimes.tiny.process import cpu_key
 from octavo.runtimes.tiny.runner import trim
 from tests.runtimes.builders import Graph, beyond_tinygrad, convolution, dense
 from tests.runtimes.cache import empty_cache  # noqa: F401
@@ -84,6 +89,39 @@ def test_an_8_bit_model_may_differ_by_a_step_but_not_give_another_inputs_answer(
         assert "differs" in disagreement(runner, feed, stale, "8-bit")
         assert "differs" in disagreement(runner, feed, [right * np.nan], "8-bit")
         assert "is 16×10×10" in disagreement(runner, feed, [right[0]], "8-bit")
+
+
+@posix
+@pytest.mark.parametrize("without", ["", "avx512f,avxvnni", "avx2"] if "avx2" in machine.features() else [""])
+def test_threads_share_a_model_with_any_dot_product_or_none(tmp_path, monkeypatch, without):
+    monkeypatch.setenv("OCTAVO_TINYGRAD_WITHOUT", without)
+    path = convolution(tmp_path / "m.onnx", quantized=True)
+    with runtimes.load(path, "tinygrad", threads=3) as runner, exact_runner(path) as reference:
+        for seed in range(3):
+            feed = random_feed(runner.inputs, 2, seed=seed)
+            np.testing.assert_allclose(runner.run(feed)[0], reference.run(feed)[0], atol=1e-4)
+        program = runner.compile(feed)
+        assert (runner.threads, program.cached) == (3, False)
+        assert program.kernels > 2
+    has_dot_product = without != "avx2" and {"avx2", "asimddp"} & set(machine.features())
+    assert (b"integer_conv" in program.file.read_bytes()) == bool(has_dot_product)
+
+
+def test_a_saved_jit_refuses_a_cpu_that_lacks_its_instructions(tmp_path):
+    assert pickle.loads(guard.dumps("a JIT", guard.needed_here())) == "a JIT"
+    with pytest.raises(RuntimeError, match="needs a CPU with avx1024"):
+        pickle.loads(guard.dumps("a JIT", [*guard.needed_here(), "avx1024"]))
+    with runtimes.load(dense(tmp_path / "m.onnx"), "tinygrad") as runner:
+        saved = runner.compile(rows(1)).file.read_bytes()
+    script = "import pickle, platform, sys; platform.machine = lambda: 'abacus'; pickle.load(sys.stdin.buffer)"
+    elsewhere = subprocess.run([sys.executable, "-c", script], input=saved, capture_output=True, check=False)
+    assert b"This JIT needs a CPU with" in elsewhere.stderr
+
+
+def test_cpus_with_other_instructions_share_no_cache(monkeypatch):
+    here, flags = cpu_key(), machine.features()
+    monkeypatch.setattr(machine, "features", lambda: [*flags, "avx1024"])
+    assert cpu_key() != here
 
 
 def test_a_missing_operator_is_named(tmp_path):

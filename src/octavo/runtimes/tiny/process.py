@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 import shlex
 import signal
 import subprocess
@@ -18,7 +19,10 @@ import psutil
 
 from octavo.core.files import atomic
 from octavo.core.parallel import cores
+from octavo.runtimes import machine
 from octavo.runtimes.tiny.messages import Failure, Request
+
+CLANG_DEVICES = ("CPU", "CPU:CLANG")
 
 
 class WorkerError(Exception):
@@ -26,19 +30,19 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, device: str, beam: int, cache: Path) -> None:
+    def __init__(self, device: str, beam: int, threads: int, cache: Path) -> None:
         settings = {
-            "DEV": device,
+            "DEV": target(device),
             "BEAM": "0",
             "JITBEAM": str(beam),  # searches the kernels that are replayed, not those that run once
             "JIT": "1",
             "DEBUG": "0",
             "SPEC": "0",  # this and the next are its checks on itself, which slow the warm-up
             "TRACEMETA": "0",
-            "NUM_CPU_THREADS": "1",  # its CPU device would run the threads' shares one after another
+            "NUM_CPU_THREADS": str(threads),
             "PARALLEL": str(cores() if beam else 0),
             "CC": str(compiler(cache)),
-            "CACHEDB": str(cache / "kernels.db"),
+            "CACHEDB": str(cache / f"kernels-{cpu_key()}.db"),  # tinygrad's own key calls every CPU "native"
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
         self.output = TemporaryFile()  # noqa: SIM115  # it lives as long as the process
@@ -92,6 +96,21 @@ class Worker:
         self.output.seek(0)
         last_words = self.output.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"its process died ({how})" + (f": {last_words}" if last_words else "")
+
+
+def cpu_key() -> str:
+    """Differs between CPUs that may not run each other's code, since machines can share a cache."""
+    here = machine.fingerprint()
+    return sha256(repr((here.cpu, here.cpu_class, machine.features())).encode()).hexdigest()[:12]
+
+
+def target(device: str) -> str:
+    """The device as tinygrad's DEV names it, less the CPU features that OCTAVO_TINYGRAD_WITHOUT lists."""
+    without = os.environ.get("OCTAVO_TINYGRAD_WITHOUT", "").replace(",", " ").lower().split()
+    if not without or device not in CLANG_DEVICES:
+        return device
+    architecture = platform.machine().lower().replace("amd64", "x86_64").replace("aarch64", "arm64")
+    return f"CPU:CLANG:{architecture},native," + ",".join(f"-{feature}" for feature in without)
 
 
 def compiler(folder: Path) -> Path:

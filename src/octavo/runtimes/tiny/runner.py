@@ -14,13 +14,12 @@ import onnx
 from octavo.core.arrays import Array
 from octavo.core.cache import cache_dir
 from octavo.core.files import sha256
-from octavo.runtimes import machine
 from octavo.runtimes.base import CannotRun, Feed, Lap, Options, Program, Runner, Runtime
 from octavo.runtimes.feeds import scrambled
 from octavo.runtimes.ort.runner import exact_runner
 from octavo.runtimes.tiny.agreement import disagreement
 from octavo.runtimes.tiny.messages import Compile, Request, Run, Time
-from octavo.runtimes.tiny.process import Worker, WorkerError
+from octavo.runtimes.tiny.process import CLANG_DEVICES, Worker, WorkerError, cpu_key, target
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +32,11 @@ class TinygradRunner(Runner):
     runtime = "tinygrad"
 
     def __init__(self, path: Path, options: Options) -> None:
-        if (options.threads or 1) > 1:
-            log.warning("tinygrad runs its CPU kernels on one thread, not the %d asked for.", options.threads)
-        self.path, self.threads, self.beam = path, 1, options.beam
+        self.path, self.beam = path, options.beam
         self.device = (options.device or "CPU").upper()
+        self.tuned = self.device in CLANG_DEVICES and not self.beam
+        self.threads_asked = options.threads or 1
+        self.threads = self.worker_threads = self.threads_asked if self.tuned else 1
         self.time_limit_s = BEAM_TIME_LIMIT_S if self.beam else TIME_LIMIT_S
         self.reference = exact_runner(path)
         self.inputs, self.outputs = self.reference.inputs, self.reference.outputs
@@ -73,8 +73,9 @@ class TinygradRunner(Runner):
         if not jit.exists():
             log.info("Compiling %s for tinygrad; later runs find it in the cache.", self.path.name)
         start = perf_counter()
-        tuned = self.device in ("CPU", "CPU:CLANG") and not self.beam
-        kernels, flops, cached = self._ask(Compile(self.path.absolute(), jit, feed, tuned))
+        kernels, flops, self.threads, cached = self._ask(Compile(self.path.absolute(), jit, feed, self.tuned))
+        if self.threads != self.threads_asked:
+            log.warning("tinygrad runs %s on one thread, not the %d asked for.", self.path.name, self.threads_asked)
         warmup_s = perf_counter() - start
         if fault := disagreement(self.reference, feed, self._ask(Run(jit, feed)), self.precision):
             jit.unlink(missing_ok=True)
@@ -84,10 +85,9 @@ class TinygradRunner(Runner):
         return Program(kernels, flops, warmup_s, cached, jit)
 
     def _key(self, shapes: object) -> str:
-        here = machine.fingerprint()
-        code = [sha256(module) for module in sorted(Path(__file__).parent.glob("*.py"))]
-        parts = (self.hashes, shapes, self.device, self.beam, version("tinygrad"))
-        return hashlib.sha256(repr((parts, code, here.cpu, here.cpu_class, machine.features())).encode()).hexdigest()
+        code = [sha256(module) for module in sorted(Path(__file__).parent.glob("*.*"))]
+        parts = (self.hashes, shapes, target(self.device), self.beam, self.worker_threads, version("tinygrad"))
+        return hashlib.sha256(repr((parts, code, cpu_key())).encode()).hexdigest()
 
     def _pad(self, feed: Feed) -> tuple[int | None, Feed]:
         """The feed's rows and the feed grown to a compiled batch; or None and the feed as it is."""
@@ -104,7 +104,7 @@ class TinygradRunner(Runner):
 
     def _ask(self, request: Request) -> Any:
         try:
-            self.worker = self.worker or Worker(self.device, self.beam, self.folder)
+            self.worker = self.worker or Worker(self.device, self.beam, self.worker_threads, self.folder)
             return self.worker.ask(request, self.time_limit_s)
         except WorkerError as error:
             raise CannotRun(f"tinygrad can't run {self.path.name}: {error}.") from error

@@ -13,15 +13,16 @@ from time import perf_counter
 from typing import IO, Any
 
 import numpy as np
-from tinygrad.device import Device
+from tinygrad.device import Buffer, Device
 from tinygrad.engine.jit import TinyJit
-from tinygrad.helpers import GlobalCounters
+from tinygrad.helpers import NUM_CPU_THREADS, GlobalCounters
 from tinygrad.tensor import Tensor
 
 from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.core.files import atomic
 from octavo.runtimes.base import Feed, Lap
+from octavo.runtimes.tiny import guard, linked
 from octavo.runtimes.tiny.agreement import relative_error
 from octavo.runtimes.tiny.messages import Compile, Failure, Request, Run
 
@@ -37,8 +38,8 @@ def answer(request: Request) -> object:
     return [lap(jit, inputs) for _ in range(request.runs)]
 
 
-def prepare(request: Compile) -> tuple[int, int, bool]:
-    """The JIT's kernels and FLOPs, and whether it was cached."""
+def prepare(request: Compile) -> tuple[int, int, int, bool]:
+    """The JIT's kernels, FLOPs and threads, and whether it was cached."""
     open_device()
     jit = None
     with suppress(Exception):  # a missing or damaged file is compiled again, whatever unpickling raises
@@ -47,11 +48,13 @@ def prepare(request: Compile) -> tuple[int, int, bool]:
     if jit is None:
         jit = capture(request)
         with atomic(request.jit) as draft:
-            draft.write_bytes(pickle.dumps(jit))
+            draft.write_bytes(guard.dumps(jit, guard.needed_here() if Device.DEFAULT == "CPU" else []))
+    kernels = linked.spread(jit, NUM_CPU_THREADS.value)
     JITS[request.jit], inputs = jit, upload(request.feed)
     GlobalCounters.reset()
     jit(**inputs)
-    return GlobalCounters.kernel_count, int(GlobalCounters.global_ops), cached
+    threads = NUM_CPU_THREADS.value if kernels else 1
+    return kernels or GlobalCounters.kernel_count, int(GlobalCounters.global_ops), threads, cached
 
 
 def open_device() -> None:
@@ -72,6 +75,8 @@ def capture(request: Compile) -> Any:
     first, second = ({name: np.roll(value, shift) for name, value in request.feed.items()} for shift in (1, 2))
     direct = download(jit(**upload(first)))
     jit(**upload(second))
+    if request.tuned:
+        linked.link(jit, upload(second))
     replayed = download(jit(**upload(first)))
     searched = os.environ["JITBEAM"] != "0"  # other kernels add in another order
     if not searched and any(relative_error(*pair) > 1e-6 for pair in zip(direct, replayed, strict=True)):
@@ -93,7 +98,15 @@ def upload(feed: Feed) -> dict[str, Tensor]:
 
 def download(outputs: dict[str, Tensor]) -> list[Array]:
     """Copies, since the JIT overwrites its outputs on the next call."""
-    return [np.array(output.numpy()) for output in outputs.values()]
+    return [_read(output) for output in outputs.values()]
+
+
+def _read(output: Tensor) -> Array:
+    """Straight from its buffer where it can, since Tensor.numpy() takes as long as a small model."""
+    buffer = output.uop.base.realized
+    if isinstance(buffer, Buffer) and output.uop.has_buffer_identity() and buffer.dtype.fmt:
+        return np.array(buffer.numpy()).reshape(output.max_shape)
+    return np.array(output.numpy())
 
 
 def explain(error: BaseException) -> str:
