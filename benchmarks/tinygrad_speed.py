@@ -1,8 +1,8 @@
-"""Times Octavo's tinygrad runner beside plain OnnxRunner under TinyJit, and prints the table of docs/runtimes.md.
+"""Times float and int8 on Octavo's tinygrad runner, beside ONNX Runtime, and prints the table of docs/runtimes.md.
 
-    python benchmarks/tinygrad_speed.py --pair STOCK.onnx OCTAVO.onnx [--pair ...] [--batch N] [--beam N]
+    python benchmarks/tinygrad_speed.py --pair FLOAT.onnx INT8.onnx [--pair ...] [--plain] [--batch N] [--beam N]
 
-Each pair is one model, quantized with `-S quant.engine=onnxruntime` and by default. Every cache starts empty.
+With OCTAVO_TINYGRAD_WITHOUT=avx512f,avxvnni, both files are compiled for AVX2 alone. Every cache starts empty.
 Everything runs on one thread, so the times are CPU times, which a busy machine disturbs less than the clock.
 """
 
@@ -21,17 +21,8 @@ from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.tiny.process import compiler
 
-COLUMNS = (
-    "model",
-    "plain, stock file",
-    "Octavo, stock file",
-    "Octavo, its own file",
-    "gain",
-    "ONNX Runtime",
-    "warm-up: plain",
-    "Octavo",
-    "cached",
-)
+COLUMNS = ("model", "float", "int8", "gain", "int8 on ONNX Runtime", "int8 warm-up", "cached")
+PLAIN_COLUMNS = ("plain float", "its warm-up")
 
 
 class Plain(runtimes.Runner):
@@ -78,25 +69,29 @@ def run_ms(runners, feed):
     return 1e3 * np.min(rounds, axis=0)
 
 
-def row(stock, own, batch, beam):
+def row(original, quantized, arguments):
     with ExitStack() as stack:
-        reference = stack.enter_context(runtimes.load(own, threads=1))
-        feed = random_feed(reference.inputs, batch)
-        plain = stack.enter_context(Plain(stock))
-        plain_warmup = cpu_seconds(partial(plain.time, feed, 2))  # the first call compiles, and the second captures
-        ours = [stack.enter_context(runtimes.load(path, "tinygrad", beam=beam)) for path in (stock, own)]
-        cold = cpu_seconds(partial(ours[1].compile, feed))  # first, or it would find the kernels that the files share
-        with runtimes.load(own, "tinygrad", beam=beam) as again:
-            cached = cpu_seconds(partial(again.compile, feed))
-        times = run_ms([plain, *ours, reference], feed) / batch
-    latencies = [f"{ms:.{0 if ms >= 10 else 1}f} ms" for ms in times]
-    warmups = [f"{seconds:.0f} s" for seconds in (plain_warmup, cold, cached)]
-    return own.stem, *latencies[:3], f"{times[0] / times[2]:.1f}×", latencies[3], *warmups
+        reference = stack.enter_context(runtimes.load(quantized, threads=1))
+        feed = random_feed(reference.inputs, arguments.batch)
+        load = partial(runtimes.load, runtime="tinygrad", beam=arguments.beam)
+        runners = [stack.enter_context(load(original)), stack.enter_context(load(quantized)), reference]
+        warmups = [
+            cpu_seconds(partial(runners[1].compile, feed))
+        ]  # first, or it would find the kernels that they share
+        with load(quantized) as again:
+            warmups.append(cpu_seconds(partial(again.compile, feed)))
+        if arguments.plain:
+            runners.append(stack.enter_context(Plain(original)))
+            warmups.append(cpu_seconds(partial(runners[3].time, feed, 2)))  # one call compiles, and one captures
+        times = run_ms(runners, feed) / arguments.batch
+    ms, seconds = [f"{time:.3g} ms" for time in times], [f"{warmup:.1f} s" for warmup in warmups]
+    return quantized.stem, *ms[:2], f"{times[0] / times[1]:.1f}×", ms[2], *seconds[:2], *ms[3:], *seconds[2:]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--pair", nargs=2, type=Path, action="append", required=True, metavar=("STOCK", "OCTAVO"))
+    parser.add_argument("--pair", nargs=2, type=Path, action="append", required=True, metavar=("FLOAT", "INT8"))
+    parser.add_argument("--plain", action="store_true", help="also time the float file with tinygrad's defaults")
     parser.add_argument("--batch", type=int, default=1, help="times are for one image of the batch")
     parser.add_argument("--beam", type=int, default=0, help="for Octavo's runner alone")
     arguments = parser.parse_args()
@@ -104,10 +99,11 @@ def main():
         os.environ.update(OCTAVO_CACHE=cache, CACHEDB=f"{cache}/plain.db", CC=str(compiler(Path(cache))), DEV="CPU")
         os.environ["PARALLEL"] = "0"  # both compile on one core
         print(f"{fingerprint()}, batch {arguments.batch}\n")
-        print("|", " | ".join(COLUMNS), "|")
-        print("|---" * len(COLUMNS) + "|")
-        for stock, own in arguments.pair:
-            print("|", " | ".join(row(stock, own, arguments.batch, arguments.beam)), "|", flush=True)
+        columns = COLUMNS + PLAIN_COLUMNS * arguments.plain
+        print("|", " | ".join(columns), "|")
+        print("|---" * len(columns) + "|")
+        for original, quantized in arguments.pair:
+            print("|", " | ".join(row(original, quantized, arguments)), "|", flush=True)
 
 
 if __name__ == "__main__":
