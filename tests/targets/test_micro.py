@@ -116,3 +116,7 @@ def test_an_operator_without_an_integer_form_is_refused_before_calibration(tmp_p
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_generated_graph_gives_a_right_file_or_a_clear_refusal(tmp_path, seed):
     check(tmp_path, seed, "micro")
+
+
+def test_a_constant_output_is_left_to_the_host(tmp_path):
+    check(tmp_path, 0, "micro", blocks=["residual"], last="constant_too")

@@ -109,7 +109,10 @@ def _translated(network: QuantizedNetwork, left_out: Collection[Step], rounds: b
 
 
 def _finished(writer: Writer, left_out: Sequence[Step]) -> bytes:
-    outputs, rest = tail.cut(writer, left_out) if left_out else (list(writer.network.model.graph.outputs), None)
+    outputs, rest = list(writer.network.model.graph.outputs), None
+    # A file of integers can't give a constant, such as a detector's priors, so its host does.
+    if left_out or (writer.network.scheme.target.integer_only and any(writer.known(v) is not None for v in outputs)):
+        outputs, rest = tail.cut(writer, left_out)
     for value in outputs:
         writer.give(value)
     return serialize(writer.graph, file.Ends(tuple(writer.transposed), rest).entries())
