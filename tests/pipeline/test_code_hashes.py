@@ -86,7 +86,9 @@ def test_training_depends_on_a_handful_of_files():
 
 @pytest.mark.parametrize("stage", ["data", "train", "export", "benchmark"])
 def test_a_change_to_the_quantizer_leaves_other_stages_alone(stage):
-    assert not any(file.startswith("quantizer/") for file in covered(stage))
+    float_baseline = {file for file in covered("benchmark") if file.startswith("quantizer/backends/litert/")}
+    of_quantizer = {file for file in covered(stage) if file.startswith("quantizer/")}
+    assert of_quantizer == (float_baseline if stage == "benchmark" else set())
 
 
 @pytest.mark.parametrize(("code", "expected"), [("import torch", set()), ("import timm", {"timm"})])
