@@ -45,10 +45,13 @@ def pin_signed_conversions(graph: ir.Graph) -> None:
     """Keeps each conversion of int8 activations to float where it is, with a Sum of one.
 
     From opset 21 on, the pairs that ONNX Runtime adds as it moves one name their type. On x86 it then turns their
-    zero points into uint8, and refuses its own graph.
+    zero points into uint8, and refuses its own graph. It would also move one past the Reshape that it adds as it joins
+    a MatMul and its bias into a Gemm, so a Sum keeps those two apart.
     """
     for node in nodes_of(graph, "DequantizeLinear"):
         if (zero := constant(node, 2)) is not None and zero.dtype == np.int8 and not zero.ndim:
             for user, index in node.outputs[0].uses():
                 if user.op_type in _PASSED and not only_user(user.outputs[0], "QuantizeLinear"):
                     user.replace_input_with(index, insert(user, "Sum", node.outputs))
+                elif user.op_type == "MatMul" and index == 0 and (add := only_user(user.outputs[0], "Add")):
+                    add.replace_input_with(add.inputs.index(user.outputs[0]), insert(add, "Sum", user.outputs))
