@@ -361,5 +361,7 @@ def test_only_the_operators_that_a_target_allows_run_in_integers(monkeypatch):
     monkeypatch.setitem(TARGETS, "accelerator", target)
     net, model = chain(["inverted"])
     result = quantized(model, net.images(16), target="accelerator")
-    assert [layer.quantized for layer in result.layers] == [True, False, False, True, True, False]  # no Clip or Gemm
+    in_integers = [layer.quantized for layer in result.layers if layer.op in ("Conv", "Gemm")]
+    assert in_integers == [True, False, False, True, True, False]  # no Clip or Gemm
+    assert "Add" in [layer.op for layer in result.layers if not layer.quantized]
     assert closeness(net, model, result) > 25

@@ -34,8 +34,8 @@ def seeded(outputs, nodes="", **keys):
 
 def test_a_classifier_with_features_beside_its_scores_is_fitted_for_the_scores():
     outputs, softmax = "float[1,4] four, float[1,3] y", "y = Softmax(three)"
-    assert seeded(outputs, softmax, task="classify", classes=("a", "b", "c")) == ["three"]
-    assert seeded(outputs, softmax, task="classify") == ["four"]
+    assert seeded(outputs, softmax, task="classify", reading={"outputs": ["y"]}) == ["three"]
+    assert seeded(outputs, softmax, task="classify", reading={"outputs": ["four"]}) == ["four"]
     assert seeded(outputs, softmax) == ["four", "y"]
 
 
