@@ -19,12 +19,13 @@ from tests.sweep import ray_node
 
 pytest.importorskip("ray", reason='needs the extra "ray"')
 
-# The user's own decoder, which also holds each node inside a task until the test has pulled the plug on one.
+# The user's own decoder, which also holds each node in its scoring until the test has pulled the plug on one.
 DECODER = """
-import os, pathlib, time
+import os, pathlib, time, traceback
 
 def scores(outputs):
-    if signal := os.environ.get("SIGNAL"):
+    is_scoring = any(frame.name == "evaluate" for frame in traceback.extract_stack())
+    if is_scoring and (signal := os.environ.get("SIGNAL")):
         pathlib.Path(signal).touch()
         while not pathlib.Path(signal).with_name("go").exists():
             time.sleep(0.05)
@@ -44,7 +45,8 @@ def test_a_sweep_on_two_nodes_one_of_them_killed_gives_the_local_files_and_score
     project = Project.with_net(tmp_path / "project", models={"net": {"decode": "mine.py:scores"}})
     (project.root / "mine.py").write_text(DECODER)
     machine(project.root / "board.json")
-    project.edit(quant={"machine": "board.json"})
+    # No file passes, because a champion would be measured again, on the data that this test takes away.
+    project.edit(quant={"machine": "board.json"}, gate={"max_size": 0.01})
     local = {}
     for exclude in ([], ["conv1"]):
         project.edit(quant={"exclude": exclude})

@@ -43,7 +43,7 @@ class Dispatcher:
             key = keys[name] = _digest(model, name, *hashes, *(keys[given] for given in stage.inputs))
             if stage.name in ON_WORKERS and key not in self.submitted:
                 inputs = [self._output(workspace, model, given, keys[given]) for given in stage.inputs]
-                self.submitted[key] = run_step.remote(self._remote_step(workspace, model, name, manifest), *inputs)
+                self.submitted[key] = run_step.remote(self._remote_step(workspace, model, name), *inputs)
             elif stage.name not in (*ON_WORKERS, *AFTER_WORKERS):
                 self.bring(workspace, model, name, key)
         return keys
@@ -67,16 +67,23 @@ class Dispatcher:
             self.submitted[key] = ray.put(Output(name, transfer.read(workspace.output(model, name))))
         return self.submitted[key]
 
-    def _remote_step(self, workspace: Workspace, model: str, name: str, manifest: Path) -> RemoteStep:
-        config = StageConfig.load(workspace.config(model, name))
-        here = StageContext(workspace, model, "", config, manifest.parent)
-        if (images := files.sha256(manifest)) not in self.sent:
-            dataset = here.images(manifest.stem)
-            paths = {sent_name(each): dataset.path(each) for each in dataset.files}
-            self.sent[images] = SharedFiles.send(images, {MANIFEST: manifest, **paths})
+    def _remote_step(self, workspace: Workspace, model: str, name: str) -> RemoteStep:
+        config, stage = StageConfig.load(workspace.config(model, name)), dag.stage_of(name)
+        here = StageContext(workspace, model, "", config, workspace.output(model, "data"))
+        # Before it quantizes, that stage checks the labels of the images that will be scored.
+        purposes = {str(stage.images), *(["evaluation"] if stage.name == "quantize" else [])}
+        images = {purpose: self._images(here, purpose) for purpose in purposes}
         # The config's data source may hold credentials, and a worker has no use for it.
         sendable = config.model_copy(update={"data": None})
-        return RemoteStep(model, name, sendable, self.sent[images], self._send(to_send(here.spec(), workspace.root)))
+        return RemoteStep(model, name, sendable, images, self._send(to_send(here.spec(), workspace.root)))
+
+    def _images(self, here: StageContext, purpose: str) -> SharedFiles:
+        manifest = here.workspace.output(here.model, "data") / f"{purpose}.json"
+        if (key := files.sha256(manifest)) not in self.sent:
+            dataset = here.images(purpose)
+            paths = {sent_name(each): dataset.path(each) for each in dataset.files}
+            self.sent[key] = SharedFiles.send(key, {MANIFEST: manifest, **paths})
+        return self.sent[key]
 
     def _send(self, own: dict[str, Path]) -> SharedFiles:
         key = _digest(*(f"{name} {files.sha256(path)}" for name, path in sorted(own.items())))

@@ -31,12 +31,12 @@ RETRIES = 5
 
 @dataclass(frozen=True)
 class RemoteStep:
-    """`images` holds a manifest, and each image under its hash. `user_files` is described in its module."""
+    """For each set, `images` holds its manifest and its files. `user_files` is described in its module."""
 
     model: str
     step: str
     config: StageConfig
-    images: SharedFiles
+    images: dict[str, SharedFiles]
     user_files: SharedFiles
 
 
@@ -66,13 +66,13 @@ class SentDataset(Dataset):
 class WorkerContext(StageContext):
     """Its images and the user's own files come through Ray, wherever the driver has them."""
 
-    shared_images: SharedFiles
+    shared_images: dict[str, SharedFiles]
 
     def spec(self) -> Spec:
         return as_sent(super().spec(), self.workspace.root)
 
     def images(self, purpose: str) -> Dataset:
-        return SentDataset.listed(self.shared_images.open() / MANIFEST)
+        return SentDataset.listed(self.shared_images[purpose].open() / MANIFEST)
 
 
 @ray.remote(num_cpus=1, max_retries=RETRIES)
