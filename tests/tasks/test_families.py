@@ -197,6 +197,11 @@ def test_probabilities_that_8_bits_left_short_of_one_get_no_second_softmax():
     assert predict(path).labels[0].score == pytest.approx(0.6)
 
 
+def test_a_classifier_with_features_beside_its_scores_is_read_by_its_scores():
+    path = model({"features": [[1, 2, 3, 4]], "scores": [[0.1, 0.7, 0.2]]})
+    assert resolve(path, ["task=classify", "classes=a,b,c"]).spec.reading.outputs == ("scores",)
+
+
 def test_the_graph_says_whether_scores_are_probabilities():
     for last, scores in (("Sigmoid(flat)", "probabilities"), ("MatMul(share, eye)", "logits")):
         text = f"""g (float[1,3,2,2] x) => (float[1,12] y) {{

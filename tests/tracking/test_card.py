@@ -29,7 +29,7 @@ MODELS = {
     "embed": (*CASES["embed"][:2], "["),
     "landmarks": (lambda folder: constant(folder / "net.onnx", [[[10, 20], [30, 40]]]), [], "1 30.0 40.0"),
     "text": (lambda folder: constant(folder / "net.onnx", 9 * np.eye(3)[None, [1, 0, 2]]), ["classes=o,k"], "ok 0.9"),
-    "image": (lambda folder: scaler(folder / "net.onnx", 2), [], "picture [16, 16, 3]"),
+    "image": (lambda folder: scaler(folder / "net.onnx", 2), [], "out0 [1, 3, 16, 16]"),
     "generic": (lambda folder: scaler(folder / "net.onnx", 2), [], "out0 [1, 3, 16, 16]"),
 }
 
