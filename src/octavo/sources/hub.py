@@ -68,7 +68,7 @@ class Repository:
 
     def files(self) -> list[str]:
         with self._as_octavo_errors():
-            listed = huggingface_hub.model_info(self.name, revision=self.revision).siblings
+            listed = huggingface_hub.HfApi().model_info(self.name, revision=self.revision).siblings
         return sorted(file.rfilename for file in listed or ())
 
     def is_cached(self) -> bool:
