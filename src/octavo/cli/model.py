@@ -12,6 +12,8 @@ from octavo.cli.options import (
     DATA_HELP,
     FAILED_GATE,
     MODEL_HELP,
+    CalibrationData,
+    EvalData,
     HostName,
     Json,
     Model,
@@ -41,10 +43,8 @@ def export(
 def quantize(
     model: Model,
     out: Annotated[Path, typer.Option("-o", metavar="OUT.onnx", help="The file to write.")],
-    data: Annotated[str | None, typer.Option(metavar="PATH", help=f"Images to calibrate on: {DATA_HELP}")] = None,
-    eval_data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a part of --data.")
-    ] = None,
+    data: CalibrationData = None,
+    eval_data: EvalData = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the evidence as one HTML page.")] = None,
     register: Annotated[str | None, typer.Option(metavar="NAME", help="Put the file in the MLflow registry.")] = None,
     host: HostName = None,

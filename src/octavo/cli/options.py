@@ -16,6 +16,8 @@ DATA_HELP = (
     "a folder, a label list, a COCO or YOLO file, an .npz file, an archive or a URL. By default, the spec's own."
 )
 
+CalibrationData = Annotated[str | None, typer.Option(metavar="PATH", help=f"Images to calibrate on: {DATA_HELP}")]
+EvalData = Annotated[str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a part of --data.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Overrides = Annotated[
     list[str] | None,

@@ -6,16 +6,24 @@ from typing import Annotated
 import typer
 
 import octavo
-from octavo.cli.options import DATA_HELP, FAILED_GATE, HostName, Json, Model, Overrides, print_json, quiet_stdout
+from octavo.cli.options import (
+    FAILED_GATE,
+    CalibrationData,
+    EvalData,
+    HostName,
+    Json,
+    Model,
+    Overrides,
+    print_json,
+    quiet_stdout,
+)
 
 
 def race(
     model: Model,
     out: Annotated[Path, typer.Option("-o", metavar="FOLDER", help="Where the files and the plot go.")],
-    data: Annotated[str | None, typer.Option(metavar="PATH", help=f"Images to calibrate on: {DATA_HELP}")] = None,
-    eval_data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Images to score on. By default, a part of --data.")
-    ] = None,
+    data: CalibrationData = None,
+    eval_data: EvalData = None,
     register: Annotated[
         str | None, typer.Option(metavar="NAME", help="Log each entry in MLflow, and register the best quantized file.")
     ] = None,
