@@ -21,7 +21,7 @@ from octavo.jobs.data import CALIBRATION_SHARE, Splits, split
 from octavo.jobs.evaluate import evaluate
 from octavo.jobs.export import check_exclusions, prepared
 from octavo.jobs.faster_float import tell_of_faster_float
-from octavo.jobs.judge import judge
+from octavo.jobs.judge import assumption_notes, judge
 from octavo.jobs.quantize import quantize as quantize_file
 from octavo.jobs.remeasure import SideBySide
 from octavo.measure.evaluation import accumulate
@@ -102,7 +102,7 @@ def quantize(
                 raise
             _deliver(quantized, out)
             raise OctavoError(f"{error} The file is written, but not judged. Time it with: octavo bench") from error
-        notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
+        notes = assumption_notes(resolved.assumed)
         retry = QuantizeAgain(model, data, out, eval_data, overrides, report, register, host, in_python)
         name, measured = register or resolved.name, ([scored], [timed])
         result = judge(

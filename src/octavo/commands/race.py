@@ -14,7 +14,7 @@ from octavo.core import files
 from octavo.core.caller import callers_state_kept
 from octavo.core.scratch import scratch_folder
 from octavo.jobs.export import check_exclusions, prepared
-from octavo.jobs.judge import judge
+from octavo.jobs.judge import assumption_notes, judge
 from octavo.jobs.race import Track
 from octavo.jobs.remeasure import SideBySide
 from octavo.jobs.standings import standings
@@ -66,7 +66,7 @@ def race(
         track.quantize(reference, sets.calibration, scratch, metric, scoring.dataset)
         track.score(scoring, metric)
         entries = track.final()
-        notes = [f"Assumed: {', '.join(resolved.assumed)}."] if resolved.assumed else []
+        notes = assumption_notes(resolved.assumed)
         found = standings(track, entries, sets, plot, notes)
         files.write(plot, plots.race(found))
         if register is None:

@@ -95,6 +95,11 @@ def describe_scored(spec: Spec, images: Dataset, scored: Evaluation) -> Images:
     return _describe(scored_on, labelled=bool(scored.drops.keys() - {OWN.name}))
 
 
+def assumption_notes(assumed: Sequence[str]) -> list[str]:
+    """A note for the result on the settings that Octavo had to assume, if there were any."""
+    return [f"Assumed: {', '.join(assumed)}."] if assumed else []
+
+
 def _hashes(images: Dataset) -> set[str]:
     return {sample.sha256 for sample in images.samples if sample.sha256}
 

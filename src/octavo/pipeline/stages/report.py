@@ -5,7 +5,7 @@ from pathlib import Path
 
 from octavo.core import files
 from octavo.datasets.dataset import Dataset
-from octavo.jobs.judge import judge
+from octavo.jobs.judge import assumption_notes, judge
 from octavo.jobs.report import PAGE, write_page, write_plots
 from octavo.measure.benchmark import Benchmark
 from octavo.measure.result import Evaluation, Quantization, Result
@@ -49,7 +49,7 @@ def _result(workspace: Workspace, planned: PlannedModels, name: str) -> Result:
     entry, fetched = planned.models[name], Fetched.load(workspace.output(name, "export") / SPEC)
     asked = entry.spec
     train, data = None if asked.weights else asked.train, redact(entry.data.source)
-    assumed = [f"Assumed: {', '.join(fetched.assumed)}."] if fetched.assumed else []
+    assumed = assumption_notes(fetched.assumed)
     runtimes = dag.runtimes_for(target_of(asked.quant), planned.runtimes)
     benchmarks = [Benchmark.load(findings(f"benchmark-{runtime}")) for runtime in runtimes]
     return judge(
