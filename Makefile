@@ -1,7 +1,7 @@
 # Needs only Python 3.11 or newer, git and make.
 #
 #   make repro    set up, run the pipeline, and save the result as the experiment "baseline"
-#   make quick    set up, and run a minute's worth of tests from every package
+#   make quick    set up, and run two minutes' worth of tests from every package
 #   make test     set up, and run every check
 PYTHON ?= python3
 VENV := .venv
