@@ -89,6 +89,8 @@ class Target:
     clips_hard_gates: bool = False
     # Whether a ReLU or Clip that narrows a range is written as a rounding to that range, in place of an operator.
     clips_by_rounding: bool = False
+    # How many bits its kernels keep of the factor that scales a layer's sums, where that is fewer than a float32 has.
+    multiplier_bits: int | None = None
     # Whether it takes int8 only from a DequantizeLinear of weights, so that biases stay float.
     dequantizes_weights: bool = False
     # Whether it computes in integers alone, so that a file with a layer in float fails the gate.

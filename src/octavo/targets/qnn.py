@@ -15,5 +15,6 @@ QNN = replace(
     wide_by_default=True,
     narrow_weights=None,
     clips_by_rounding=True,  # HTP takes a layer with such a Clip for float, and gets a 16-bit Clip of its own wrong
+    multiplier_bits=11,  # those of a float16
     checked_by=("htp",),
 )

@@ -17,7 +17,7 @@ from octavo.core.scratch import scratch_folder
 from octavo.graph.exact.edit import only_user
 from octavo.quantizer.fitting import rounding
 from octavo.quantizer.fitting.examples import Corrections, ExampleBatch, Examples
-from octavo.quantizer.fitting.rounding import Moments
+from octavo.quantizer.fitting.rounding import Moments, Multiplier
 from octavo.quantizer.fitting.stream import Simulator
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.quantized import QuantizedNetwork, Rounded
@@ -73,7 +73,7 @@ def _fit_layer(
     layer, scheme = step.layer, network.scheme
     assert layer is not None
     groups, rows, _ = layer.matrix.shape
-    weights, scale, zero = layer.matrix, 1.0, 0
+    weights, scale, zero, multiplier = layer.matrix, 1.0, 0, Multiplier()
     zeros = np.zeros(groups * layer.matrix.shape[2] // layer.taps)  # each input channel's integer for the value 0
     # The file shows an output channel as `stretch * y + shift`, where y is its value in the float model.
     stretch, shift = np.ones(groups * rows, np.float32), np.zeros(groups * rows, np.float32)
@@ -86,6 +86,7 @@ def _fit_layer(
             after = network.params[step.output]
             stretch[:], shift[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
             weights = weights * stretch.reshape(groups, rows, 1)
+            multiplier = Multiplier(scale / after.scale, scheme.target.multiplier_bits)
     own_bias = (stretch * layer.bias + shift).reshape(groups, rows)
     own_bias = own_bias - (weights * layer.by_column(scale * (zeros - zero))).sum(axis=2)
 
@@ -116,6 +117,7 @@ def _fit_layer(
         per_channel=scheme.per_channel,
         largest=largest,
         tries_scales=scheme.target.compiled,
+        multiplier=multiplier,
     )
     if step.output in network.dithers and network.reads_integers(step):
         bias = bias.ravel() + network.dithers[step.output] * network.params[step.output].scale

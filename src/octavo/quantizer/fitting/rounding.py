@@ -58,6 +58,24 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class Multiplier:
+    """What a kernel multiplies its sums by: the weights' scale times `ratio`, the input's scale over the output's.
+
+    Some hardware keeps only so many `bits` of it. A scale that needs no more is the same there as in the file.
+    """
+
+    ratio: float = 1
+    bits: int | None = None
+
+    def exact(self, scales: Array) -> Array:
+        """The finest such scales that are no finer than these."""
+        if self.bits:
+            mantissas, exponents = np.frexp(scales.astype(float) * self.ratio)
+            scales = np.ldexp(np.ceil(np.ldexp(mantissas, self.bits)), exponents - self.bits) / self.ratio
+        return scales.astype(np.float32)
+
+
+@dataclass(frozen=True)
 class RoundingProblem:
     """The error of weights `w` is |(w - best)[:, order] @ factor|², where `factor` is lower triangular."""
 
@@ -81,6 +99,7 @@ def round_layer(
     per_channel: bool,
     largest: int | None = None,
     tries_scales: bool = False,
+    multiplier: Multiplier = Multiplier(),
 ) -> tuple[Array, Array, Array]:
     """The integers, their scales, and the float bias. `largest` bounds the integers more tightly than the format."""
     largest = largest or format.largest
@@ -95,9 +114,9 @@ def round_layer(
         bounds = (-largest, largest)
         scales = weight_scales(best, format.largest, pair_constraint=pair_constraint, per_channel=per_channel)
         scales = scales * (format.largest / largest)
-    scales = np.maximum(scales, floor if per_channel else floor.max()).astype(np.float32)
+    scales = multiplier.exact(np.maximum(scales, floor if per_channel else floor.max()))
     if problem and tries_scales and per_channel and not format.narrow and weights.shape[2] <= FEW_INPUTS:
-        scales = luckiest_scales(problem, scales, bounds, pair_constraint=pair_constraint)
+        scales = luckiest_scales(problem, multiplier.exact(scales * COARSER), bounds, pair_constraint=pair_constraint)
     if problem:
         integers = round_with_feedback(problem, scales, bounds, pair_constraint=pair_constraint)
     else:
@@ -131,15 +150,15 @@ def rounding_problem(weights: Array, moments: Moments) -> RoundingProblem:
 
 
 def luckiest_scales(
-    problem: RoundingProblem, scales: Array, bounds: tuple[int, int], *, pair_constraint: bool
+    problem: RoundingProblem, candidates: Array, bounds: tuple[int, int], *, pair_constraint: bool
 ) -> Array:
-    """For each output, the one of several slightly coarser scales under which its weights happen to round best.
+    """For each output, the one of its `candidates` for a scale under which its weights happen to round best.
 
     With few weights, as in a depthwise layer, the error differs severalfold from one scale to the next.
     """
     groups, rows, _ = problem.best.shape
-    tried = (scales * COARSER).astype(np.float32).reshape(groups, -1, 1)
-    repeated = replace(problem, best=problem.best.repeat(len(COARSER), axis=1))
+    tried = candidates.reshape(groups, -1, 1)
+    repeated = replace(problem, best=problem.best.repeat(candidates.shape[2], axis=1))
     change = round_with_feedback(repeated, tried, bounds, pair_constraint=pair_constraint) * tried - repeated.best
     errors = np.square(change[:, :, problem.order] @ problem.factor).sum(axis=2).reshape(groups, rows, -1)
     return np.take_along_axis(tried.reshape(errors.shape), errors.argmin(axis=2)[..., None], axis=2)
