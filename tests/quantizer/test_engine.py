@@ -23,6 +23,7 @@ from octavo.quantizer.calibration.statistics import Statistics
 from octavo.quantizer.planning import placer, precision
 from octavo.targets import TARGETS
 from tests.quantizer.nets import Net, as_feeds, decibels, run, run_engine, swish
+from tests.references.nets import seeded
 
 
 def quantized(model, images, **recipe):
@@ -365,3 +366,15 @@ def test_only_the_operators_that_a_target_allows_run_in_integers(monkeypatch):
     assert in_integers == [True, False, False, True, True, False]  # no Clip or Gemm
     assert "Add" in [layer.op for layer in result.layers if not layer.quantized]
     assert closeness(net, model, result) > 25
+
+
+def test_the_names_of_the_tensors_change_no_answer():
+    net, model = seeded("efficientnet")
+    renamed, images = ir.from_proto(model), net.images(8)
+    inner = [value for node in renamed.graph for value in node.outputs if not value.is_graph_output()]
+    for number, value in enumerate(reversed(inner)):
+        value.name = f"t{number:03}"
+    first, second = (
+        run(quantized(each, images, target="arm64").model, images) for each in (model, ir.to_proto(renamed))
+    )
+    np.testing.assert_array_equal(first, second)

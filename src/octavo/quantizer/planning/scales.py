@@ -64,6 +64,9 @@ class ScalePlanner:
         for step in steps:
             for value in step.reads:
                 self._readers.setdefault(value, []).append(step)
+        # The search for ratios is greedy, so it takes tensors in the graph's order, and their names change nothing.
+        in_order = dict.fromkeys(value for step in steps for value in (*step.reads, *step.outputs))
+        self._place = {value: place for place, value in enumerate(in_order)}
 
     def plan(self, placement: Placement) -> dict[ir.Value, QuantParams]:
         """The parameters of each tensor that the integer steps read or write.
@@ -80,7 +83,7 @@ class ScalePlanner:
 
         def ratios_of(value: ir.Value) -> Array:
             subset = constraints.same_ratios.subset(value)
-            members = sorted(subset, key=lambda value: str(value.name))
+            members = sorted(subset, key=self._place.__getitem__)
             if constraints.one_scale.intersection(members):
                 return np.ones(channels(value))
             layers = dict.fromkeys(step for value in members for step in readers.get(value, ()))
@@ -88,7 +91,7 @@ class ScalePlanner:
                 (follower, tuple(ratios_of(gate)))
                 for output, (carrier, gate) in constraints.products.items()
                 if carrier in subset
-                for follower in sorted(constraints.same_ratios.subset(output), key=lambda value: str(value.name))
+                for follower in sorted(constraints.same_ratios.subset(output), key=self._place.__getitem__)
             )
             return self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers), gated).copy()
 
