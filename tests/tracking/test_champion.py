@@ -177,8 +177,8 @@ def test_a_better_version_crowned_elsewhere_at_the_same_moment_keeps_the_alias(r
     put(root, 0)
     judge = Contest._judge
 
-    def interleaved(contest, holder):
-        outcome = judge(contest, holder)
+    def interleaved(contest, *arguments):
+        outcome = judge(contest, *arguments)
         if contest.alias != alias:
             return outcome
         monkeypatch.setattr(Contest, "_judge", judge)

@@ -1,6 +1,7 @@
 """Applying the champion rule to a model's aliases, in a store that others write to as well."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlflow.entities import Run
@@ -32,35 +33,52 @@ class Contest:
 
     def decide(self) -> tuple[bool, str]:
         """Gives the alias to the version if the rule says so. Returns whether it holds it now, and why."""
-        seen = set(self._moves())
+        # The holder that is read next reflects these moves. A pending one may still land, before or after our own.
+        seen = [move for move in self._moves() if not move.pending]
         holder = lookup.holder(self.store, self.version.name, self.alias)
         if holder is None and self.alias != CHAMPION and (heir := self._best_so_far()):
-            seen.add(self._move(heir, None, "it was the best file of its target before the alias existed"))
-            holder = heir
+            self._take(*heir, None, "it was the best file of its target before the alias existed", seen)
+            return self.decide()
         if holder is not None and holder.version == self.version.version:
+            # An attempt that stopped right after it set the alias has left its move pending.
+            last = next(reversed(self._moves()), None)
+            if last and last.pending and (last.version, last.who) == (int(holder.version), history.RULE):
+                self._take(self.version, self.measurement, last.previous, last.why, seen)
             return True, "it was champion already"
-        wins, why = self._judge(holder)
+        wins, why = self._judge(holder, seen)
         if not wins:
             return False, why
-        seen.add(self._move(self.version, holder, why))
+        best = self._take(self.version, self.measurement, int(holder.version) if holder else None, why, seen)
+        if best.version != self.version.version:
+            return False, f"version {best.version}, published at the same moment, is better"
+        return True, why
 
-        # MLflow can't set an alias on a condition, so we may have overwritten the choice of a publisher on another
-        # machine. Each writes its move down before it makes it, which lets the last one put the best version back.
-        best, held = self.version, self.measurement
-        while unseen := [move for move in self._moves() if move not in seen]:
-            seen.update(unseen)
-            for move in unseen:
+    def _take(
+        self, best: ModelVersion, held: Measurement, previous: int | None, why: str, seen: Sequence[history.Move]
+    ) -> ModelVersion:
+        """Gives the alias to a version, and returns the one that ends up with it.
+
+        MLflow can't set an alias on a condition, so this may overwrite the choice of a publisher on another machine.
+        Each writes its move down before it makes it, which lets the last one put the best version back.
+        """
+        known = {*seen, self._move(best, previous, why)}
+        while not known.issuperset(moves := self._moves()):
+            for move in [move for move in moves if move not in known]:
+                known.add(move)
                 rival = if_present(self.store.client.get_model_version, self.version.name, str(move.version))
                 theirs = comparable(records.measurements(self.store, rival), held) if rival else None
                 if not (rival and theirs and theirs.eligible):
                     continue
-                wins, predicate = beats(theirs, held, f"version {best.version}")
+                if beats(theirs, held, "")[0]:
+                    (best, held), (rival, theirs) = (rival, theirs), (best, held)
+                elif move != moves[-1]:  # The history must end on the winner, or it would look promoted by hand.
+                    continue
+                wins, predicate = beats(held, theirs, f"version {rival.version}")
                 if wins:
-                    seen.add(self._move(rival, best, f"version {rival.version} {predicate}"))
-                    best, held, why = rival, theirs, f"version {rival.version}, published at the same moment, is better"
-        return best is self.version, why
+                    known.add(self._move(best, int(rival.version), f"version {best.version} {predicate}"))
+        return best
 
-    def _judge(self, holder: ModelVersion | None) -> tuple[bool, str]:
+    def _judge(self, holder: ModelVersion | None, seen: Sequence[history.Move]) -> tuple[bool, str]:
         target = self.measurement.target
         if move := self._interrupted_move(holder):
             return True, move.why
@@ -81,7 +99,7 @@ class Contest:
         except Incomparable as error:
             return self._refuse(f"{rival} {error}, so the two can't be compared")
         why = f"version {self.version.version} {predicate}"
-        if wins and self._was_promoted(holder) and (cause := self._why_not_new(holder)):
+        if wins and self._was_promoted(holder, seen) and (cause := self._why_not_new(holder)):
             return self._refuse(f"{why}, but {rival} was promoted by hand, and {cause}")
         return wins, why
 
@@ -92,10 +110,10 @@ class Contest:
         ours = (history.RULE, int(self.version.version), int(holder.version) if holder else None)
         return next((move for move in self._moves()[-1:] if (move.who, move.version, move.previous) == ours), None)
 
-    def _was_promoted(self, holder: ModelVersion) -> bool:
-        """A move that nobody wrote down was made in MLflow's UI."""
-        moves = self._moves()
-        return not moves or moves[-1].who != history.RULE or moves[-1].version != int(holder.version)
+    def _was_promoted(self, holder: ModelVersion, seen: Sequence[history.Move]) -> bool:
+        """The holder comes from the last of the `seen` moves or from a newer one, or else from MLflow's UI."""
+        causes = [move for move in self._moves() if move not in seen[:-1] and move.version == int(holder.version)]
+        return not causes or causes[-1].who != history.RULE
 
     def _why_not_new(self, holder: ModelVersion) -> str | None:
         """Why this run can't overrule a person's choice. Only a file that the user has newly made can."""
@@ -113,12 +131,13 @@ class Contest:
         retrained = sources and self.measurement.source_sha256 not in sources
         return None if retrained else "this is an earlier recipe, made again after an upgrade"
 
-    def _best_so_far(self) -> ModelVersion | None:
+    def _best_so_far(self) -> tuple[ModelVersion, Measurement] | None:
         """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
         store, name = self.store, self.version.name
         champion = lookup.holder(store, name, CHAMPION)
         if champion is not None and records.target_of_version(store, champion) == self.measurement.target:
-            return champion
+            known = records.measurements(store, champion)
+            return champion, comparable(known, self.measurement) or known[0]
         best: tuple[ModelVersion, Measurement] | None = None
         judged = {self.run.data.tags[SHA256_TAG]}
         for run in records.published(store, name):
@@ -129,13 +148,12 @@ class Contest:
             leads = measurement.eligible and (best is None or beats(measurement, best[1], "")[0])
             if leads and (version := versions.keep_one(store, name, sha256)):
                 best = version, measurement
-        return best[0] if best else None
+        return best
 
     def _moves(self) -> list[history.Move]:
         return history.moves(self.store, self.version.name, self.alias)
 
-    def _move(self, version: ModelVersion, holder: ModelVersion | None, why: str) -> history.Move:
-        previous = int(holder.version) if holder else None
+    def _move(self, version: ModelVersion, previous: int | None, why: str) -> history.Move:
         return history.move(self.store, self.alias, version, previous, self.measurement.target, history.RULE, why)
 
     def _refuse(self, cause: str) -> tuple[bool, str]:

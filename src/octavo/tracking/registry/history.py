@@ -15,7 +15,7 @@ _HIDDEN = "mlflow.octavo."  # MLflow's UI shows no tag that starts with "mlflow.
 
 
 class Move(BaseModel):
-    """`target` is what the version was made for, where that is known."""
+    """`target` is what the version was made for, where that is known. It is `pending` until the alias is set."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -26,12 +26,12 @@ class Move(BaseModel):
     when: datetime
     rollback: bool = False
     target: str | None = None
+    pending: bool = False
 
 
 def moves(store: Store, name: str, alias: str) -> list[Move]:
     """Oldest first."""
-    tags = {key.removeprefix(_HIDDEN): value for key, value in store.client.get_registered_model(name).tags.items()}
-    return [Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key, alias)]
+    return list(_by_key(store, name, alias).values())
 
 
 def move(
@@ -45,19 +45,21 @@ def move(
     *,
     rollback: bool = False,
 ) -> Move:
-    """Writes the move down, then makes it."""
+    """Writes the move down as pending, makes it, and then marks it as made."""
     name, number = version.name, str(version.version)
     now = datetime.now(UTC)
     made = Move(version=int(number), previous=previous, who=who, why=why, when=now, rollback=rollback, target=target)
     while len(made.model_dump_json()) > LONGEST:  # Cutting the JSON itself would leave it unreadable.
         made = made.model_copy(update={"who": clip(who, 200), "why": clip(made.why, len(made.why) * 9 // 10)})
-    earlier = moves(store, name, alias)
-    if earlier and earlier[-1].model_copy(update={"when": made.when}) == made:
-        made = earlier[-1]  # An interrupted attempt wrote it down already.
+    recorded = _by_key(store, name, alias)
+    earlier = list(recorded.values())
+    if earlier and earlier[-1].model_copy(update={"when": now, "pending": False}) == made:
+        key = list(recorded)[-1]  # An interrupted attempt wrote it down already.
     else:
         # The count orders moves whatever the machines' clocks say, and the version keeps simultaneous ones apart.
-        key = f"{_HIDDEN}{alias}.{len(earlier) + 1:06}.v{number}"
-        store.client.set_registered_model_tag(name, key, made.model_dump_json())
+        key = f"{alias}.{len(earlier) + 1:06}.v{number}"
+    pending = made.model_copy(update={"pending": True})
+    store.client.set_registered_model_tag(name, _HIDDEN + key, pending.model_dump_json())
     if who != RULE:
         store.client.set_model_version_tag(name, number, "promoted_by", made.who)
         store.client.set_model_version_tag(name, number, "promoted_why", made.why)
@@ -65,6 +67,7 @@ def move(
         # The two differ where someone has moved the alias in MLflow's UI.
         _announce(store, name, made, {previous, *(each.version for each in earlier[-1:])})
     store.client.set_registered_model_alias(name, alias, number)
+    store.client.set_registered_model_tag(name, _HIDDEN + key, made.model_dump_json())
     return made
 
 
@@ -95,6 +98,11 @@ def _announce(store: Store, name: str, made: Move, replaced: set[int | None]) ->
     notes.on_model(store, name, f"Version {made.version} became the champion on {day}.{target}")
     # MLflow's list of models shows the newest version, cuts off the aliases' versions, and has room for a short tag.
     store.client.set_registered_model_tag(name, "ship", f"v{made.version}, on {day}")
+
+
+def _by_key(store: Store, name: str, alias: str) -> dict[str, Move]:
+    tags = {key.removeprefix(_HIDDEN): value for key, value in store.client.get_registered_model(name).tags.items()}
+    return {key: Move.model_validate_json(tags[key]) for key in sorted(tags) if _is_move(key, alias)}
 
 
 def _is_move(key: str, alias: str) -> bool:
