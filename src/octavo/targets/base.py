@@ -81,6 +81,10 @@ class Target:
     scales: ScaleRules = ScaleRules()
     # Whether its first convolution can take uint8 pixels as its integers.
     reads_pixels: bool = False
+    # Whether a last 1×1 convolution of many pixels writes integers, since the kernel that writes float is slow there.
+    rounds_heads: bool = False
+    # Whether channels that nothing reads become twins of sensitive ones, as they do wherever layers are parted.
+    twins_channels: bool = False
     # Whether a vendor's compiler takes the file. It reads each QuantizeLinear together with a DequantizeLinear.
     compiled: bool = False
     # Whether its convolution goes on with a sum and any activation in float, and only then rounds its output.
