@@ -28,7 +28,7 @@ LACKING = {
     "group_normalization": "GroupNormalization",
     "max_pool": "MaxPool with dilations",
     "resize": "Resize",
-    "sequence": "SplitToSequence",
+    "sequence": "SplitToSequence|ConcatFromSequence",
     "branch": "If",
     "double_precision": "Cast",
     "grid_sample": "GridSample",

@@ -20,6 +20,7 @@ from octavo.graph.exact.pads import fold_pads
 from octavo.graph.exact.pools import cascade_max_pools, drop_unit_dilations, name_global_pools
 from octavo.graph.exact.shapes import fix_resize_scales, name_flattens, spell_out_axes
 from octavo.graph.exact.shuffle import split_pixel_shuffles
+from octavo.graph.exact.splits import fold_splits
 from octavo.graph.exact.trace import Feed, trace
 from octavo.graph.exact.transposes import sink_transposes
 from octavo.graph.exact.windows import split_large_windows
@@ -46,6 +47,7 @@ REWRITES: dict[str, Rewrite] = {
         expand_multipliers,
         split_pixel_shuffles,
         split_large_windows,
+        fold_splits,
     )
 }
 

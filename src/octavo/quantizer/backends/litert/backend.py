@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from octavo.config.spec import Quant
 from octavo.graph import metadata as stamped
+from octavo.graph.exact.edit import original_name
 from octavo.graph.exact.trace import Feed, dims, is_float
 from octavo.graph.metadata import Metadata
 from octavo.graph.probe import REFUSALS, CheckFailed
@@ -127,7 +128,7 @@ def _refusal(network: QuantizedNetwork, writer: Writer, refused: Mapping[Step, s
             beyond.update(step.outputs)
             edge += step.reads
     names = dict.fromkeys(
-        f'"{value.name}"'
+        f'"{original_name(value)}"'
         for value in (*edge, *network.model.graph.outputs)
         if value not in beyond and value.producer() and is_float(value) and writer.known(value) is None
     )
