@@ -14,6 +14,7 @@ from octavo.quantizer.backends.litert.graph import Graph, Scale, View, constant
 # The schema's ActivationFunctionType, by its bounds.
 FUSED: dict[tuple[float, float], int] = {(0, math.inf): 1, (-1, 1): 2, (0, 6): 3}
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
+SHORT_ROW = 32
 _COMPARING = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "Equal": "EQUAL"}
 
 
@@ -120,10 +121,21 @@ def _softmax(code: str, **options: float) -> Translation:
     def translate(call: Call) -> View:
         x = call.x
         last = call.attribute("axis", -1) % len(x.axes)
+        if code == "SOFTMAX" and x.shape[last] <= SHORT_ROW < max(x.shape) // SHORT_ROW:
+            return _softmax_of_planes(call.graph, x, last)
         axes = (*(axis for axis in x.axes if axis != last), last)
         return unary(call.graph, code, View(call.graph.laid_out(x, axes), axes), **options)
 
     return translate
+
+
+def _softmax_of_planes(graph: Graph, x: View, axis: int) -> View:
+    """LiteRT's own pays for each row. With the longest axis last, its few steps take a third of that for short rows."""
+    longest = int(np.argmax(x.shape))
+    axes = (*(each for each in x.axes if each != longest), longest)
+    x = View(graph.laid_out(x, axes), axes)
+    powers = unary(graph, "EXP", broadcast(graph, "SUB", x, reduced(graph, "REDUCE_MAX", x, [axis])))
+    return broadcast(graph, "DIV", powers, reduced(graph, "SUM", powers, [axis]))
 
 
 def _normalized(call: Call, axes: Sequence[int], trailing: int) -> View:

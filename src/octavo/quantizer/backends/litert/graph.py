@@ -93,11 +93,15 @@ def constant(content: Any, scale: Scale | None = None) -> Tensor:
 
 
 class Graph:
-    def __init__(self) -> None:
+    """With `for_xnnpack`, some operators are spelled in another way, which is faster on those kernels alone."""
+
+    def __init__(self, for_xnnpack: bool = False) -> None:
+        self.for_xnnpack = for_xnnpack
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self._operators: list[Operator] = []
         self._moved: dict[tuple[Tensor, Axes], Tensor] = {}
+        self._added: dict[object, Tensor] = {}
 
     def add(
         self,
@@ -116,6 +120,12 @@ class Graph:
         output.maker = Operator(code, list(inputs), [output], options)
         self._operators.append(output.maker)
         return output
+
+    def once(self, code: str, *inputs: Tensor | None, **more: Any) -> Tensor:
+        """As `add`, but an operator that was added so before is used again."""
+        if (key := (code, inputs, *more.items())) not in self._added:
+            self._added[key] = self.add(code, *inputs, **more)
+        return self._added[key]
 
     def operators(self) -> list[Operator]:
         """Those that the outputs depend on, in running order."""
@@ -137,8 +147,35 @@ class Graph:
         if long == sorted(long):
             return self.resized(source, shape)
         if (source, order) not in self._moved:
-            self._moved[source, order] = self.add("TRANSPOSE", source, constant(order), shape=shape)
+            self._moved[source, order] = self._transposed(source, order, shape)
         return self._moved[source, order]
+
+    def _transposed(self, source: Tensor, order: Axes, shape: Axes) -> Tensor:
+        long, kept = [at for at in order if source.shape[at] > 1], sorted(order)
+        swaps_rows_and_columns = long == [at for at in (*kept[long[0] :], *kept[: long[0]]) if at in long]
+        if swaps_rows_and_columns and (planes := self._planes(source, math.prod(source.shape[long[0] :]))):
+            return self.resized(planes, shape)
+        return self.add("TRANSPOSE", source, constant(order), shape=shape)
+
+    def _planes(self, tensor: Tensor, width: int) -> Tensor | None:
+        """A float tensor's rows of that width, as columns. None unless it comes from integers, which move faster."""
+        maker, rows = tensor.maker, math.prod(tensor.shape) // width
+        if maker is None or rows * width != math.prod(tensor.shape) or (first := maker.inputs[0]) is None:
+            return None
+        if maker.code == "DEQUANTIZE" and first.content is None:
+            moved = self.laid_out(View.plain(self.resized(first, (rows, width))), (1, 0))
+            return self.add("DEQUANTIZE", moved, dtype="float32")
+        if maker.code == "CONCATENATION" and math.prod(tensor.shape[: maker.options["axis"]]) == 1:
+            parts = [part and self._planes(part, width) for part in maker.inputs]
+            return self.add(maker.code, *parts, shape=(width, rows), axis=1) if all(parts) else None
+        if maker.code not in ("RESHAPE", "LOGISTIC", "MUL", "ADD") or not (planes := self._planes(first, width)):
+            return None
+        if maker.code in ("RESHAPE", "LOGISTIC"):
+            return planes if maker.code == "RESHAPE" else self.add(maker.code, planes)
+        terms = maker.inputs[1] and maker.inputs[1].content
+        if terms is None or terms.shape[-1:] != (width,) or terms.size != width or first.shape != tensor.shape:
+            return None
+        return self.add(maker.code, planes, constant(terms.reshape(-1, 1)), **maker.options)
 
     def resized(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         """The same values in the same order."""

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from octavo.graph.exact.convolution import Window
 from octavo.graph.exact.edit import Array, attribute
 from octavo.graph.probe import CheckFailed
 from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, unary
 from octavo.quantizer.backends.litert.graph import Graph, Scale, Tensor, View, constant
 from octavo.quantizer.backends.litert.products import apply_layer, rows_times
-from octavo.quantizer.backends.litert.windows import like
+from octavo.quantizer.backends.litert.windows import like, slide
 from octavo.quantizer.backends.litert.writer import Writer, is_hard_swish, scale_of
 from octavo.quantizer.network.layers import WeightLayer
 from octavo.quantizer.network.quantized import Rounded, sigmoid_reach
@@ -67,7 +68,7 @@ def _swish(writer: Writer, step: Step, x: View, scale: Scale) -> View:
     graph = writer.graph
     if not is_hard_swish(step.nodes) or not writer.params[step.operands[0]].uniform:
         return broadcast(graph, "MUL", x, _gate(writer, step, x), scale=scale)
-    if writer.network.scheme.target.integer_only:
+    if not graph.for_xnnpack:
         return unary(graph, "HARD_SWISH", x, scale=scale)
     # XNNPACK has no such kernel for int8, but it makes one table of these three.
     in_float = unary(graph, "HARD_SWISH", unary(graph, "DEQUANTIZE", x, dtype="float32"))
@@ -81,15 +82,32 @@ def _gate(writer: Writer, step: Step, x: View) -> View:
     if step.node.op_type == "Sigmoid":
         if not params.uniform:
             reach = Scale.of(sigmoid_reach(params.format) / params.format.middle)
-            x = broadcast(graph, "MUL", x, like(x, ratios), scale=reach)
+            x = (
+                _scaled(graph, x, ratios, 0, reach)
+                if graph.for_xnnpack
+                else broadcast(graph, "MUL", x, like(x, ratios), scale=reach)
+            )
         return unary(graph, "LOGISTIC", x, scale=SIGMOID)
     slope, offset = attribute(step.node, "alpha", 0.2), attribute(step.node, "beta", 0.5)
     if not 0 <= offset <= 1:
         raise CheckFailed(f"the hard sigmoid {step.node.name} has a beta outside 0 to 1")
+    if graph.for_xnnpack and not params.uniform:
+        return _scaled(graph, x, slope * ratios, offset, UNIT)
     # The product saturates where the gate does, and the sum then only moves its zero point.
     centred = Scale.of(UNIT.step, round(offset / UNIT.step) + UNIT.zero)
     product = broadcast(graph, "MUL", x, like(x, slope * (1 if params.uniform else ratios)), scale=centred)
     return broadcast(graph, "ADD", product, like(x, (centred.zero - UNIT.zero) * UNIT.step), scale=UNIT)
+
+
+def _scaled(graph: Graph, x: View, factors: Array, offset: float, scale: Scale) -> View:
+    """`x * factors + offset`, by channel. On XNNPACK, a 1×1 depthwise layer is faster than a Mul that broadcasts."""
+    assert x.tensor.scale
+    steps = factors.ravel() / 127
+    weights = constant(np.full((1, 1, 1, steps.size), 127, np.int8), Scale.of(steps, axis=3))
+    steps = steps * x.tensor.scale.step
+    bias = constant(np.rint(offset / steps).astype(np.int64), Scale.of(steps))
+    window = Window((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
+    return slide(graph, "DEPTHWISE_CONV_2D", x, window, x.shape, weights, bias, scale=scale, depthMultiplier=1)
 
 
 def _requantized(graph: Graph, x: View, scale: Scale) -> View:

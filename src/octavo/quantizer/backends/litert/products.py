@@ -8,7 +8,8 @@ import numpy as np
 from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.backends.litert.call import Call, Translation, Unsupported
-from octavo.quantizer.backends.litert.elementwise import broadcast
+from octavo.quantizer.backends.litert.elementwise import broadcast, reduced
+from octavo.quantizer.backends.litert.folding import Convolution, respelled
 from octavo.quantizer.backends.litert.graph import NHWC, Graph, Tensor, View, constant
 from octavo.quantizer.backends.litert.windows import slide
 from octavo.quantizer.network.layers import WeightLayer, weight_layer
@@ -26,7 +27,15 @@ def apply_layer(
     if len(matrix) > 1 and kernel.shape[3] == 1:
         weights, more = store(kernel.transpose(3, 1, 2, 0), 3), more | {"depthMultiplier": matrix.shape[1]}
         return slide(graph, "DEPTHWISE_CONV_2D", x, layer.window, shape, weights, bias, **more)
-    return slide(graph, "CONV_2D", x, layer.window, shape, store(kernel, 0), bias, **more)
+    window = layer.window
+    if graph.for_xnnpack and len(matrix) == 1 and x.tensor.scale:
+        conv = respelled(graph, Convolution(graph.laid_out(x, NHWC), kernel, window))
+        x, kernel, window = View(conv.source, NHWC), conv.kernel, conv.window
+    elif layer.pointwise and len(kernel) == 1 and not x.tensor.scale and x.axes[-1] != 1:
+        # One weighted sum of planes, as ends a box decoder. It is quicker than moving the channels last.
+        weighted = broadcast(graph, "MUL", x, View(store(kernel, 0), NHWC))
+        return broadcast(graph, "ADD", reduced(graph, "SUM", weighted, [1]), View.plain(bias))
+    return slide(graph, "CONV_2D", x, window, shape, store(kernel, 0), bias, **more)
 
 
 def rows_times(graph: Graph, x: View, weights: Tensor, bias: Tensor, axis: int = -1, **more: Any) -> View:

@@ -9,7 +9,7 @@ import numpy as np
 from octavo.graph.exact.trace import dims
 from octavo.quantizer.backends.litert.call import Call, Translation, Unsupported
 from octavo.quantizer.backends.litert.elementwise import broadcast
-from octavo.quantizer.backends.litert.graph import Graph, Tensor, View, constant
+from octavo.quantizer.backends.litert.graph import Graph, Scale, Tensor, View, constant
 
 
 def sliced(graph: Graph, x: View, picks: dict[int, range]) -> View:
@@ -52,6 +52,8 @@ def _concat(call: Call) -> View:
     lead = max(parts, key=lambda view: (view.tensor.content is None, math.prod(view.shape)))
     if len(parts) == 1:
         return lead
+    if call.node.outputs[0].is_graph_output() and len(call.shape) != 4:  # its port has ONNX's order anyway
+        lead = View.plain(call.graph.laid_out(lead))
     tensors, axis = [call.graph.laid_out(view, lead.axes) for view in parts], lead.place(call.attribute("axis"))
     return View(call.graph.add("CONCATENATION", *tensors, shape=lead.stored(call.shape), axis=axis), lead.axes)
 
@@ -77,7 +79,22 @@ def _gather(call: Call) -> View:
     places = row.content % x.shape[axis]
     if (np.diff(places) == 1).all():
         return graph.reshaped(sliced(graph, x, {axis: range(places[0], places[-1] + 1)}), call.shape)
+    times = len(places) // x.shape[axis]
+    if graph.for_xnnpack and x.tensor.scale and np.array_equal(places, np.arange(x.shape[axis]).repeat(times)):
+        return graph.reshaped(_repeated(graph, x, axis, times), call.shape)
     return graph.reshaped(gathered(graph, x, axis, constant(places)), call.shape)
+
+
+def _repeated(graph: Graph, x: View, axis: int, times: int) -> View:
+    """Each integer so many times. XNNPACK has no Gather, but a product with ones and zeros copies integers exactly."""
+    axes = (*(each for each in x.axes if each != axis % len(x.axes)), axis % len(x.axes))
+    tensor = graph.laid_out(x, axes)
+    size = math.prod(tensor.shape)
+    width = math.gcd(size, 8)
+    ones = constant(127 * np.eye(width, dtype=np.int8).repeat(times, axis=0), Scale.of(1 / 127))
+    rows = graph.resized(tensor, (size // width, width))
+    copies = graph.add("FULLY_CONNECTED", rows, ones, None, shape=(size // width, width * times))
+    return View(graph.resized(copies, (*tensor.shape[:-1], tensor.shape[-1] * times)), axes)
 
 
 def _gather_elements(call: Call) -> View:

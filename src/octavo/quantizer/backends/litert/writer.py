@@ -39,7 +39,8 @@ class Writer:
     """
 
     def __init__(self, network: QuantizedNetwork, rounds: bool) -> None:
-        self.network, self.params, self.graph, self._rounds = network, network.params, Graph(), rounds
+        self.network, self.params, self._rounds = network, network.params, rounds
+        self.graph = Graph(for_xnnpack=not network.scheme.target.integer_only)
         self.floats: dict[ir.Value, View] = {}
         self.integers: dict[ir.Value, View] = {}
         self.transposed: list[str] = []
