@@ -42,7 +42,7 @@ def written_forms(path: Path, feed: Feed, quant: Quant, cpu: Cpu) -> Iterator[tu
         made = {step.output for step in integer if step.kind is not Kind.LAYER_TO_FLOAT}
         parts = [
             *(costs.in_integers(s, chains, cpu) if s in integer else costs.in_float(s, cpu.block) for s in steps),
-            *map(costs.channelwise, swishes),
+            *(costs.channelwise(step, cpu) for step in swishes),
             *map(costs.conversion, made ^ {value for step in integer for value in step.operands}),
         ]
         amounts: Amounts = defaultdict(float)

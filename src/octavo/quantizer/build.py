@@ -35,10 +35,11 @@ _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"
 def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Quantized:
     """Changes `network` in place."""
     scheme, backend = network.scheme, backend_of(network.scheme.target)
-    if scheme.static and scheme.per_channel and scheme.target.scales.joins_as_one and not options.only_layers:
-        if not scheme.wide:  # 16 bits serve the same tensors with fewer operators
+    if scheme.static and scheme.per_channel and not options.only_layers:
+        if scheme.target.scales.joins_as_one and not scheme.wide:  # 16 bits serve the same tensors with fewer operators
             network, statistics = part_by_range(network, statistics)
-        network, statistics = twin_sensitive_channels(network, statistics)
+        if scheme.target.scales.joins_as_one or scheme.target.twins_channels:
+            network, statistics = twin_sensitive_channels(network, statistics)
     planned = plan(network, statistics, spec, options)
     scheme, planned = choose_weight_formats(network, statistics, planned, options)
     network = replace(network, scheme=scheme)

@@ -1,5 +1,6 @@
 """The kinds of CPU that placement plans for. `octavo machine` measures these constants on any other."""
 
+import math
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -63,6 +64,12 @@ class Cpu:
     fewest_direct_inputs: int = 0
     fewest_direct_taps: int = 1
     reshapes: bool = True  # whether layers are padded and widened for these multiples
+    tables_swish: bool = False  # whether a swish with one scale is a single look-up in a table
+    slack: float = (
+        1.1  # accuracy may cost this many times the time of all in integers, but no more than stock int8 takes
+    )
+    error_weight: float = 1  # times the task's own price of error, in placement
+    most_error: float = math.inf  # to get the predicted error under this, accuracy may cost any time
     measured: bool = False  # whether the constants come from the very machine that will run the file
 
     def nanoseconds(self, amounts: Amounts) -> float:

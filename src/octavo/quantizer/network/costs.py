@@ -135,6 +135,8 @@ def _in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu, *, rewritt
     outputs, node, kind = sum(map(size, step.outputs)), step.node, step.kind
     if step.layer:
         return _layer(step, step.layer, paddable, cpu, rewritten)
+    if kind in (Kind.SIGMOID, Kind.SWISH, Kind.LEAKY) and cpu.tables_swish:
+        return {"node": 1, "int.table": outputs}
     if kind in (Kind.SIGMOID, Kind.SWISH, Kind.LEAKY):
         gate = "int.add" if node.op_type == "HardSigmoid" else "int.table"
         return {"node": 2, gate: outputs, "int.mul": outputs} if kind is Kind.SWISH else {"node": 1, gate: outputs}
@@ -150,9 +152,11 @@ def _in_integers(step: Step, paddable: Container[ir.Value], cpu: Cpu, *, rewritt
     return {"node": 1, "int.transpose" if leaves_layout else "int.copy": outputs}
 
 
-def channelwise(step: Step) -> Amounts:
+def channelwise(step: Step, cpu: Cpu) -> Amounts:
     """What an integer swish takes more to keep a scale for each channel. A hard gate gets it in place of its Add."""
     outputs = size(step.output)
+    if cpu.tables_swish:  # then the product with the gate is new too
+        return {"node": 2, "int.mul": 2 * outputs}
     return {"node": 2, "int.mul": outputs, "int.add": -outputs if step.node.op_type == "HardSigmoid" else 0}
 
 
@@ -189,7 +193,8 @@ def _layer(step: Step, layer: WeightLayer, paddable: Container[ir.Value], cpu: C
         return {"node": 3, "int.dense.weights": layer.matrix.size} | work
     if layer.depthwise:
         padded = round_up(groups, cpu.depthwise_multiple)
-        outputs = positions * (padded if step.output in paddable or padded == groups else 2 * groups)
+        fits = step.output in paddable or padded == groups or not cpu.reshapes
+        outputs = positions * (padded if fits else 2 * groups)
         work = {"int.depthwise.macs": outputs * taps, "int.depthwise.outputs": outputs}
         return {"node": 1, "int.depthwise.rows": positions * taps} | work
     conv = Conv.of(step.node)

@@ -18,7 +18,7 @@ from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.fusion import fuse_activations
 from octavo.quantizer.network.host import keep_in_integers
 from octavo.quantizer.network.scheme import Scheme
-from octavo.quantizer.network.steps import Step, find_steps
+from octavo.quantizer.network.steps import Step, find_steps, round_heads
 from octavo.targets.base import FOR_SPEED
 from octavo.targets.cpus import Cpu
 
@@ -70,6 +70,8 @@ def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:
     steps = find_steps(graph, ends_in_float=not integer_only)
     if integer_only:
         keep_in_integers(steps, in_qdq=scheme.target.is_onnx)
+    if scheme.static and scheme.target.rounds_heads:
+        round_heads(steps)
     if scheme.static and scheme.target.fuses_activations:
         fuse_activations(steps)
     return steps

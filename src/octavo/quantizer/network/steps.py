@@ -128,6 +128,13 @@ def _end_in_float(steps: list[Step]) -> None:
             step.kind = Kind.LAYER_TO_FLOAT
 
 
+def round_heads(steps: Sequence[Step]) -> None:
+    """Changes the steps, so that the last convolutions write integers where they have more than one pixel."""
+    for step in steps:
+        if step.last and step.kind is Kind.LAYER_TO_FLOAT and (layer := step.layer) and layer.window:
+            step.kind = Kind.LAYER_TO_INTEGERS if math.prod(dims(step.output)[2:]) > 1 else step.kind
+
+
 def _is_last_product(step: Step) -> bool:
     """Only a 1×1 convolution has a kernel that writes float. Under an average, its rounding cancels anyway."""
     averaged = only_user(step.output, "GlobalAveragePool") is not None and math.prod(dims(step.output)[2:]) > 1

@@ -21,7 +21,6 @@ from octavo.quantizer.planning.sensitivity import Sensitivity
 from octavo.targets.cpus import Cpu
 
 # Errors are noise power over signal power, at the model's outputs.
-SLACK = 1.1  # accuracy may cost this many times the time of everything in integers, but not more than stock int8 takes
 SPENDABLE_SAVING = 1 / 3  # of the time that rewrites are predicted to save over stock int8; some CPUs save no more
 MARGIN = 0.95  # on a measured machine, integers must be predicted to take at most this much of float's time
 ERROR_WORTH_MORE_TIME = 0.015  # from here on (under 18 dB), accuracy may cost more time, up to:
@@ -72,7 +71,7 @@ class Placer:
         self._required, self._cpu = required, cpu
         self.candidates = [step for step in steps if step in candidates]
         self._weight_error, self._one_scale_error = sensitivity.integer_weight_error, sensitivity.uniform_swish_error
-        self._channelwise_ns = {step: cpu.nanoseconds(costs.channelwise(step)) for step in self._one_scale_error}
+        self._channelwise_ns = {s: cpu.nanoseconds(costs.channelwise(s, cpu)) for s in self._one_scale_error}
         self._float_ns = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
         self._integer_ns = {step: cpu.nanoseconds(costs.in_integers(step, paddable, cpu)) for step in self.candidates}
         stock_ns = stock_offset_ns + sum(cpu.nanoseconds(costs.as_stock(step, cpu)) for step in self.candidates)
@@ -104,9 +103,10 @@ class Placer:
             return math.log(option.nanoseconds) + error_trade * math.sqrt(option.error)
 
         options, all_integer_ns = self.options, self.assess(self.candidates).nanoseconds
-        limit = SLACK * all_integer_ns
+        limit = self._cpu.slack * all_integer_ns
         if self._cpu.reshapes:
             limit = min(limit, all_integer_ns + SPENDABLE_SAVING * self._saved_by_rewrites)
+        limit = max(limit, next((each.nanoseconds for each in options if each.error <= self._cpu.most_error), 0))
         in_float = self.assess([self._required] if self._required else [])
         if self._cpu.measured:
             limit = min(limit, MARGIN * in_float.nanoseconds)

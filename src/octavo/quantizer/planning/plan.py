@@ -77,7 +77,7 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
     placement = Placement(frozenset(s for s in candidates if scheme.dynamic and s.kind is Kind.LAYER_TO_FLOAT))
     trade = task_named(spec.task).objective.error_trade
     if scheme.static and (cpu := scheme.cpu):
-        chains = _paddable(graph, candidates, cpu)
+        chains, trade = _paddable(graph, candidates, cpu), trade * cpu.error_weight
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer = Placer(steps, candidates, sensitivity, chains, cpu, required, network.stock_offset_ns)
         paddable, placements = bool(chains), len(placer.options)
