@@ -9,7 +9,7 @@ from octavo.core.errors import OctavoError
 from octavo.graph.exact.edit import constant
 from octavo.graph.probe import CheckFailed
 from octavo.quantizer import build, engines, verify
-from octavo.quantizer.planning import parts
+from octavo.quantizer.planning import parts, scales
 from tests.graph.exact.test_parts import excited
 from tests.quantizer.nets import Net, as_feeds, decibels, exactly, quantize, swish
 
@@ -99,6 +99,31 @@ def test_twins_in_unread_channels_keep_more(monkeypatch):
     twinned = made(net, model)[2]
     monkeypatch.setattr(build, "twin_sensitive_channels", lambda *given: given)
     assert twinned > made(net, model)[2] + 1
+
+
+@pytest.mark.parametrize("ending", ["layer", "padded window", "pool"])
+def test_residual_sums_carry_a_zero_point_for_each_channel_where_their_readers_can_take_it_off(monkeypatch, ending):
+    net = Net()
+
+    def one_sided(x):
+        """Half of its channels lie above zero, and half below."""
+        weight = abs(net.random.normal(0, 0.3, (8, 8, 1, 1))) * np.repeat([1, -1], 4)[:, None, None, None]
+        return net.op("Conv", net.conv(x, 8, 1, then="Relu"), weight)
+
+    x = one_sided(net.input)
+    for _ in range(3):
+        x = net.op("Add", x, one_sided(x))
+    x = net.op("GlobalAveragePool", x) if ending == "pool" else x
+    model = net.model(net.conv(x, 8, 3 if ending == "padded window" else 1))
+    centred = made(net, model)
+    monkeypatch.setattr(scales, "centring_offsets", lambda *_: {})
+    plain = made(net, model)
+
+    def steps(graph):
+        return np.array([constant(node.successors()[0], 1) for node in graph if node.op_type == "Add"])
+
+    assert centred[2] > plain[2] - 0.5 and centred[2] > 25 and not in_float(centred[1])
+    assert (steps(centred[1]) < 0.7 * steps(plain[1])).all() == (ending == "layer")
 
 
 @pytest.mark.parametrize(("activations", "wide"), [("uint8", "uint16"), ("int8", "int16")])

@@ -37,6 +37,7 @@ class ScaleRules:
     """Which tensors and channels must share a scale or a zero point. The defaults suit the strictest hardware."""
 
     one_zero: bool = True  # a tensor's channels share their zero point
+    one_zero_in_sum: bool = True  # at least those of a sum and its addends do
     alike_in_concat: bool = True  # the inputs of a Concat show the same scale
     one_in_swish: bool = True  # the channels of a swish share their scale
     one_beside_float: bool = True  # so do those of a tensor that is converted to or from float
@@ -46,7 +47,9 @@ class ScaleRules:
     joins_as_one: bool = False  # whether layers that only a Concat reads are planned as one, so that they can be parted
 
 
-IN_INTEGERS = ScaleRules(one_zero=False, one_in_swish=False, one_in_factor=False, joins_as_one=True)
+IN_INTEGERS = ScaleRules(
+    one_zero=False, one_zero_in_sum=False, one_in_swish=False, one_in_factor=False, joins_as_one=True
+)
 QDQ_ON_A_CPU = ScaleRules(one_beside_float=False)
 ORT_KERNELS = replace(QDQ_ON_A_CPU, one_zero=False, alike_in_concat=False, one_in_swish=False, converts_by_channel=True)
 

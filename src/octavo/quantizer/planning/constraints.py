@@ -53,6 +53,8 @@ class ScaleConstraints:
         self.one_zero: set[ir.Value] = set()  # with one zero point for all their channels
         self.products: dict[ir.Value, list[ir.Value]] = {}  # sources whose ratios are a carrier's times a gate's
         self.joins: list[Step] = []  # Concats whose output is planned as one source, of which each input is a part
+        self.offset_sums: list[Step] = []  # sums whose tensors show one zero point, and may hide more; see `offsets.py`
+        self.movable: set[ir.Value] = set()  # those of their tensors that may have offsets
         self._makers = {v: s for s in placement.integer if s.kind is not Kind.LAYER_TO_FLOAT for v in s.outputs}
         self._scheme, self._channelwise = scheme, placement.channelwise
         self._rules = rules = scheme.target.scales
@@ -72,6 +74,26 @@ class ScaleConstraints:
         while bound := next((output for output in self.products if not self._is_free(output)), None):
             del self.products[bound]
             self._follow_one_factor(self._makers[bound])
+        self._settle_offsets()
+
+    def _settle_offsets(self) -> None:
+        """A sum that must have one zero point, as before a pool or a padded window, needs the same of its addends."""
+        for step in self.offset_sums[::-1]:
+            if step.output in self.one_zero:
+                self.offset_sums.remove(step)
+                for value in step.operands:
+                    self._share_zero(value)
+        for value in (value for step in self.offset_sums for value in (*step.operands, step.output)):
+            maker = self._makers.get(value)
+            if value not in self.one_zero and maker and maker.bounds == UNBOUNDED:
+                self.movable.add(value)
+            self._share_zero(value)
+
+    def _may_carry_offsets(self, step: Step) -> bool:
+        tensors = (*step.operands, step.output)
+        alike = len(set(map(channels, tensors))) == 1 and all(map(_has_fixed_planes, tensors))
+        plain = step.kind is Kind.ADD and step.bounds == UNBOUNDED and alike
+        return plain and not self._rules.one_zero_in_sum and all(self.sources[v] == [v] for v in step.operands)
 
     def _add(self, step: Step) -> None:
         is_product = step.layer is not None and step.layer.window is None
@@ -135,6 +157,10 @@ class ScaleConstraints:
             self._multiply(step)
         elif kind is Kind.ADD and len(operands) == 1:  # the other addend comes in float, at its true size
             self._make_uniform(operands[0], step.output)
+        elif self._may_carry_offsets(step):
+            self.offset_sums.append(step)
+            for value in operands:
+                self.same_ratios.merge(step.output, value)
         elif kind not in COPYING:
             for value in operands:
                 self._follow(step.output, value)

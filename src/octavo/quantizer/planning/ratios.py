@@ -43,6 +43,9 @@ class ChannelRanges:
     def only(self, channels: Array) -> Self:
         return replace(self, low=self.low[channels], high=self.high[channels], gain=self.gain[channels])
 
+    def moved(self, offsets: Array) -> Self:
+        return replace(self, low=np.minimum(self.low + offsets, 0), high=np.maximum(self.high + offsets, 0))
+
     def over(self, factors: Array) -> Self:
         """The tensor divided by these, with the gains that keep its error as it was."""
         return replace(self, low=self.low / factors, high=self.high / factors, gain=self.gain * factors**2)

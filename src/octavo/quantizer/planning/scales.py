@@ -22,6 +22,7 @@ from octavo.quantizer.network.quantized import QuantParams, sigmoid_reach
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
+from octavo.quantizer.planning.offsets import centring_offsets
 from octavo.quantizer.planning.placement import Placement
 from octavo.quantizer.planning.ratios import ChannelRanges, by_rule, least_error, least_error_by_ends
 from octavo.quantizer.planning.weight_noise import WeightNoise
@@ -81,6 +82,11 @@ class ScalePlanner:
                 for source in constraints.sources[step.operands[0]]:
                     readers.setdefault(source, []).append(step)
 
+        offsets: dict[ir.Value, Array] = {}
+        for subset in constraints.same_ratios.subsets():
+            if sums := [step for step in constraints.offset_sums if step.output in subset]:
+                offsets |= centring_offsets(sums, constraints.movable, self.channel_ranges)
+
         def ratios_of(value: ir.Value) -> Array:
             subset = constraints.same_ratios.subset(value)
             members = sorted(subset, key=self._place.__getitem__)
@@ -93,7 +99,8 @@ class ScalePlanner:
                 if carrier in subset
                 for follower in sorted(constraints.same_ratios.subset(output), key=self._place.__getitem__)
             )
-            return self._ratios(tuple((v, v in constraints.one_zero) for v in members), tuple(layers), gated).copy()
+            described = tuple((v, v in constraints.one_zero, tuple(offsets.get(v, [0]))) for v in members)
+            return self._ratios(described, tuple(layers), gated).copy()
 
         ratios: dict[ir.Value, Array] = {}
         for subset in constraints.same_ratios.subsets():
@@ -101,12 +108,12 @@ class ScalePlanner:
                 ratios |= dict.fromkeys(subset, ratios_of(next(iter(subset))))  # one array, which they all share
         for output, (carrier, gate) in constraints.products.items():
             ratios |= dict.fromkeys(constraints.same_ratios.subset(output), ratios[carrier] * ratios[gate])
-        qparams = self._from_ratios(constraints, ratios, integer)
+        qparams = self._from_ratios(constraints, ratios, offsets, integer)
         if not self.scheme.per_channel:
             for step in self.steps:
                 if step in integer and step.kind is Kind.LAYER_TO_INTEGERS and np.ptp(ratios[step.output]):
                     _widen_for_weights(step, qparams[step.operands[0]], ratios[step.output])
-                    qparams = self._from_ratios(constraints, ratios, integer)
+                    qparams = self._from_ratios(constraints, ratios, offsets, integer)
         return qparams
 
     def error(self, value: ir.Value, scales: Array) -> float:
@@ -129,15 +136,15 @@ class ScalePlanner:
 
     def _choose_ratios(
         self,
-        members: tuple[tuple[ir.Value, bool], ...],
+        members: tuple[tuple[ir.Value, bool, tuple[float, ...]], ...],
         layers: tuple[Step, ...],
         gated: tuple[tuple[ir.Value, tuple[float, ...]], ...],
     ) -> Array:
-        """`members` share their ratios, and each comes with whether it has one zero point. `layers` read them.
+        """`members` share their ratios, and each comes with whether it shows one zero point, and with its offsets.
 
-        The `gated` tensors get these ratios times those of a gate, which each comes with.
+        `layers` read them. The `gated` tensors get these ratios times those of a gate, which each comes with.
         """
-        tensors = [self.ranges_of(value, one_zero=one_zero) for value, one_zero in members]
+        tensors = [self.ranges_of(v, one_zero=one_zero).moved(np.array(offsets)) for v, one_zero, offsets in members]
         tensors += [self.ranges_of(value, one_zero=True).over(np.array(gate)) for value, gate in gated]
         if not self.scheme.per_channel:
             return by_rule(tensors, read_densely=bool(layers))
@@ -206,11 +213,15 @@ class ScalePlanner:
         return (lambda x: x * ndtr(x)) if step.gelu else curves.get(step.kind)
 
     def _from_ratios(
-        self, constraints: ScaleConstraints, ratios: dict[ir.Value, Array], integer: Collection[Step]
+        self,
+        constraints: ScaleConstraints,
+        ratios: dict[ir.Value, Array],
+        offsets: dict[ir.Value, Array],
+        integer: Collection[Step],
     ) -> dict[ir.Value, QuantParams]:
         qparams: dict[ir.Value, QuantParams] = {}
         # Dividing a channel's range by its ratio gives the range that the tensor's one scale must cover for it.
-        needed = {value: [end / ratios[value] for end in self.channel_ranges(value)] for value in ratios}
+        needed = {v: [(end + offsets.get(v, 0)) / ratios[v] for end in self.channel_ranges(v)] for v in ratios}
         for members in map(list, constraints.same_zero.subsets()):
             format = self._format(members[0])
             if members[0] not in constraints.one_zero:  # then it is alone, and each channel has its own zero point
@@ -220,12 +231,15 @@ class ScalePlanner:
                 qparams[members[0]] = QuantParams(format, scale * ratios[members[0]], zeros)
                 continue
             twins = [constraints.same_params.subset(value) for value in members]
-            lows = [min(needed[twin][0].min() for twin in group) for group in twins]
-            highs = [max(needed[twin][1].max() for twin in group) for group in twins]
+            lows = [min(needed[twin][0].min(initial=0) for twin in group) for group in twins]
+            highs = [max(needed[twin][1].max(initial=0) for twin in group) for group in twins]
             scales, zero = cover(lows, highs, format)
             for value, scale in zip(members, scales, strict=True):
-                shown = (scale, zero) if ratios[value].max() < 1 else None
-                qparams[value] = QuantParams(format, scale * ratios[value], np.full(len(ratios[value]), zero), shown)
+                own, zeros = scale * ratios[value], np.full(len(ratios[value]), zero)
+                if moved := np.any(offsets.get(value, 0)):
+                    zeros = zeros + offsets[value] / own
+                shown = (scale, zero) if moved or ratios[value].max() < 1 else None
+                qparams[value] = QuantParams(format, own, zeros, shown)
         for step in self.steps:
             if step in constraints.joins:
                 ends = np.cumsum([channels(value) for value in step.operands])
