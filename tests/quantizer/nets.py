@@ -45,6 +45,12 @@ class Net:
         y = self.op("Conv", x, weight * sizes[:, None, None, None], bias * sizes, channels=outputs, **attributes)
         return self.op("Clip", y, 0.0, 6.0) if then == "Relu6" else self.op(then, y) if then else y
 
+    def split(self, x, sizes, axis=1):
+        first = self.op("Split", x, sizes, axis=axis)
+        self.nodes[-1].output.extend(f"{first}{index}" for index in range(1, len(sizes)))
+        self.channels |= zip(self.nodes[-1].output, sizes, strict=True)
+        return list(self.nodes[-1].output)
+
     def classifier(self, x, classes=10):
         pooled = self.op("Flatten", self.op("GlobalAveragePool", x))
         weight = self.random.normal(0, self.channels[x] ** -0.5, (classes, self.channels[x]))

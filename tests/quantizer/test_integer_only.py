@@ -126,6 +126,18 @@ def test_residual_sums_carry_a_zero_point_for_each_channel_where_their_readers_c
     assert (steps(centred[1]) < 0.7 * steps(plain[1])).all() == (ending == "layer")
 
 
+def test_class_scores_spend_no_levels_on_logits_that_the_hosts_sigmoid_cannot_tell_apart():
+    net = Net()
+    x = net.conv(net.input, 8, then="Relu")
+    heads = [net.op("Conv", x, net.random.normal(0, 3, (4, 8, 1, 1)), np.full(4, -40.0)) for _ in range(2)]
+    rows = net.op("Transpose", net.op("Reshape", net.op("Concat", *heads, axis=1), [0, 8, -1]), perm=[0, 2, 1])
+    boxes, scores = net.split(rows, [4, 4], axis=2)
+    graph = made(net, net.model(net.op("Concat", boxes, net.op("Sigmoid", scores), axis=2)))[1]
+    pairs = [node.successors()[0] for node in graph if node.op_type == "Conv"][1:]
+    lowest = [-float(constant(pair, 1) * constant(pair, 2)) for pair in pairs]
+    assert lowest[0] < -40 and -20 < lowest[1] < -11
+
+
 @pytest.mark.parametrize(("activations", "wide"), [("uint8", "uint16"), ("int8", "int16")])
 def test_int16_goes_to_the_sensitive_layers_and_most_work_stays_in_8_bits(uneven, activations, wide):
     result, graph, closeness = made(*uneven_net(), int16=True, activations=activations)

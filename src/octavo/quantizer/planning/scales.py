@@ -20,6 +20,7 @@ from octavo.quantizer.calibration.statistics import TensorStatistics
 from octavo.quantizer.network.layers import channels
 from octavo.quantizer.network.quantized import QuantParams, sigmoid_reach
 from octavo.quantizer.network.scheme import Scheme
+from octavo.quantizer.network.scores import ends_in_sigmoid
 from octavo.quantizer.network.steps import Kind, Step
 from octavo.quantizer.planning.constraints import COPYING, ScaleConstraints, joins_channels, keeps_channels
 from octavo.quantizer.planning.offsets import centring_offsets
@@ -29,6 +30,7 @@ from octavo.quantizer.planning.weight_noise import WeightNoise
 from octavo.targets.formats import Format
 
 WIDE_HEADROOM = 2  # of 16 bits, one is better spent on what calibration never saw
+LEAST_LOGIT = -12.0  # its score of 6 in a million is under any threshold that scores are cut at
 WIDEST_ROW = 2.0  # with one scale for a layer's weights, a row may be this many times the median row
 
 
@@ -175,6 +177,8 @@ class ScalePlanner:
         is_answer = self.scheme.target.integer_only and maker and maker.last and not self._activation(value)
         chosen_by = "minmax" if is_answer and method == "auto" else method
         low, high = ranges.choose(chosen_by, seen.values, seen.counts, format.top, self._activation(value))
+        if is_answer and ends_in_sigmoid(value):  # far below zero, all logits give the same score
+            low = max(low, LEAST_LOGIT)
         if self._activation(value) and self._readers[value][0].node.op_type == "Sigmoid":
             low = min(low, -sigmoid_reach(format))  # or the many values below it would leak through the gate
         lows, highs = seen.low.astype(float), seen.high.astype(float)
