@@ -4,6 +4,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from octavo.runtimes.tiny.integer import INSTRUCTIONS, Layer, Requantize, Window
 
 # The architecture, the flag that shows the instructions, and what lets clang use them.
 TARGETS = {
-    "AVX512_VNNI": ("x86_64", "avx512vnni", "-march=cascadelake"),
+    "AVX512_VNNI": ("x86_64", "avx512vnni", "-march=native"),
     "AVX_VNNI": ("x86_64", "avxvnni", "-march=alderlake"),
     "AVX2": ("x86_64", "avx2", "-march=haswell"),
     "ARM_DOTPROD": ("aarch64", "asimddp", "-mcpu=cortex-a76"),
@@ -50,6 +51,8 @@ CASES = {
     "dilated": ((1, 8, 9, 6), (5, 6, 2, 3), Window((1, 2), (2, 3), (3, 2, 0, 2)), "int8", "uint8"),
     "depthwise": ((2, 7, 6, 21), (21, 1, 3, 3), Window((2, 1), (1, 2), (1, 2, 1, 2), True), "int8", "int32"),
     "several bands": ((1, 30, 40, 330), (3, 330, 3, 1), Window(pads=(1, 0, 1, 0)), "uint8", "int8"),
+    "one table": ((2, 5, 7, 8), (19, 8, 1, 1), Window(), "uint8", "uint8"),
+    "a table for each channel": ((1, 5, 7, 8), (19, 8, 1, 1), Window(), "uint8", "int8"),
     "the largest products": ((1, 2, 1, 2000), (4, 2000, 1, 1), Window(), "uint8", "int32"),
 }
 
@@ -63,7 +66,8 @@ def exact(layer, x, window):
     sums = np.einsum(rule, patches[:, ::sy, ::sx, :, ::dy, ::dx], layer.weights.astype(np.int64)) + layer.bias
     if not (step := layer.requantize):
         return sums
-    return np.clip(np.rint(sums.astype(np.float32) * step.multiplier) + int(step.zero), step.low, step.high)
+    levels = np.clip(np.rint(sums.astype(np.float32) * step.multiplier) + int(step.zero), step.low, step.high)
+    return levels if layer.table is None else layer.table[np.arange(len(layer.table)), levels.astype(int) % 256]
 
 
 def launcher(cpu):
@@ -103,6 +107,10 @@ def test_a_kernel_gives_the_exact_answer(tmp_path, cpu, case):
     multiplier = (random.uniform(0.3, 1, len(weights)) / 80 / weights[0].size ** 0.5).astype(np.float32)
     step = None if result == "int32" else Requantize(multiplier, np.array(60, result), 9, 120)
     layer = Layer(weights, random.integers(-9000, 9000, len(weights), np.int32), np.array(37, source), step)
+    if "table" in case:
+        whole = replace(step, low=np.iinfo(result).min, high=np.iinfo(result).max)
+        table = random.integers(0, 256, (1 if case == "one table" else len(weights), 256), np.uint8)
+        layer = replace(layer, requantize=whole, table=table)
     expected = exact(layer, x, window)
     assert len(np.unique(expected)) > 7
     np.testing.assert_array_equal(run(integer.build(layer, shape, window, cpu, 3), x, cpu, tmp_path), expected)

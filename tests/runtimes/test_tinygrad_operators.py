@@ -39,6 +39,18 @@ def qdq_layer(g, op, weights, axis, activation=None, **attributes):
     return g.QuantizeLinear(activation(y) if activation else y, *B)
 
 
+def silu(g, q):
+    x = g.DequantizeLinear(q, *B)
+    return g.QuantizeLinear(g.Mul(x, g.Sigmoid(x)), *A)
+
+
+def by_channel(g, q):
+    """As Octavo's own files do it: on rows of channels-last pixels, with each channel's factor repeated."""
+    rows = g.DequantizeLinear(g.Reshape(g.Transpose(q, perm=[0, 2, 3, 1]), ints(-1, 7 * 20)), *B)
+    scaled = g.HardSwish(g.Mul(rows, g.Tile(g.floats(20), ints(7))))
+    return g.Transpose(g.Reshape(g.QuantizeLinear(scaled, *A), ints(-1, 9, 7, 20)), perm=[0, 3, 1, 2])
+
+
 def per_axis(g, count):
     return g.random.uniform(0.002, 0.01, count).astype(np.float32)
 
@@ -71,6 +83,8 @@ ONE_STEP = {
     "Gemm and Clip": lambda g: qdq_layer(
         g, "Gemm", g.int8s(11, 7), 0, lambda y: g.Clip(y, scale(-0.2), scale(0.3)), transB=1
     ),
+    "Conv and SiLU": lambda g: silu(g, qlinear(g, "q", g.int8s(20, 6, 1, 1))),
+    "Conv and a swish for each channel": lambda g: by_channel(g, qlinear(g, "q", g.int8s(20, 6, 1, 1))),
     "Add": lambda g: qdq(g, "Add", "q", "q"),
     "Mul": lambda g: qdq(g, "Mul", "q", "q"),
     "Sigmoid": lambda g: qdq(g, "Sigmoid", "q"),
@@ -98,6 +112,7 @@ CLOSE = {
     "FusedConv": lambda g: g.FusedConv(
         "x", g.floats(4, 6, 1, 1), g.floats(4), domain="com.microsoft", activation="Clip", activation_params=[0.0, 0.4]
     ),
+    "float Sigmoid": lambda g: g.Sigmoid(g.Div(g.Sub("x", scale(0.5)), g.Mul("x", "x"))),
     "linear Resize": lambda g: g.Resize("x", "", np.float32([1, 1, 2, 2]), mode="linear"),
     "an input as an output": lambda g: "x",
 }

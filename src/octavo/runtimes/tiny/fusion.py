@@ -9,6 +9,7 @@ from onnx import NodeProto, helper
 
 from octavo.core.arrays import Array
 from octavo.runtimes.tiny.integer import Layer, Requantize
+from octavo.runtimes.tiny.tables import tabulate
 
 CONVOLUTIONS = ("Conv", "QLinearConv", "ConvInteger")
 PRODUCTS = ("Gemm", "MatMul", "QLinearMatMul", "MatMulInteger")
@@ -18,6 +19,7 @@ PRODUCTS = ("Gemm", "MatMul", "QLinearMatMul", "MatMulInteger")
 class Fused:
     layer: Layer
     attributes: dict[str, Any] | None  # a convolution's; a dense layer has none
+    shape: tuple[int, ...] | None = None  # what its activation reshapes the channels-last result to
 
 
 class Fusion:
@@ -31,17 +33,32 @@ class Fusion:
 
     def apply(self, nodes: list[NodeProto]) -> list[NodeProto]:
         kept, absorbed = [], set()
-        for node in nodes:
+        for index, node in enumerate(nodes):
             if node.op_type in (*CONVOLUTIONS, *PRODUCTS) and not node.domain and (match := self._match(node)):
                 source, chain, layer = match
+                fused = Fused(layer, _attributes(node) if node.op_type in CONVOLUTIONS else None)
+                fused, chain = self._with_activation(fused, chain, nodes[index + 1 :])
                 absorbed |= {name for link in chain for name in link.output}
                 self.reads[node.input[0]] -= 1
                 self.reads[source] += 1
                 kept.append(helper.make_node("IntegerLayer", [source], chain[-1].output, index=len(self.layers)))
-                self.layers.append(Fused(layer, _attributes(node) if node.op_type in CONVOLUTIONS else None))
+                self.layers.append(fused)
             elif absorbed.isdisjoint(node.output):
                 kept.append(node)
         return [node for node in kept if node.op_type != "DequantizeLinear" or self.reads[node.output[0]]]
+
+    def _with_activation(
+        self, fused: Fused, chain: list[NodeProto], later: list[NodeProto]
+    ) -> tuple[Fused, list[NodeProto]]:
+        """A convolution also takes in what follows it from bytes to bytes, such as a SiLU or a hard swish."""
+        layer, step = fused.layer, fused.layer.requantize
+        if fused.attributes is None or step is None:
+            return fused, chain
+        found = tabulate(chain[-1].output[0], step.zero.dtype, len(layer.weights), later, self.constants, self.reads)
+        if found is None:
+            return fused, chain
+        nodes, table = found
+        return Fused(replace(layer, table=table.values.T), fused.attributes, table.shape), [*chain, *nodes]
 
     def _match(self, node: NodeProto) -> tuple[str, list[NodeProto], Layer] | None:
         """The bytes that the layer reads, the nodes that it replaces, and its constants."""

@@ -87,6 +87,32 @@ INLINE void tile(RESULT *restrict out, const STAGED *staged, const Block *block,
     store(out + (long)MIN(first + p, last) * OUT_CHANNELS, channel + v * LANES, sums[p][v], block->multiplier[v]);
 }
 
+#ifdef TABLES
+// The activation: replaces each byte by its entry in the one table, or in its channel's.
+INLINE void look_up(unsigned char *restrict bytes, long pixels, const unsigned char *restrict tables) {
+#if TABLES == 1
+  long i = 0, count = pixels * OUT_CHANNELS;
+#if defined(__AVX512VBMI__) && LANES == 16  // looks 64 bytes up at once, in half of the table
+  typedef signed char Bytes __attribute__((vector_size(64), aligned(1), may_alias));
+  const Bytes *quarters = (const Bytes *)tables;
+  for (; i + 64 <= count; i += 64) {
+    Bytes x = *(Bytes *)(bytes + i), low = x, high = x;
+    __asm__("vpermi2b %2, %1, %0" : "+v"(low) : "v"(quarters[0]), "v"(quarters[1]));
+    __asm__("vpermi2b %2, %1, %0" : "+v"(high) : "v"(quarters[2]), "v"(quarters[3]));
+    *(Bytes *)(bytes + i) = (high & (x < 0)) | (low & (x >= 0));
+  }
+#endif
+  _Pragma("clang loop vectorize(disable) unroll_count(8)") for (; i < count; i++) bytes[i] = tables[bytes[i]];
+#else
+  LOOP(pixel, pixels) {
+    unsigned char *own = bytes + pixel * OUT_CHANNELS;
+    _Pragma("clang loop vectorize(disable) unroll_count(8)") for (long c = 0; c < OUT_CHANNELS; c++)
+      own[c] = tables[c * 256 + own[c]];
+  }
+#endif
+}
+#endif
+
 // One of PARTS shares of the output's rows, in bands whose input fits in the cache.
 void integer_conv(RESULT *restrict out, const unsigned char *x, const Block *blocks, STAGED *scratch, int part) {
   STAGED *staged = scratch + (long)part * SCRATCH;
@@ -98,5 +124,8 @@ void integer_conv(RESULT *restrict out, const unsigned char *x, const Block *blo
           (band - 1) * STRIDE_Y + (KERNEL_HEIGHT - 1) * DILATION_Y + 1);
     LOOP(b, BLOCKS) LOOP(t, (band * OUT_WIDTH + PIXELS - 1) / PIXELS)
       tile(out + row * OUT_WIDTH * OUT_CHANNELS, staged, blocks + b, b * VECTORS * LANES, t * PIXELS, band * OUT_WIDTH - 1);
+#ifdef TABLES
+    look_up((unsigned char *)out + row * OUT_WIDTH * OUT_CHANNELS, band * OUT_WIDTH, (const unsigned char *)(blocks + BLOCKS));
+#endif
   }
 }

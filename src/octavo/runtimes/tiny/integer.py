@@ -56,6 +56,7 @@ class Layer:
     bias: Array  # in the units of the sums
     zero: Array  # the input's zero point, of the input's type
     requantize: Requantize | None  # without it, the result is the int32 sums
+    table: Array | None = None  # [1 or out, 256]: the bytes that then replace those, as an activation gives them
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,13 @@ def build(layer: Layer, shape: tuple[int, ...], window: Window, cpu: Instruction
     }
     if step := layer.requantize:
         macros |= {"OUT_ZERO": int(step.zero.item()), "LOW": step.low, "HIGH": step.high}
+    constants = constants.ravel()
+    if layer.table is not None:
+        macros["TABLES"], dtype = len(layer.table), layer.table.dtype.name
+        constants = np.concatenate([constants, layer.table.ravel().view(np.int32)])
     source = c_source("integer.c", macros)
     out_shape = (images, out_height, out_width, out_channels)
-    return Kernel(source, constants.ravel(), parts * scratch * item, parts, out_shape, dtype)
+    return Kernel(source, constants, parts * scratch * item, parts, out_shape, dtype)
 
 
 def c_source(name: str, macros: dict[str, object]) -> str:

@@ -93,7 +93,7 @@ def _reads(graph: onnx.GraphProto) -> Counter[str]:
 
 def _fold(node: onnx.NodeProto, constants: dict[str, Array]) -> bool:
     """Computes a node that only unpacks weights, which the JIT would do again in every run."""
-    if node.op_type not in ("Constant", "Identity", "Cast", "Mul", "Reshape", "Transpose", "DequantizeLinear"):
+    if node.op_type not in ("Constant", "Identity", "Cast", "Mul", "Reshape", "Tile", "Transpose", "DequantizeLinear"):
         return False
     if not all(name in constants for name in node.input if name):
         return False
@@ -109,6 +109,8 @@ def _fold(node: onnx.NodeProto, constants: dict[str, Array]) -> bool:
             value = x * y
         case "Reshape", [x, sizes], _ if sizes.all():
             value = x.reshape(sizes)
+        case "Tile", [x, repeats], _:
+            value = np.tile(x, repeats)
         case "Transpose", [x], attributes:
             value = x.transpose(attributes.get("perm"))
         case "DequantizeLinear", [x, scale, *zero], attributes if not attributes.get("block_size"):

@@ -59,6 +59,7 @@ class Operators:
         window = _window(x, weights.shape[2:], attributes)
         source = self.channels_last[x] if x in self.channels_last else x.permute(0, 2, 3, 1).contiguous()
         result = self._integer(source, index, window)
+        result = result.reshape(self.layers[index].shape or result.shape)
         self.channels_last[view := result.permute(0, 3, 1, 2)] = result
         return view
 
