@@ -110,6 +110,9 @@ class Operators:
             return STOCK["DequantizeLinear"](x, scale, 0 if zero is None else zero, axis, **attributes)
         return (_steps(x, zero, axis) * _along(scale, axis, x)).cast(scale.dtype)
 
+    def Sigmoid(self, x: Tensor) -> Tensor:
+        return 1 / (1 + _exp2(x * -math.log2(math.e))) if self.tuned and x.dtype == dtypes.float32 else x.sigmoid()
+
     def Concat(self, *parts: Tensor, axis: int) -> Tensor:
         # Fused into the copy, the parts' own work would sit behind branches, which clang can't vectorize.
         large = self.tuned and parts[0].ndim > 2
@@ -201,6 +204,8 @@ class Operators:
         return self.derived[key]
 
 
+# The polynomial that is within 1e-7 of 2**x from -0.5 to 0.5, highest power first.
+EXP2 = (0.00132669896, 0.00967547904, 0.0555074273, 0.240221214, 0.693146949, 1.00000007)
 # The rules by which enlarging a whole number of times repeats each pixel.
 REPEATS = {
     ("nearest", "asymmetric", "floor"),
@@ -224,9 +229,24 @@ def _steps(x: Tensor, zero: Zero, axis: int = 1) -> Tensor:
 
 def _round(steps: Tensor, zero: Zero, dtype: DType) -> Tensor:
     """Rounds half to even, adds the zero point and saturates."""
-    # From 1.5 × 2**23 on, floats are whole numbers: adding it rounds, and leaves the result in the low bits.
-    whole = (steps.clip(-(2.0**17), 2.0**17) + 1.5 * 2**23).bitcast(dtypes.int32) - 0x4B400000
+    whole = _nearest(steps.clip(-(2.0**17), 2.0**17))
     return (whole if zero is None else whole + zero.int()).clip(dtype.min, dtype.max).cast(dtype)
+
+
+def _nearest(x: Tensor) -> Tensor:
+    """From 1.5 × 2**23 on, floats are whole numbers: adding it rounds, and leaves the result in the low bits."""
+    return (x + 1.5 * 2**23).bitcast(dtypes.int32) - 0x4B400000
+
+
+def _exp2(x: Tensor) -> Tensor:
+    """2**x, held between 2**-64 and 2**64. tinygrad's own spends most of its work on what lies beyond."""
+    x = (x < -64).where(-64, (x > 64).where(64, x))  # keeps NaN
+    whole = _nearest(x)
+    rest = x - whole.float()
+    power = rest * EXP2[0] + EXP2[1]
+    for coefficient in EXP2[2:]:
+        power = power * rest + coefficient
+    return power * ((whole + 127) << 23).bitcast(dtypes.float32)
 
 
 def _window(x: Tensor, kernel: Any, attributes: dict[str, Any]) -> Window:
