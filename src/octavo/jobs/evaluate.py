@@ -1,9 +1,11 @@
 """The evaluate stage: the float and the quantized file on the same images, on one runtime."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
 
-from octavo.config.spec import Spec
+from octavo.config.spec import Quant, Spec
+from octavo.core.parallel import in_parallel
 from octavo.datasets.dataset import Dataset
 from octavo.measure.evaluation import accumulate, compare
 from octavo.measure.label_check import PROBES
@@ -43,10 +45,13 @@ def evaluate(
     if len(sample) < len(images):
         log.info("%s is scored on a sample: %d of the %d images.", runtime, len(sample), len(images))
     try:
-        with (
-            Predictor(reference, spec, base, runtime, data=sample) as before,
-            Predictor(quantized.path, spec, base, runtime, spec.quant, sample) as after,
-        ):
+        with ExitStack() as stack:
+
+            def load(file: tuple[Path, Quant | None]) -> Predictor:
+                return stack.enter_context(Predictor(file[0], spec, base, runtime, file[1], sample))
+
+            each = in_parallel if runtime_named(runtime).has_jit else map  # compiling takes seconds, on one core
+            before, after = each(load, [(reference, None), (quantized.path, spec.quant)])
             data = prepare(sample, before, probes=PROBES if judged else 0)
             evaluation = compare(data, after, before, runtime, metric)
             evaluation = evaluation.model_copy(update={"precision": before.precision})

@@ -1,5 +1,6 @@
 """The process in which tinygrad runs. It answers the runner's requests until the runner goes."""
 
+import gc
 import os
 import pickle
 import queue
@@ -7,7 +8,8 @@ import signal
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import IO, Any
@@ -46,7 +48,8 @@ def prepare(request: Compile) -> tuple[int, int, int, bool]:
         jit = pickle.loads(request.jit.read_bytes())
     cached = jit is not None
     if jit is None:
-        jit = capture(request)
+        with interruptible():
+            jit = capture(request)
         with atomic(request.jit) as draft:
             draft.write_bytes(guard.dumps(jit, guard.needed_here() if Device.DEFAULT == "CPU" else []))
     kernels = linked.spread(jit, NUM_CPU_THREADS.value)
@@ -55,6 +58,16 @@ def prepare(request: Compile) -> tuple[int, int, int, bool]:
     jit(**inputs)
     threads = NUM_CPU_THREADS.value if kernels else 1
     return kernels or GlobalCounters.kernel_count, int(GlobalCounters.global_ops), threads, cached
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Lets Ctrl-C end this process, since the runner may be waiting in a thread, which Ctrl-C does not reach."""
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def open_device() -> None:
@@ -93,7 +106,18 @@ def lap(jit: Any, inputs: dict[str, Tensor]) -> Lap:
 
 
 def upload(feed: Feed) -> dict[str, Tensor]:
-    return {name: Tensor(np.array(value, order="C")).clone().realize() for name, value in feed.items()}
+    return {name: _write(value) for name, value in feed.items()}
+
+
+def _write(value: Array) -> Tensor:
+    """Straight into a buffer on a CPU, since scheduling a copy takes longer than a small model."""
+    tensor = Tensor(np.array(value, order="C"))
+    if Device.DEFAULT != "CPU" or not value.ndim or not value.size:
+        return tensor.clone().realize()
+    result = Tensor.empty(*value.shape, dtype=tensor.dtype)
+    buffer: Any = result.uop.base.buffer
+    buffer.ensure_allocated().as_memoryview(force_zero_copy=True)[:] = value.tobytes()
+    return result
 
 
 def download(outputs: dict[str, Tensor]) -> list[Array]:
@@ -105,7 +129,8 @@ def _read(output: Tensor) -> Array:
     """Straight from its buffer where it can, since Tensor.numpy() takes as long as a small model."""
     buffer = output.uop.base.realized
     if isinstance(buffer, Buffer) and output.uop.has_buffer_identity() and buffer.dtype.fmt:
-        return np.array(buffer.numpy()).reshape(output.max_shape)
+        memory = buffer.as_memoryview(allow_zero_copy=True)
+        return np.frombuffer(memory, buffer.dtype.fmt).reshape(output.max_shape).copy()
     return np.array(output.numpy())
 
 
@@ -125,6 +150,7 @@ def listen(pipe: IO[bytes], requests: "queue.Queue[Request]") -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the runner's to handle
+    gc.freeze()  # what the imports made never dies, so the collector need not search it
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever tinygrad prints must not mix with the replies
     sys.setrecursionlimit(20_000)  # a deep graph is pickled by recursion
