@@ -13,6 +13,7 @@ import pytest
 
 import octavo
 from octavo.cli import main as cli
+from octavo.cli.app import COMMANDS
 from tests.datasets.builders import class_folders
 from tests.tasks.builders import colour_classifier
 
@@ -53,9 +54,9 @@ def run(monkeypatch, capfd):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from octavo.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; from octavo.cli.app import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {command.__name__ for command in cli.COMMANDS} <= set(printed)
+    assert {command.__name__ for command in COMMANDS} <= set(printed)
     assert not {"numpy", "pydantic", "rich", "onnx", "PIL", "requests", "ruamel.yaml"} & set(printed)
 
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import octavo
-from octavo.cli.main import app
+from octavo.cli.app import app
 from octavo.measure.result import Result
 from tests.datasets.builders import data, flat
 from tests.quantizer.nets import Net

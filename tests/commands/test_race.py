@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import octavo
 from octavo import runtimes
-from octavo.cli.main import app
+from octavo.cli.app import app
 from octavo.jobs import faster_float
 from octavo.jobs import race as job
 from octavo.measure import timing

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from octavo.cli.main import app
+from octavo.cli.app import app
 from octavo.commands.store import compare
 from octavo.core.errors import OctavoError
 from octavo.tracking.registry.pull import pull

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from octavo.cli.main import app
+from octavo.cli.app import app
 from octavo.core.errors import OctavoError
 from octavo.tracking.registry.pull import pull
 from tests.tracking.builders import digest, put

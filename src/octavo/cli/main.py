@@ -1,4 +1,4 @@
-"""The `octavo` command: its subcommands, and how every fault ends."""
+"""The `octavo` command: how it starts, and how every fault ends."""
 
 import atexit
 import gc
@@ -6,47 +6,12 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-import typer
-
-from octavo.cli import model, project, race, store
-from octavo.cli.options import BAD_INPUT, INTERRUPTED
+from octavo.cli.status import BAD_INPUT, INTERRUPTED
 from octavo.core.caller import ignore_pillows_size_warning
 from octavo.core.errors import OctavoError
 from octavo.core.files import DISK_FULL, cannot_write
-
-COMMANDS: tuple[Callable[..., None], ...] = (
-    race.race,
-    *(model.export, model.quantize, model.evaluate, model.bench, model.predict, model.inspect, model.machine),
-    *(project.init, project.add, project.sweep, project.check, project.doctor, project.stage),
-    *(store.compare, store.pull, store.promote, store.ui),
-)
-
-app = typer.Typer(name="octavo", no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"octavo {version('octavo')}")
-        raise typer.Exit
-
-
-@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-def _root(
-    version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
-) -> None:
-    """Make a vision model smaller and faster, and learn what that cost.
-
-    Exit status: 0 done, 2 bad input, 3 a file fails the quality gate.
-    """
-
-
-for _command in COMMANDS:
-    app.command(short_help=str(_command.__doc__).splitlines()[0])(_command)
 
 
 class _Notices(logging.Handler):
@@ -66,9 +31,9 @@ def main() -> None:
     log.setLevel(logging.INFO)
     ignore_pillows_size_warning()
     try:
-        app()
+        _run(sys.argv[1:])
     except SystemExit as end:
-        if end.code == INTERRUPTED:  # Typer's answer to Ctrl-C
+        if end.code == INTERRUPTED:
             print("Interrupted. Nothing is half written: run it again when you like.", file=sys.stderr)
         raise
     except Exception as error:
@@ -77,6 +42,22 @@ def main() -> None:
         message, status = _explain(error)
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(status)
+
+
+def _run(arguments: list[str]) -> None:
+    """DVC starts dozens of stages, and loading the parser takes longer than an idle one does. So they go round it."""
+    match arguments:
+        case ["stage", name, *rest] if not any(word.startswith("-") for word in arguments):
+            from octavo.pipeline import entry
+
+            try:
+                entry.run(name, rest)
+            except KeyboardInterrupt:
+                sys.exit(INTERRUPTED)
+            sys.exit(0)
+    from octavo.cli.app import app
+
+    app()
 
 
 def _explain(error: Exception) -> tuple[str, int]:

@@ -10,7 +10,6 @@ import typer
 import octavo
 from octavo.cli.options import (
     DATA_HELP,
-    FAILED_GATE,
     MODEL_HELP,
     CalibrationData,
     EvalData,
@@ -22,6 +21,7 @@ from octavo.cli.options import (
     print_json,
     quiet_stdout,
 )
+from octavo.cli.status import FAILED_GATE
 from octavo.core.errors import OctavoError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What several commands share: exit statuses, arguments and JSON output."""
+"""What several commands share: arguments and JSON output."""
 
 import json
 import sys
@@ -6,10 +6,6 @@ from contextlib import AbstractContextManager, redirect_stdout
 from typing import Annotated
 
 import typer
-
-BAD_INPUT = 2
-FAILED_GATE = 3
-INTERRUPTED = 130
 
 MODEL_HELP = "A spec file, a model file, a URL, hf://owner/repo[/file], a catalog name, or models:/NAME@alias."
 DATA_HELP = (

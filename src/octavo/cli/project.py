@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from octavo.cli.options import BAD_INPUT, FAILED_GATE, Json, Model, Overrides, Strict, print_json, quiet_stdout
+from octavo.cli.options import Json, Model, Overrides, Strict, print_json, quiet_stdout
+from octavo.cli.status import BAD_INPUT, FAILED_GATE
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Made if need be.")] = Path()) -> None:

@@ -7,7 +7,6 @@ import typer
 
 import octavo
 from octavo.cli.options import (
-    FAILED_GATE,
     CalibrationData,
     EvalData,
     HostName,
@@ -17,6 +16,7 @@ from octavo.cli.options import (
     print_json,
     quiet_stdout,
 )
+from octavo.cli.status import FAILED_GATE
 
 
 def race(

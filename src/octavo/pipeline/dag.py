@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 
 from octavo.core.shipped import shipped
-from octavo.targets import Target
+
+if TYPE_CHECKING:
+    from octavo.targets import Target
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def stages() -> dict[str, Stage]:
     return {name: _stage(name, body) for name, body in bodies.items() if f"octavo stage {name}" in body["cmd"]}
 
 
-def runtimes_for(target: Target, listed: tuple[str, ...]) -> dict[str, str]:
+def runtimes_for(target: "Target", listed: tuple[str, ...]) -> dict[str, str]:
     """For each listed runtime whose steps have work for that target's file, the runtime that does it.
 
     A file that isn't ONNX has just one runtime. Where that isn't listed, it takes the first one's steps, so that

@@ -1,0 +1,5 @@
+"""The exit statuses of `octavo`."""
+
+BAD_INPUT = 2
+FAILED_GATE = 3
+INTERRUPTED = 130
