@@ -13,7 +13,6 @@ from tests.pipeline.projects import Project, write_digits
 
 # These carry files, settings and messages, and shape no output. What they carry is hashed as data.
 CARRIERS = ("core/", "sources/", "pipeline/", "quantizer/model_file.py")
-READING_METADATA = ("quantizer/backends/__init__.py", "quantizer/backends/onnx/backend.py")
 # Training also finds its images and reads its settings, which DVC hashes. It asks whether the task trains, and
 # saves the weights as they are.
 AROUND_TRAINING = ("config/", "datasets/", "tasks/__init__.py", "pytorch/checkpoint.py")
@@ -61,7 +60,6 @@ def test_all_the_code_that_a_stage_really_runs_is_in_its_hash(tmp_path, monkeypa
 
     assert set(called) == set(stamps.CODE) and "pytorch/training.py" in called["train"]
     spared = defaultdict(lambda: CARRIERS, train=(*CARRIERS, *AROUND_TRAINING, *FACTORY))
-    spared["benchmark"] += READING_METADATA
     missed = {
         stage: sorted(file for file in files - covered(stage) if not file.startswith(spared[stage]))
         for stage, files in called.items()

@@ -11,7 +11,6 @@ from octavo.core.errors import OctavoError
 from octavo.graph import opset, probe, select, shapes, tidy, walk
 from octavo.graph.bias import flatten_biases
 from octavo.graph.exact.gelu import order_gelus
-from octavo.graph.fold import fold_batch_norm, fold_constants
 from octavo.graph.passes import Pass, run_checked
 from octavo.graph.unfuse import unfuse
 from octavo.graph.variants import with_variants
@@ -27,6 +26,8 @@ def converting(version: int) -> Pass:
 
 def prepare(model: ir.Model, feed: probe.Arrays | None) -> onnx.ModelProto:
     """Float32, standard operators, opset 13 or later, constants and batch normalisation folded, nodes named."""
+    from octavo.graph.fold import fold_batch_norm, fold_constants  # slow to import, and `converting` needs neither
+
     tidy.tidy(model)
     before = select.snapshot(model)
     passes = [

@@ -2,13 +2,13 @@
 
 from contextlib import ExitStack
 from statistics import median
+from typing import Any
 
 import numpy as np
 import onnx
-import onnx_ir as ir
+from onnx import helper, numpy_helper
 
 from octavo.core.scratch import scratch_folder
-from octavo.graph.tape import Tape
 from octavo.measure.timing import ROUNDS, interleave
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.site import Site
@@ -33,19 +33,28 @@ def int8_gain(site: Site) -> float:
 
 def convolutions(integer: bool) -> onnx.ModelProto:
     """In integers, it takes and gives bytes. A runtime fuses each pair into its layer, so no conversion is timed."""
-    x = source = ir.val("x0", ir.DataType.UINT8 if integer else ir.DataType.FLOAT, SHAPE)
-    graph = ir.Graph([source], [], nodes=[], opset_imports={"": 13}, name="convolutions")
-    tape, grid = Tape(graph, "layers"), (1 / 64, np.uint8(128))
+    # Written without onnx-ir, whose import would take longer than the timing.
+    nodes: list[onnx.NodeProto] = []
+    constants: dict[str, Any] = {"step": np.float32(1 / 64), "middle": np.uint8(128), "zero": np.int8(0)}
+
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(op, inputs, [name := f"value{len(nodes)}"], **attributes))
+        return name
+
+    x = "x0"
     for layer in range(LAYERS):
         weights = np.random.default_rng(layer).integers(-63, 64, (CHANNELS, CHANNELS, 3, 3), np.int8)
         scale = np.float32(1 / np.linalg.norm(weights[0]))  # keeps the values' size, since denormal floats are slow
+        w, w_scale = f"weights{layer}", f"scale{layer}"
+        constants |= {w: weights if integer else weights * scale, w_scale: scale}
         if integer:
-            operands = tape.add("DequantizeLinear", x, *grid), tape.add("DequantizeLinear", weights, scale, np.int8(0))
-            x = tape.add("QuantizeLinear", tape.add("Conv", *operands, pads=[1] * 4), *grid)
+            operands = add("DequantizeLinear", x, "step", "middle"), add("DequantizeLinear", w, w_scale, "zero")
+            x = add("QuantizeLinear", add("Conv", *operands, pads=[1] * 4), "step", "middle")
         else:
-            x = tape.add("Conv", x, weights * scale, pads=[1] * 4)
-    x.type, x.shape = source.type, source.shape
-    graph.extend(tape.nodes)
-    graph.outputs.append(x)
-    proto: onnx.ModelProto = ir.to_proto(ir.Model(graph, ir_version=8))
-    return proto
+            x = add("Conv", x, w, pads=[1] * 4)
+    element = onnx.TensorProto.UINT8 if integer else onnx.TensorProto.FLOAT
+    source, result = (helper.make_tensor_value_info(name, element, SHAPE) for name in ("x0", x))
+    read = {name for node in nodes for name in node.input}
+    stored = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items() if name in read]
+    graph = helper.make_graph(nodes, "convolutions", [source], [result], stored)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)

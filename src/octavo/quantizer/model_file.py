@@ -42,7 +42,11 @@ class ModelFile:
     @cached_property
     def metadata(self) -> "Metadata | None":
         """None where Octavo did not write the file."""
-        from octavo.quantizer.backends import backend_of  # takes half a second, which most stages can spare
+        from octavo.graph import metadata
+
+        if self.is_onnx:
+            return metadata.read(self.path)
+        from octavo.quantizer.backends import backend_of  # takes a second, which most stages can spare
 
         return backend_of(targets.for_file(self.path)).read(self.path.read_bytes(), str(self.path))
 
