@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, cholesky
 
 from octavo.graph.exact.edit import Array
 from octavo.targets.formats import PAIR_LIMIT, Format
@@ -141,12 +141,20 @@ def rounding_problem(weights: Array, moments: Moments) -> RoundingProblem:
     typical = (variances + variances.mean(axis=1, keepdims=True)) / 2
     damping = (RIDGE + RIDGE_BY_SCARCITY * size / moments.count) * typical + 1e-4 * energy + 1e-20
     hessian[:, np.arange(size), np.arange(size)] = variances + damping
-    factor = np.linalg.cholesky(hessian.take(order, 1).take(order, 2))
+    factor = _cholesky(hessian.take(order, 1).take(order, 2))
     if not moments.products.size:
         return RoundingProblem(weights, factor, order)
     covariance = moments.products - mean[:, :, None] * moments.residuals[:, None]
     change = cho_solve((factor, True), covariance[:, order].astype(np.float32), check_finite=False)
     return RoundingProblem(weights + change.swapaxes(1, 2)[:, :, np.argsort(order)], factor, order)
+
+
+def _cholesky(matrices: Array) -> Array:
+    """The lower factors, computed in float64. NumPy's copies of a large matrix take as long as factoring it."""
+    if len(matrices) > 1:
+        return np.linalg.cholesky(matrices)
+    upper = cholesky(matrices[0].astype(np.float64).T, overwrite_a=True, check_finite=False)
+    return np.asarray(upper.T[None], matrices.dtype)
 
 
 def luckiest_scales(
