@@ -1,0 +1,44 @@
+"""Every stage is a new process, so what it imports is much of a run's time."""
+
+import subprocess
+import sys
+
+from octavo.pipeline import bytecode
+from tests.pipeline.projects import Project
+
+
+def imported_by(code, *arguments, cwd=None):
+    listing = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"{listing}; {code}", *arguments]
+    return set(subprocess.check_output(command, text=True, cwd=cwd).split())
+
+
+def test_an_idle_stage_writes_its_output_without_a_slow_import(tmp_path):
+    project = Project.with_net(tmp_path)
+    project.plan()
+    modules = imported_by("from octavo.cli.main import main; main()", "stage", "train", "net", cwd=project.root)
+    assert (project.workspace.output("net", "train") / "idle.json").is_file()
+    assert "octavo.pipeline.step" in modules and not {"typer", "pydantic", "numpy"} & modules
+
+
+def test_timing_an_onnx_file_needs_none_of_the_quantizers_libraries(tmp_path):
+    code = (
+        "import onnx, pathlib; from octavo.jobs.benchmark import ModelFile; from octavo.measure import int8_gain; "
+        "onnx.save(int8_gain.convolutions(True), 'm.onnx'); ModelFile(pathlib.Path('m.onnx')).target"
+    )
+    assert not {"onnx_ir", "onnxscript", "scipy"} & imported_by(code, cwd=tmp_path)
+
+
+def test_libraries_are_compiled_ahead_once_and_a_broken_one_is_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "broken_library.py").write_text("raise RuntimeError")
+    (tmp_path / "late_library.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr(bytecode, "cores", lambda: 2)
+    monkeypatch.setattr(bytecode, "MODULES", ("broken_library", "late_library"))
+    assert not bytecode.is_compiled("late_library")
+    bytecode.main()
+    assert bytecode.is_compiled("late_library")
+    del sys.modules["late_library"]
+    bytecode.main()
+    assert "late_library" not in sys.modules
