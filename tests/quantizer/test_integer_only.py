@@ -126,6 +126,13 @@ def test_residual_sums_carry_a_zero_point_for_each_channel_where_their_readers_c
     assert (steps(centred[1]) < 0.7 * steps(plain[1])).all() == (ending == "layer")
 
 
+@pytest.mark.parametrize("then", [None, "Relu"])
+def test_an_addend_that_ends_in_relus_keeps_its_zero_where_they_clip(then):
+    net = Net()
+    joined = net.op("Concat", *(net.conv(net.input, 4, then="Relu") for _ in range(2)), axis=1)
+    assert made(net, net.model(net.conv(net.op("Add", joined, net.conv(net.input, 8, then=then)), 8, 1)))[2] > 30
+
+
 def test_class_scores_spend_no_levels_on_logits_that_the_hosts_sigmoid_cannot_tell_apart():
     net = Net()
     x = net.conv(net.input, 8, then="Relu")

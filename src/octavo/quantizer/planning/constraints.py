@@ -85,7 +85,8 @@ class ScaleConstraints:
                     self._share_zero(value)
         for value in (value for step in self.offset_sums for value in (*step.operands, step.output)):
             maker = self._makers.get(value)
-            if value not in self.one_zero and maker and maker.bounds == UNBOUNDED:
+            is_linear = maker and (maker.layer or maker.kind is Kind.ADD) and maker.bounds == UNBOUNDED
+            if is_linear and value not in self.one_zero:
                 self.movable.add(value)
             self._share_zero(value)
 
