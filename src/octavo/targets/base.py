@@ -28,7 +28,7 @@ FOR_SPEED = (
     "split_pixel_shuffles",
 )
 # These spare a target that has only integers some roundings, and the shapes that it would have to compute.
-INTEGER_REWRITES = (*NEUTRAL_REWRITES, "fold_hard_sigmoids", "fix_resize_scales")
+INTEGER_REWRITES = (*NEUTRAL_REWRITES, "fold_hard_sigmoids", "fold_splits", "fix_resize_scales")
 CPU_REWRITES = (*NEUTRAL_REWRITES, *FOR_SPEED)
 
 
