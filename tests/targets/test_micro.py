@@ -10,7 +10,7 @@ import octavo
 from octavo.config.spec import Gate
 from octavo.gate.device import device_checks
 from octavo.measure import makers
-from octavo.measure.makers.base import Subject
+from octavo.measure.makers.base import Subject, ToolCheck
 from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.litert.file import float_operators
@@ -72,6 +72,18 @@ def test_without_its_tools_the_file_is_unchecked(folder, tmp_path, monkeypatch):
     verdict = quantize(folder, tmp_path / "net.tflite").verdict
     assert verdict.status == "undecided" and "unchecked by Vela" in verdict.summary
     assert "pip install tflite-micro" in verdict.summary and "pip install ethos-u-vela" in verdict.summary
+
+
+@pytest.mark.parametrize(("lost", "counts"), [(2, [4]), (9, [4, 32])])
+def test_a_tool_whose_few_answers_look_worse_is_judged_on_more_images(monkeypatch, lost, counts):
+    def run(subject):
+        seen.append(len(subject.feeds))
+        return ToolCheck(status="pass", sentence="", decibels=20 - lost / len(seen), simulated_decibels=20)
+
+    seen = []
+    monkeypatch.setitem(makers.TOOLS, "vela", replace(makers.TOOLS["vela"], check=run))
+    (found,) = makers.check_file(None, replace(MICRO, checked_by=("vela",)), None, iter([{}] * 40))
+    assert seen == counts and found.decibels == 20 - lost / len(counts)
 
 
 def detector(folder, target):

@@ -1,8 +1,11 @@
 """The target `qnn`, on Qualcomm's HTP back end. Only .ci/run installs that, since it has a licence of its own."""
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
+from octavo.graph.exact.edit import constant
 from octavo.measure import makers
 from octavo.measure.makers.htp import last_integers
 from octavo.targets.qnn import QNN
@@ -18,6 +21,19 @@ def test_it_builds_up_to_the_last_layers_and_gives_the_scored_answers(tmp_path):
     (found,) = makers.check_file(path, QNN, tmp_path / "net.onnx", feeds[:4])
     assert found.status == "pass", found.sentence
     assert found.simulated_decibels > 20 and found.decibels > found.simulated_decibels - 3
+
+
+def test_each_factor_that_scales_a_layers_sums_is_a_float16(tmp_path):
+    def scale(pair):
+        return constant(pair, 1).astype(float)
+
+    convolutions = [node for node in ir.load(detector(tmp_path, "qnn")[3]).graph if node.op_type == "Conv"]
+    factors = [
+        scale(node.inputs[0].producer()) * scale(node.inputs[1].producer()) / scale(node.successors()[0])
+        for node in convolutions
+    ]
+    mantissas = np.frexp(np.concatenate(factors))[0]
+    np.testing.assert_allclose(mantissas, mantissas.astype(np.float16), rtol=1e-6)
 
 
 def test_a_file_that_would_fall_back_to_the_cpu_fails(tmp_path):

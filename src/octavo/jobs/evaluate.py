@@ -10,7 +10,7 @@ from octavo.datasets.dataset import Dataset
 from octavo.measure.evaluation import accumulate, compare
 from octavo.measure.label_check import PROBES
 from octavo.measure.labels import prepare
-from octavo.measure.makers import IMAGES, check_file
+from octavo.measure.makers import MOST_IMAGES, check_file
 from octavo.measure.makers.base import ToolCheck
 from octavo.measure.predictor import Predictor, stream
 from octavo.measure.result import Evaluation, FilePort
@@ -56,7 +56,8 @@ def evaluate(
             evaluation = compare(data, after, before, runtime, metric)
             evaluation = evaluation.model_copy(update={"precision": before.precision})
             if judged and (target := target_of(spec.quant)).checked_by:
-                feeds = [before.feeder.join([each.sample.feed]) for (each,) in stream(sample.first(IMAGES), [before])]
+                rows = stream(sample.first(MOST_IMAGES), [before])
+                feeds = (before.feeder.join([each.sample.feed]) for (each,) in rows)
                 evaluation = _on_device(evaluation, quantized, check_file(quantized.path, target, reference, feeds))
             if not judged:
                 with Predictor(quantized.path, spec, base, judged_runtime, spec.quant, sample) as usual:

@@ -1,21 +1,31 @@
 """Has the makers' own tools check a file, one module a tool. A target names its tools in `checked_by`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 from octavo.measure.makers import htp, litert, micro, vela
-from octavo.measure.makers.base import Subject, Tool, ToolCheck
+from octavo.measure.makers.base import DOUBTFUL_DB, Subject, Tool, ToolCheck
 from octavo.runtimes.base import Feed
 from octavo.targets import Target
 
-IMAGES = 4  # that a tool runs the file on; some take a second for each
+FEW_IMAGES = 4  # that a tool runs the file on; some take a second for each
+MOST_IMAGES = 32  # where those few leave a doubt
 TOOLS: dict[str, Tool] = {"xnnpack": litert.TOOL, "tflite-micro": micro.TOOL, "vela": vela.TOOL, "htp": htp.TOOL}
 
 
-def check_file(path: Path, target: Target, reference: Path, feeds: Sequence[Feed]) -> tuple[ToolCheck, ...]:
-    subject = Subject(path, target, reference, feeds)
-    return tuple(_checked(name, TOOLS[name], subject) for name in target.checked_by)
+def check_file(path: Path, target: Target, reference: Path, feeds: Iterable[Feed]) -> tuple[ToolCheck, ...]:
+    """A few probabilities can differ much by chance, so a tool whose answers look worse runs more images."""
+    waiting, taken, checks = iter(feeds), list[Feed](), []
+    for name in target.checked_by:
+        for count in FEW_IMAGES, MOST_IMAGES:
+            taken += islice(waiting, max(count - len(taken), 0))
+            found = _checked(name, TOOLS[name], Subject(path, target, reference, taken[:count]))
+            if not found.loses(DOUBTFUL_DB):
+                break
+        checks.append(found)
+    return tuple(checks)
 
 
 def _checked(name: str, tool: Tool, subject: Subject) -> ToolCheck:

@@ -21,7 +21,7 @@ Results = Sequence[Sequence[NDArray[Any]]]  # for each feed, the model's outputs
 
 TIME_LIMIT_S = 900
 # A kernel that rounds ties another way gives other noise of the same size. On a few images, that size varies too.
-MOST_LOST_DB = 6
+DOUBTFUL_DB, MOST_LOST_DB = 3, 6
 EXACT_ENOUGH_DB = 40
 
 
@@ -41,6 +41,11 @@ class ToolCheck(Frozen):
     decibels: float | None = None
     simulated_decibels: float | None = None
 
+    def loses(self, decibels: float) -> bool:
+        """Whether the tool's answers are more than so much further from float than the scored ones."""
+        own, simulated = self.decibels, self.simulated_decibels
+        return own is not None and simulated is not None and own < min(simulated - decibels, EXACT_ENOUGH_DB)
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -58,13 +63,10 @@ class Subject:
         with runtimes.load(self.path, self.target.runtime, threads=1, target=self.target) as runner:
             simulated = _decibels(expected, [runner.run(feed) for feed in self.feeds])
         own = _decibels(expected, found)
-        holds = own >= min(simulated - MOST_LOST_DB, EXACT_ENOUGH_DB)
         figures = f"On {len(self.feeds)} images it is {own:.1f} dB from float there, and {simulated:.1f} dB as scored."
-        opening = accepted if holds else f"{title} gives other answers than those that were scored."
-        sentence = f"{opening} {figures}"
-        return ToolCheck(
-            status="pass" if holds else "fail", sentence=sentence, decibels=own, simulated_decibels=simulated
-        )
+        check = ToolCheck(status="pass", sentence=f"{accepted} {figures}", decibels=own, simulated_decibels=simulated)
+        failure = {"status": "fail", "sentence": f"{title} gives other answers than those that were scored. {figures}"}
+        return check.model_copy(update=failure) if check.loses(MOST_LOST_DB) else check
 
 
 @dataclass(frozen=True)
