@@ -30,7 +30,6 @@ def check_file(path: Path, target: Target, reference: Path, feeds: Iterable[Feed
 
 def _checked(name: str, tool: Tool, subject: Subject) -> ToolCheck:
     if find_spec(tool.module) is None:
-        line = f"pip install {tool.package}"
-        sentence = f"The file is unchecked by {tool.title}, which is not installed. Install it with: {line}"
+        sentence = f"The file is unchecked by {tool.title}, which is missing: run `pip install {tool.package}`."
         return ToolCheck(tool=name, title=tool.title, status="undecided", sentence=sentence)
     return tool.check(subject).model_copy(update={"tool": name, "title": tool.title})

@@ -36,7 +36,10 @@ _ATTEMPTS = 6
 
 @dataclass(frozen=True)
 class Published:
-    """`champion` is the version that holds the alias now, and `note` says why this one does or doesn't."""
+    """`champion` is the version that holds the alias now, and `note` says why this one does or doesn't.
+
+    `target_champion` is the best version for this file's target.
+    """
 
     name: str
     version: int
@@ -45,6 +48,7 @@ class Published:
     new_version: bool
     champion: int | None
     note: str
+    target_champion: int | None = None
 
 
 @dataclass
@@ -84,10 +88,11 @@ class Publisher:
         note = self._settle(run, version, fresh)
         if fresh:
             records.conclude(self.store, run, self.result, number)
-        holder = lookup.holder(self.store, self.name)
-        holding = int(holder.version) if holder else None
+        aliases = CHAMPION, target_alias(self.result.spec.quant.target)
+        holders = (lookup.holder(self.store, self.name, alias) for alias in aliases)
+        champion, for_target = (int(holder.version) if holder else None for holder in holders)
         new_run, new_version = run.info.run_id in self._logged, int(number) in self._registered
-        return Published(self.name, int(number), run.info.run_id, new_run, new_version, holding, note)
+        return Published(self.name, int(number), run.info.run_id, new_run, new_version, champion, note, for_target)
 
     def _record(self) -> ModelVersion:
         """Sees to it that a finished run and a version with its file exist."""
@@ -131,7 +136,9 @@ class Publisher:
 
         # A later run replaces the version's tags and card if it earned an alias or a pass, or corrected a score.
         improves = fresh and measurement.eligible and (wins or leads_target or _was_refused(version))
-        if not notes.parts(version.description)[1] or improves or self._corrects(version):
+        # So does one in which a maker's tool refuses the file, since that holds whatever the images.
+        refused = fresh and any(check.status == "fail" for check in self.result.evaluation.tools)
+        if not notes.parts(version.description)[1] or improves or refused or self._corrects(version):
             versions.describe(self.store, version, self.result, self.file)
 
         if wins and not measurement.eligible:

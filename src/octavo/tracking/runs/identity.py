@@ -27,11 +27,15 @@ def tags(result: Result, name: str) -> dict[str, str]:
 
 
 def key(result: Result, name: str) -> str:
-    """A hash of the set-up: the file, the evaluation images, the gate, the machine, the threads and the batch."""
+    """A hash of the set-up: the file, the evaluation images, the gate, the machine, the threads and the batch.
+
+    The makers' tools that were there to check the file count too, so that installing one leads to a new run.
+    """
     parts = [name, result.quantized.sha256, result.evaluation_data.sha256]
     parts += [_gate_json(result.spec.gate), result.benchmark.machine.model_dump_json(exclude_none=True)]
     if (timing := result.benchmark.quantized) and (timing.threads, timing.batch) != (1, 1):
         parts.append(f"{timing.threads} threads, batch {timing.batch}")
+    parts += [check.tool for check in result.evaluation.tools if check.status != "undecided"]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
