@@ -15,6 +15,7 @@ from octavo.quantizer.model_file import ModelFile
 from octavo.report import summary
 from octavo.targets import target_of
 from octavo.tracking.registry.publishing import Published
+from octavo.tracking.store.names import target_alias
 
 
 def run(workspace: Workspace) -> None:
@@ -53,8 +54,11 @@ def _remeasurer(workspace: Workspace, name: str, result: Result) -> SideBySide:
 def _next_steps(published: Sequence[tuple[Result, Published]], planned: PlannedModels) -> str:
     if not published:
         return "" if planned.skipped else "There is no model yet. Add one with: octavo add NAME MODEL --data PATH"
-    result, best = max(published, key=lambda pair: pair[1].champion is not None)
-    reference, what = (best.name, "champion") if best.champion else (f"{best.name}/{best.version}", "file")
+    result, best = max(published, key=lambda pair: pair[1].target_champion is not None)
+    reference, what = f"{best.name}/{best.version}", "file"
+    if best.target_champion:  # the model's champion may be made for another target
+        alias = "" if best.champion == best.target_champion else f"@{target_alias(result.spec.quant.target)}"
+        reference, what = best.name + alias, "champion"
     change = "quant.calibration=minmax" if published[0][0].spec.quant.per_channel else "quant.per_channel=true"
     commands = {
         f"octavo pull {reference} -o {result.file_name}": f"take the {what}",
