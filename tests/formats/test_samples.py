@@ -136,6 +136,16 @@ def test_a_sample_of_version_3_is_read_with_what_it_adds(name):
     assert ADDED_IN_V3[name](SAMPLES[name][0](V3 / name))
 
 
+def test_a_result_of_version_3_keeps_what_the_makers_tools_said_and_the_files_ports():
+    found = Result.load(V3 / "result_micro.json").evaluation
+    assert [(tool.tool, tool.ram_kb, tool.off_device) for tool in found.tools] == [
+        ("tflite-micro", 7.332, None),
+        ("vela", 4.352, {}),
+    ]
+    (port,) = found.file_inputs
+    assert (port.dtype, port.zero_point, found.file_outputs[0].name) == ("int8", -128, "logits")
+
+
 @pytest.mark.parametrize("folder", [V1, V2, V3], ids=["v1", "v2", "v3"])
 def test_a_stored_run_and_version_are_compared_pulled_and_known_again(tmp_path, folder):
     run_id = restore_store(tmp_path, folder / "mlflow.json", V1 / "model.onnx")
