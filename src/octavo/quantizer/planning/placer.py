@@ -106,7 +106,6 @@ class Placer:
         limit = self._cpu.slack * all_integer_ns
         if self._cpu.reshapes:
             limit = min(limit, all_integer_ns + SPENDABLE_SAVING * self._saved_by_rewrites)
-        limit = max(limit, next((each.nanoseconds for each in options if each.error <= self._cpu.most_error), 0))
         in_float = self.assess([self._required] if self._required else [])
         if self._cpu.measured:
             limit = min(limit, MARGIN * in_float.nanoseconds)
@@ -116,7 +115,10 @@ class Placer:
         def best_within(limit: float) -> Option:
             return min([option for option in options if option.nanoseconds <= limit] or options[:1], key=cost)
 
-        if (best := best_within(limit)).error > ERROR_WORTH_MORE_TIME:
+        if (best := best_within(limit)).error > self._cpu.most_error:
+            still_fast = [option for option in options if option.nanoseconds <= STILL_WORTH_IT * in_float.nanoseconds]
+            return next((each for each in still_fast if each.error <= self._cpu.most_error), min(options, key=cost))
+        if best.error > ERROR_WORTH_MORE_TIME:
             alternative = min(in_float.nanoseconds, all_integer_ns + self._saved_by_rewrites)
             best = best_within(max(limit, STILL_WORTH_IT * alternative))
         return best if best.error < ERROR_WORTH_ANY_TIME else min(options, key=cost)

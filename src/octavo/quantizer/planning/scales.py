@@ -60,6 +60,7 @@ class ScalePlanner:
         formats: Mapping[ir.Value, Format] | None = None,
     ) -> None:
         self.steps, self.statistics, self.scheme, self._formats = steps, statistics, scheme, formats or {}
+        self._rounds_answers = scheme.target.integer_only or scheme.target.rounds_heads
         self._ranges: dict[ir.Value, tuple[Array, Array]] = {}
         self._ratios = cache(self._choose_ratios)  # most are the same in every placement that is tried
         self._makers = {value: step for step in steps for value in step.outputs}
@@ -174,7 +175,7 @@ class ScalePlanner:
             return np.zeros(len(seen.low)), np.ones(len(seen.low))
         method = "minmax" if value.is_graph_input() else self.scheme.calibration
         # The few largest of a model's answers are those that count, so none of them is clipped.
-        is_answer = self.scheme.target.integer_only and maker and maker.last and not self._activation(value)
+        is_answer = self._rounds_answers and maker and maker.last and not self._activation(value)
         chosen_by = "minmax" if is_answer and method == "auto" else method
         low, high = ranges.choose(chosen_by, seen.values, seen.counts, format.top, self._activation(value))
         if is_answer and ends_in_sigmoid(value):  # far below zero, all logits give the same score
@@ -212,7 +213,7 @@ class ScalePlanner:
             Kind.LEAKY: lambda x: np.where(x > 0, x, slope * x),
             Kind.CLAMP: lambda x: x.clip(*step.bounds),
         }
-        if self.scheme.target.integer_only and node.op_type == "Sigmoid" and len(step.nodes) == 1:  # also on the host
+        if self._rounds_answers and node.op_type == "Sigmoid" and len(step.nodes) == 1:  # also on the host
             return gate
         return (lambda x: x * ndtr(x)) if step.gelu else curves.get(step.kind)
 

@@ -157,17 +157,23 @@ class Graph:
             return self.resized(planes, shape)
         return self.add("TRANSPOSE", source, constant(order), shape=shape)
 
+    def _columns(self, tensor: Tensor, width: int) -> Tensor:
+        rows = math.prod(tensor.shape) // width
+        return self.add("TRANSPOSE", self.resized(tensor, (rows, width)), constant([1, 0]), shape=(width, rows))
+
     def _planes(self, tensor: Tensor, width: int) -> Tensor | None:
         """A float tensor's rows of that width, as columns. None unless it comes from integers, which move faster."""
         maker, rows = tensor.maker, math.prod(tensor.shape) // width
         if maker is None or rows * width != math.prod(tensor.shape) or (first := maker.inputs[0]) is None:
             return None
         if maker.code == "DEQUANTIZE" and first.content is None:
-            moved = self.laid_out(View.plain(self.resized(first, (rows, width))), (1, 0))
-            return self.add("DEQUANTIZE", moved, dtype="float32")
+            return self.add("DEQUANTIZE", self._columns(first, width), dtype="float32")
         if maker.code == "CONCATENATION" and math.prod(tensor.shape[: maker.options["axis"]]) == 1:
-            parts = [part and self._planes(part, width) for part in maker.inputs]
-            return self.add(maker.code, *parts, shape=(width, rows), axis=1) if all(parts) else None
+            parts = {part: self._planes(part, width) for part in maker.inputs if part}
+            if not any(parts.values()) or any(math.prod(part.shape) % width for part in parts):
+                return None
+            columns = (parts[part] or self._columns(part, width) for part in maker.inputs if part)
+            return self.add(maker.code, *columns, shape=(width, rows), axis=1)
         if maker.code not in ("RESHAPE", "LOGISTIC", "MUL", "ADD") or not (planes := self._planes(first, width)):
             return None
         if maker.code in ("RESHAPE", "LOGISTIC"):
