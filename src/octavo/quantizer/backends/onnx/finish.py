@@ -9,6 +9,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph import probe
 from octavo.graph.exact.edit import attribute, constant, nodes_of, only_user, operand, replace, set_constant
+from octavo.graph.exact.expectation import spell_out_expectations
 from octavo.graph.exact.transposes import join_split_transposes
 from octavo.graph.pixels import PIXELS
 from octavo.quantizer.backends.onnx.heads import find_heads
@@ -32,6 +33,8 @@ def finish_model(writer: Writer) -> onnx.ModelProto:
             value.meta.update(traced.get(value.name, {}))
         join_split_transposes(model.graph)
         _fold_into_norms(model.graph)
+        if writer.scheme.cpu:
+            spell_out_expectations(model.graph)
     store_weights(model, writer.scheme, network.float32_nodes)
     if writer.scheme.narrow_layers and (narrow := writer.scheme.target.narrow_weights):
         store_narrow(model, narrow, for_compiler=writer.scheme.target.compiled)
