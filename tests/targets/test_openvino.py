@@ -12,11 +12,12 @@ import octavo
 from octavo import runtimes
 from octavo.measure.profile import profile
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
+from octavo.quantizer.planning.placer import Placer
 from octavo.runtimes import open_vino
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.feeds import random_feed
 from tests.datasets.builders import class_folders
-from tests.quantizer.nets import decibels, mobile_net, quantize, run
+from tests.quantizer.nets import Net, decibels, mobile_net, quantize, run, swish
 from tests.tasks.builders import colour_classifier
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +36,23 @@ def test_its_file_runs_on_its_integer_kernels_and_answers_as_float_does(tmp_path
     assert saturating_layers(ir.from_proto(written)) == []
     timed = profile(path, runtime="openvino")
     assert timed.integer_share > 0.9 and "HardSigmoid" not in {operator.op for operator in timed.operators}
+
+
+def test_sums_and_copies_are_written_in_the_forms_that_it_fuses(tmp_path, monkeypatch):
+    monkeypatch.setattr(Placer, "choose", lambda self, _: self.assess(self.candidates))  # small as the network is
+    net = Net(size=16)
+    x = net.conv(net.input, 32, then="Relu")
+    x = net.op("Relu", net.op("Add", net.conv(net.conv(x, 32, then="Relu"), 32), x))
+    pooled = net.op("MaxPool", swish(net, net.conv(x, 32)), kernel_shape=[3, 3], pads=[1] * 4)
+    model = net.model(net.conv(net.op("Concat", swish(net, net.conv(x, 32)), pooled, axis=1), 32))
+    onnx.save(quantize(model, net.images(16), target="openvino")[1].model, path := tmp_path / "int8.onnx")
+    images = net.images(4, seed=3)
+    with runtimes.load(path, "openvino") as runner:
+        found = np.concatenate([runner.run({"image": image})[0] for image in images])
+    assert decibels(run(model, images)[0], found) > 20
+    nodes = {node.op_type: node for node in reversed(ir.load(path).graph)}
+    assert [each.op_type for each in nodes["Add"].predecessors()] == ["DequantizeLinear"] * 2
+    assert [each.op_type for op in ("MaxPool", "Concat") for each in nodes[op].successors()] == ["Concat", "Conv"]
 
 
 def by_default(path, feed):

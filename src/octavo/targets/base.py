@@ -90,8 +90,12 @@ class Target:
     twins_channels: bool = False
     # Whether a vendor's compiler takes the file. It reads each QuantizeLinear together with a DequantizeLinear.
     compiled: bool = False
-    # Whether its convolution goes on with a sum and any activation in float, and only then rounds its output.
+    # Whether its convolution goes on with any activation in float, and only then rounds its output.
     fuses_activations: bool = False
+    # Whether it goes on with a residual sum in that way too.
+    fuses_sums: bool = False
+    # Whether it keeps a Concat, a Split or the like in integers with no QuantizeLinear behind it.
+    follows_moves: bool = False
     # Whether it fuses a hard sigmoid only where that is spelled as a Clip.
     clips_hard_gates: bool = False
     # Whether a ReLU or Clip that narrows a range is written as a rounding to that range, in place of an operator.

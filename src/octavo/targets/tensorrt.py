@@ -13,6 +13,7 @@ TENSORRT = Target(
     scales=ScaleRules(multiplies_from_float=True),
     compiled=True,
     fuses_activations=True,
+    fuses_sums=True,
     dequantizes_weights=True,
     exact_sums=True,
     device="Tensorrt",

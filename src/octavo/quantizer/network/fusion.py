@@ -1,4 +1,4 @@
-"""For a runtime whose convolution goes on in float, through a sum and an activation, before it rounds its output.
+"""For a runtime whose convolution goes on in float, through an activation and maybe a sum, before it rounds its output.
 
 A QuantizeLinear between those would part them, and add an error for nothing.
 """
@@ -10,7 +10,7 @@ from octavo.quantizer.network.steps import UNBOUNDED, Kind, Step
 ACTIVATIONS = (Kind.SWISH, Kind.SIGMOID, Kind.LEAKY)
 
 
-def fuse_activations(steps: Sequence[Step]) -> None:
+def fuse_activations(steps: Sequence[Step], *, and_sums: bool) -> None:
     """Changes the steps, so that nothing is rounded from a convolution to the end of what fuses with it."""
     makers = {value: step for step in steps for value in step.outputs}
     unrounded: set[Step] = set()
@@ -22,7 +22,7 @@ def fuse_activations(steps: Sequence[Step]) -> None:
             for each in before
             if each in unrounded or (each.kind is Kind.LAYER_TO_INTEGERS and each.bounds == UNBOUNDED)
         ]
-        if step.kind is Kind.ADD and fusing and len(set(step.operands)) == 2:
+        if and_sums and step.kind is Kind.ADD and fusing and len(set(step.operands)) == 2:
             fusing = [max(fusing, key=steps.index)]  # the other addend is the shortcut, which is read as integers
             step.operands.remove(fusing[0].output)
         elif step.kind in ACTIVATIONS or step.gelu:

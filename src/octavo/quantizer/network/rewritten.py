@@ -73,7 +73,7 @@ def steps_for(graph: ir.Graph, scheme: Scheme) -> list[Step]:
     if scheme.static and scheme.target.rounds_heads:
         round_heads(steps)
     if scheme.static and scheme.target.fuses_activations:
-        fuse_activations(steps)
+        fuse_activations(steps, and_sums=scheme.target.fuses_sums)
     return steps
 
 

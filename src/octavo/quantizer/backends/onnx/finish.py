@@ -13,6 +13,7 @@ from octavo.graph.exact.expectation import spell_out_expectations
 from octavo.graph.exact.transposes import join_split_transposes
 from octavo.graph.pixels import PIXELS
 from octavo.quantizer.backends.onnx.heads import find_heads
+from octavo.quantizer.backends.onnx.moves import drop_roundings_after_moves
 from octavo.quantizer.backends.onnx.narrow import pin_signed_conversions, store_narrow
 from octavo.quantizer.backends.onnx.saturation import saturating_layers
 from octavo.quantizer.backends.onnx.weights import store_weights
@@ -35,6 +36,8 @@ def finish_model(writer: Writer) -> onnx.ModelProto:
         _fold_into_norms(model.graph)
         if writer.scheme.cpu:
             spell_out_expectations(model.graph)
+        if writer.scheme.target.follows_moves:
+            drop_roundings_after_moves(model.graph)
     store_weights(model, writer.scheme, network.float32_nodes)
     if writer.scheme.narrow_layers and (narrow := writer.scheme.target.narrow_weights):
         store_narrow(model, narrow, for_compiler=writer.scheme.target.compiled)
