@@ -20,7 +20,9 @@ def twin_sensitive_channels(network: Network, statistics: Statistics) -> tuple[N
     tensors, chains, orders = dict(statistics.tensors), find_chains(network.model.graph), {}
     for first, unread in unread_channels(network.model.graph).items():
         seen = [tensors[str(value.name)] for value in chains[first].values if value.name in tensors]
-        errors = sum((each.gain * (each.high - each.low) ** 2 for each in seen), np.zeros(chains[first].channels))
+        # A range holds zero, also for a channel that never comes near it.
+        noises = (each.gain * (each.high.clip(min=0) - each.low.clip(max=0)) ** 2 for each in seen)
+        errors = sum(noises, np.zeros(chains[first].channels))
         errors[unread] = 0
         if len(worst := np.argsort(-errors, kind="stable")[: min(len(unread), np.count_nonzero(errors))]):
             orders[first] = np.arange(len(errors))
