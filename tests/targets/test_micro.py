@@ -82,7 +82,7 @@ def test_a_tool_whose_few_answers_look_worse_is_judged_on_more_images(monkeypatc
 
     seen = []
     monkeypatch.setitem(makers.TOOLS, "vela", replace(makers.TOOLS["vela"], check=run))
-    (found,) = makers.check_file(None, replace(MICRO, checked_by=("vela",)), None, iter([{}] * 40))
+    (found,) = makers.check_file(None, replace(MICRO, checked_by=("vela",)), None, iter([({}, {})] * 40))
     assert seen == counts and found.decibels == 20 - lost / len(counts)
 
 
@@ -110,11 +110,12 @@ def test_a_detector_ends_at_its_heads_and_octavo_finishes_its_answers(tmp_path):
     assert {each["name"] for each in program.given} == set(heads) and not float_operators(program.content, "net")
     assert {each["dtype"] for each in (*program.taken, *program.given)} == {np.int8}
     compare(source, path, feeds[:4], 20)
-    micro, vela = makers.check_file(path, MICRO, tmp_path / "net.onnx", feeds[:2])
+    micro, vela = makers.check_file(path, MICRO, tmp_path / "net.onnx", zip(feeds[:2], feeds, strict=False))
     assert (micro.status, vela.off_device) == ("pass", {}) and micro.decibels > 20
 
     wrong = [[np.zeros((1, 7, 8, 8), np.float32)]] * 2
-    assert Subject(path, MICRO, tmp_path / "net.onnx", feeds[:2]).compared("A tool", wrong, "").status == "fail"
+    subject = Subject(path, MICRO, tmp_path / "net.onnx", feeds[:2], feeds[:2])
+    assert subject.compared("A tool", wrong, "").status == "fail"
 
 
 def test_an_operator_without_an_integer_form_is_refused_before_calibration(tmp_path):

@@ -18,7 +18,7 @@ def test_it_builds_up_to_the_last_layers_and_gives_the_scored_answers(tmp_path):
     _, heads, feeds, path = detector(tmp_path, "qnn")
     assert len(last_integers(onnx.load(path).graph)) == len(heads)
     pytest.importorskip("onnxruntime_qnn")
-    (found,) = makers.check_file(path, QNN, tmp_path / "net.onnx", feeds[:4])
+    (found,) = makers.check_file(path, QNN, tmp_path / "net.onnx", zip(feeds[:4], feeds, strict=False))
     assert found.status == "pass", found.sentence
     assert found.simulated_decibels > 20 and found.decibels > found.simulated_decibels - 3
 
@@ -41,5 +41,5 @@ def test_a_file_that_would_fall_back_to_the_cpu_fails(tmp_path):
     net = Net(batch=1)
     feeds = as_feeds(net.images(8))
     path = saved(net.model(net.conv(net.op("Selu", net.conv(net.input, 8)), 4)), feeds[0], tmp_path)
-    (found,) = makers.check_file(quantized(path, feeds, "qnn")[0], QNN, path, feeds[:1])
+    (found,) = makers.check_file(quantized(path, feeds, "qnn")[0], QNN, path, [(feeds[0], feeds[0])])
     assert found.status == "fail" and "refuses the file" in found.sentence

@@ -56,8 +56,8 @@ def evaluate(
             evaluation = compare(data, after, before, runtime, metric)
             evaluation = evaluation.model_copy(update={"precision": before.precision})
             if judged and (target := target_of(spec.quant)).checked_by:
-                rows = stream(sample.first(MOST_IMAGES), [before])
-                feeds = (before.feeder.join([each.sample.feed]) for (each,) in rows)
+                rows = stream(sample.first(MOST_IMAGES), [before, after])
+                feeds = ((before.feeder.join([a.sample.feed]), after.feeder.join([b.sample.feed])) for a, b in rows)
                 evaluation = _on_device(evaluation, quantized, check_file(quantized.path, target, reference, feeds))
             if not judged:
                 with Predictor(quantized.path, spec, base, judged_runtime, spec.quant, sample) as usual:

@@ -15,13 +15,19 @@ MOST_IMAGES = 32  # where those few leave a doubt
 TOOLS: dict[str, Tool] = {"xnnpack": litert.TOOL, "tflite-micro": micro.TOOL, "vela": vela.TOOL, "htp": htp.TOOL}
 
 
-def check_file(path: Path, target: Target, reference: Path, feeds: Iterable[Feed]) -> tuple[ToolCheck, ...]:
-    """A few probabilities can differ much by chance, so a tool whose answers look worse runs more images."""
-    waiting, taken, checks = iter(feeds), list[Feed](), []
+def check_file(
+    path: Path, target: Target, reference: Path, feeds: Iterable[tuple[Feed, Feed]]
+) -> tuple[ToolCheck, ...]:
+    """A few probabilities can differ much by chance, so a tool whose answers look worse runs more images.
+
+    `feeds` has each image as the float model takes it, and as the file does.
+    """
+    waiting, taken, checks = iter(feeds), list[tuple[Feed, Feed]](), []
     for name in target.checked_by:
         for count in FEW_IMAGES, MOST_IMAGES:
             taken += islice(waiting, max(count - len(taken), 0))
-            found = _checked(name, TOOLS[name], Subject(path, target, reference, taken[:count]))
+            in_float, own = zip(*taken[:count], strict=True)
+            found = _checked(name, TOOLS[name], Subject(path, target, reference, in_float, own))
             if not found.loses(DOUBTFUL_DB):
                 break
         checks.append(found)

@@ -54,12 +54,13 @@ class Subject:
     path: Path
     target: Target
     reference: Path
-    feeds: Sequence[Feed]
+    reference_feeds: Sequence[Feed]
+    feeds: Sequence[Feed]  # the same images for the file, which may take pixels instead
 
     def compared(self, title: str, found: Results, accepted: str) -> ToolCheck:
         """Holds a tool's answers to those that the file was scored with. `accepted` opens the sentence if they hold."""
         with runtimes.load(self.reference, threads=1) as runner:
-            expected = [runner.run(feed) for feed in self.feeds]
+            expected = [runner.run(feed) for feed in self.reference_feeds]
         with runtimes.load(self.path, self.target.runtime, threads=1, target=self.target) as runner:
             simulated = _decibels(expected, [runner.run(feed) for feed in self.feeds])
         own = _decibels(expected, found)
