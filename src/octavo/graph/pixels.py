@@ -15,7 +15,7 @@ from octavo.graph.tape import Tape
 from octavo.graph.walk import inputs
 
 PIXELS = "octavo/pixels"  # where a quantized graph holds the RGB pixels as uint8 already, with their channels last
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as image libraries turn colour to grey
+LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as image libraries turn colour to grey
 _TO_LAYOUT = {"nchw": [0, 3, 1, 2], "nhwc": [0, 2, 3, 1]}
 
 
@@ -53,7 +53,7 @@ def take_pixels(
     if not cast_first:
         x = tape.add("Cast", x, to=ir.DataType.FLOAT)
     if preprocess.channels == "gray":
-        x = tape.add("Mul", x, by_channel(_LUMA))
+        x = tape.add("Mul", x, by_channel(LUMA))
         x = tape.add("ReduceSum", x, np.array([axis], np.int64))
     mean, std = np.array(preprocess.mean), np.array(preprocess.std)
     if np.any(preprocess.divide * std != 1):

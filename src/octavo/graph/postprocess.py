@@ -93,7 +93,7 @@ class Postprocess:
         value.shape = ir.Shape([self._batch, *shape])
         self._results.append(value)
 
-    def finish(self) -> onnx.ModelProto:
+    def finish(self) -> bytes:
         graph = self._model.graph
         graph.extend(self._tape.nodes)
         graph.outputs.clear()
@@ -101,7 +101,16 @@ class Postprocess:
         RemoveUnusedNodesPass()(self._model)
         proto: onnx.ModelProto = ir.to_proto(self._model)
         del proto.graph.value_info[:]
-        return proto
+        return bytes(proto.SerializeToString())
+
+    def passing(self, scores: str, threshold: float, most: int) -> str:
+        """The indices of the scores above the threshold. A file of fixed sizes gives the best `most` instead."""
+        return self.where(self.op("Greater", scores, threshold))
+
+    def suppressed(self, boxes: str, scores: str, most: int, overlap: float, threshold: float) -> str:
+        """The scores, with 0 for each box that NMS drops. They are (batch, 1, boxes), with the best first."""
+        kept = self.op("NonMaxSuppression", boxes, scores, [most], overlap, threshold)
+        return self.op("ScatterND", self.op("Mul", scores, 0.0), kept, self.op("GatherND", scores, kept))
 
     # Heads. A cell is one position of one image, and cells are counted through the whole batch.
 

@@ -6,15 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from octavo.config.spec import Spec
 from octavo.graph.exact.edit import Array
-from octavo.graph.exact.trace import Feed, session
-from octavo.graph.pixels import find_pixels, take_pixels
-from octavo.graph.postprocess import Postprocess
+from octavo.graph.exact.trace import Feed
 from octavo.graph.probe import REFUSALS
+from octavo.quantizer.backends import backend_of
 from octavo.quantizer.network.feeds import Feeds
 from octavo.quantizer.network.scheme import Scheme
 from octavo.quantizer.result import Quantized
@@ -38,11 +36,11 @@ def with_ends(result: Quantized, source: Path, feeds: Sequence[Feed], spec: Spec
     if spec.quant.output == "answers":
         result = _with_answers(result, source, feeds, spec)
     if spec.quant.input == "uint8":
-        model, scheme = ir.from_proto(onnx.load_from_string(result.content)), Scheme.of(spec.quant)
+        scheme = Scheme.of(spec.quant)
+        content, is_direct = backend_of(scheme.target).take_pixels(result.content, spec)
         expected_direct = spec.quant.engine == "octavo" and scheme.static and scheme.target.reads_pixels
-        notes = (*result.notes, IN_FLOAT) if expected_direct and not find_pixels(model) else result.notes
-        take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=scheme.target.compiled)
-        result = replace(result, content=ir.to_proto(model).SerializeToString(), notes=notes)
+        notes = (*result.notes, IN_FLOAT) if expected_direct and not is_direct else result.notes
+        result = replace(result, content=content, notes=notes)
     return result
 
 
@@ -51,27 +49,24 @@ def _with_answers(result: Quantized, source: Path, feeds: Sequence[Feed], spec: 
     if is_own(spec.decode):
         return _left_raw(result, "your own decoder is Python code, which can't go into a graph")
     trials, float_model = list(Feeds.of(feeds).at_most(TRIALS)), ir.load(source)
+    backend = backend_of(target := target_of(spec.quant))
 
-    def run(model: onnx.ModelProto) -> list[dict[str, Array]]:
-        runner = session(model, exact_sums=target_of(spec.quant).exact_sums)
-        names = [output.name for output in model.graph.output]
-        found = [dict(zip(names, runner.run(None, dict(feed)), strict=True)) for feed in trials]
+    def run(content: bytes) -> list[dict[str, Array]]:
+        found = backend.run(content, target, trials, ())
         return [{name: np.asarray(x)[:1] for name, x in outputs.items()} for outputs in found]
 
-    plain = onnx.load_from_string(result.content)
-    raw, fault = run(plain), "it knows no such outputs"
+    raw, fault = run(result.content), "it knows no such outputs"
     task, info = task_named(spec.task), ModelInfo(spec.preprocess.size, raw[0], classes=len(spec.classes or ()) or None)
     decoder = task.decoder(spec, info)
     if not (postprocessors := decoder.postprocessors()):
         return _left_raw(result, f"the outputs of the task {spec.task} need no decoding")
     for write in postprocessors:
         try:
-            if write(post := Postprocess(plain, raw[0], result.heads, float_model)):
-                model = post.finish()
-                answers = run(model)
+            if write(post := backend.postprocess(result.content, raw[0], result.heads, float_model)):
+                answers = run(content := post.finish())
                 reader = task.decoder(spec, replace(info, values=answers[0], answers=True))
                 if all(map(decoder.same_answer, map(reader.decode, answers), map(decoder.decode, raw))):
-                    return replace(result, content=model.SerializeToString())
+                    return replace(result, content=content)
                 fault = "its answers were not the decoder's"
         except REFUSALS as error:
             fault = reason(error)

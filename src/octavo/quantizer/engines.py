@@ -60,8 +60,8 @@ def quantize(model: Path, feeds: Sequence[Feed], statistics: "Statistics", spec:
 
 def check(quant: Quant) -> None:
     """Refuses a recipe that its engine or its target lacks."""
-    target, needs_onnx = target_of(quant), quant.mode != "static" or quant.input == "uint8" or quant.output == "answers"
-    narrow = quant.weights == SYMMETRIC_INT4.name
+    target, narrow = target_of(quant), quant.weights == SYMMETRIC_INT4.name
+    is_tflite = not target.is_onnx
     if quant.engine == STOCK:
         sentence = "the onnxruntime engine has no {}. Change that, or use quant.engine=octavo."
         refusals = {
@@ -81,7 +81,11 @@ def check(quant: Quant) -> None:
             "activations=int8 needs mode=static": quant.activations == "int8" and quant.mode != "static",
             "activations=int8 needs weights=int8": quant.activations == "int8" and quant.weights == "uint8",
             f"target={target.name} has no mode=dynamic": target.backend != "ort" and quant.mode == "dynamic",
-            f"target={target.name} has only mode=static, input=float and output=raw": needs_onnx and not target.is_onnx,
+            f"target={target.name} has only mode=static": is_tflite and quant.mode != "static",
+            f"target={target.name} has no layout=nchw": is_tflite and (quant.input, quant.layout) == ("uint8", "nchw"),
+            f"target={target.name} has no output=answers, since decoding needs float": (
+                is_tflite and target.integer_only and quant.output == "answers"
+            ),
             f"target={target.name} has no weights={quant.weights}": narrow and not target.narrow_weights,
             f"mode=fp16 has no weights={quant.weights}": narrow and quant.mode == "fp16",
             f"target={target.name} has no int16=true": bool(quant.int16) and not target.wide_activations,

@@ -4,11 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import onnx_ir as ir
+
 from octavo import runtimes
+from octavo.config.spec import Spec
+from octavo.core.errors import OctavoError
 from octavo.core.scratch import scratch_folder
+from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed
 from octavo.graph.metadata import Metadata
-from octavo.graph.postprocess import Head
+from octavo.graph.postprocess import Head, Postprocess
+from octavo.graph.probe import CheckFailed
 from octavo.quantizer.backends import qdq
 from octavo.quantizer.backends.onnx.steps import StepWriter
 from octavo.quantizer.network.quantized import QuantizedNetwork
@@ -39,6 +45,16 @@ class Backend(ABC):
     def heads(self, network: QuantizedNetwork) -> tuple[Head, ...]:
         """The file's last layers, from which `quant.output: answers` can decode."""
         return ()
+
+    def postprocess(
+        self, content: bytes, outputs: Mapping[str, Array], heads: Sequence[Head], source: ir.Model
+    ) -> Postprocess:
+        """What a task writes its decoding with, behind the file's outputs."""
+        raise CheckFailed("this kind of file can't hold it")
+
+    def take_pixels(self, content: bytes, spec: Spec) -> tuple[bytes, bool]:
+        """The file for `quant.input: uint8`, and whether its first layer reads the pixels as its own integers."""
+        raise OctavoError(f'quant.input: a file for {spec.quant.target} takes no pixels. Leave "quant.input" at float.')
 
     def run(
         self, content: bytes, target: Target, feeds: Iterable[Feed], inner: Sequence[str]

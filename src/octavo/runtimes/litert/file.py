@@ -17,6 +17,7 @@ from octavo.runtimes.base import CannotRun
 IDENTIFIER = b"TFL3"
 ALIGNMENT = 16  # of weights, which the schema asks for, and its Python code leaves out
 TRANSPOSED, TAIL = "octavo.transposed", "octavo.tail"
+PIXELS = "octavo.pixels"  # names the input, where that takes RGB bytes as they are
 
 
 def schema() -> Any:

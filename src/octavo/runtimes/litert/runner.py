@@ -35,7 +35,9 @@ class Program:
         self.taken, self.given = self._lite().get_input_details(), self._lite().get_output_details()
         # Another tool's file takes its images as it likes, and gives its planes as NHWC.
         planes = tuple(each["name"] for each in self.given if len(each["shape"]) == 4)
-        ends = file.Ends.of(file.entries(self.model), name) or file.Ends(planes)
+        ends = file.Ends.of(entries := file.entries(self.model), name) or file.Ends(planes)
+        if file.PIXELS in entries:  # its scale of 1 is only there for the operator that reads it
+            self.taken[0]["quantization"] = (0.0, 0)
         self._transposed, self._tail = ends.transposed, open_session(ends.tail) if ends.tail else None
         self.inputs, self.outputs = tuple(map(self._port, self.taken)), tuple(map(self._port, self.given))
         if self._tail:

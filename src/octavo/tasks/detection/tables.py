@@ -9,7 +9,7 @@ from octavo.tasks.decoder import Post
 from octavo.tasks.detection import box_answers, grids
 from octavo.tasks.detection.box_answers import Found, best_class, give_detections
 from octavo.tasks.detection.box_decoder import LARGEST_SHARE, BoxDecoder
-from octavo.tasks.detection.boxes import Boxes, are_corners, as_corners, from_scores
+from octavo.tasks.detection.boxes import MAX_CANDIDATES, Boxes, are_corners, as_corners, from_scores
 from octavo.tasks.recogniser import ModelInfo
 
 ANCHORED = ("yolov5", "yolov7")
@@ -102,7 +102,7 @@ class Table(BoxDecoder):
         ]
         table = post.as_float(op("Reshape", op("Concat", *tables, axis=2) if tables[1:] else tables[0], [-1, width]))
         surest = op("ReduceMax", post.columns(table, 4, 5 if has_objectness else self._end), axes=[1], keepdims=0)
-        picked = post.where(op("Greater", activate(surest), MIN_SCORE))
+        picked = post.passing(activate(surest), MIN_SCORE, MAX_CANDIDATES)
         rows = op("Gather", table, picked)
         scores, classes = best_class(post, activate(post.columns(rows, self._first_class, self._end)))
         scores = op("Mul", scores, activate(post.columns(rows, 4, 5))) if has_objectness else scores

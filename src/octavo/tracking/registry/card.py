@@ -54,7 +54,7 @@ def card(result: Result, name: str, version: str, signature: ModelSignature, add
         "\n".join(f"- **{label}:** {clip(fact, _LONGEST_FACT)}" for label, fact in facts.items()),
         f"Get the file, which needs only {runtime_named(result.judged_runtime).title}, and try it on an image:",
         _commands(name, version, target_of(spec.quant).suffix),
-        *_in_litert(result.evaluation.file_inputs, f"{name}.int8.tflite"),
+        *_in_litert(result.evaluation.file_inputs, result.evaluation.file_outputs, f"{name}.int8.tflite"),
         *_through_mlflow(spec, f"models:/{name}/{version}", signature, address),
     ]
     # Where the card is too long for the registry, the free text gives way, so that the commands stay whole.
@@ -118,12 +118,13 @@ def _file_ports(ports: Sequence[FilePort]) -> str:
     return plain("; ".join(f"{port.name}: {port.dtype} {list(port.shape)}{scale(port)}" for port in ports))
 
 
-def _in_litert(inputs: Sequence[FilePort], file: str) -> list[str]:
+def _in_litert(inputs: Sequence[FilePort], outputs: Sequence[FilePort], file: str) -> list[str]:
     if len(inputs) != 1:
         return []
     (port,), given, decoded = inputs, "x", 'lite.get_tensor(port["index"])'
     if port.scale:
         given = f"np.clip(np.rint(x / {port.scale:.7g}) + {port.zero_point}, -128, 127).astype(np.int8)"
+    if all(each.scale for each in outputs):
         decoded = f'({decoded}.astype(np.float32) - port["quantization"][1]) * port["quantization"][0]'
     program = [
         "import numpy as np",

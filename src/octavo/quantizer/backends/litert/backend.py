@@ -6,18 +6,21 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from octavo.config.spec import Quant
+from octavo.config.spec import Quant, Spec
 from octavo.graph import metadata as stamped
-from octavo.graph.exact.edit import original_name
+from octavo.graph.exact.edit import Array, original_name
 from octavo.graph.exact.trace import Feed, dims, is_float
 from octavo.graph.metadata import Metadata
+from octavo.graph.postprocess import Head, Postprocess
 from octavo.graph.probe import REFUSALS, CheckFailed
 from octavo.quantizer.backends.base import Backend
 from octavo.quantizer.backends.litert import tail
+from octavo.quantizer.backends.litert.answers import LiteRtPostprocess
 from octavo.quantizer.backends.litert.call import Unsupported
 from octavo.quantizer.backends.litert.flatbuffer import serialize
 from octavo.quantizer.backends.litert.graph import Tensor, View
 from octavo.quantizer.backends.litert.integers import add_integer
+from octavo.quantizer.backends.litert.pixels import take_pixels
 from octavo.quantizer.backends.litert.writer import Writer
 from octavo.quantizer.backends.onnx.steps import StepWriter
 from octavo.quantizer.backends.ort import steps as ort
@@ -29,7 +32,7 @@ from octavo.quantizer.network.steps import Kind, Step
 from octavo.runtimes.base import CannotRun, RefusedInput
 from octavo.runtimes.litert import file
 from octavo.runtimes.ort.errors import reason
-from octavo.targets import Target
+from octavo.targets import Target, target_of
 from octavo.targets.litert import LITERT
 
 
@@ -61,6 +64,14 @@ class LiteRtBackend(Backend):
     def simulator(self, network: QuantizedNetwork) -> StepWriter:
         """A CPU's plan has the liberties of ONNX Runtime's own kernels, such as a zero point for each channel."""
         return StepWriter(network, ort.write_integer) if network.scheme.cpu else super().simulator(network)
+
+    def postprocess(
+        self, content: bytes, outputs: Mapping[str, Array], heads: Sequence[Head], source: ir.Model
+    ) -> Postprocess:
+        return LiteRtPostprocess(content, outputs, source)
+
+    def take_pixels(self, content: bytes, spec: Spec) -> tuple[bytes, bool]:
+        return take_pixels(content, spec.preprocess, for_xnnpack=not target_of(spec.quant).integer_only), False
 
     def run(
         self, content: bytes, target: Target, feeds: Iterable[Feed], inner: Sequence[str]

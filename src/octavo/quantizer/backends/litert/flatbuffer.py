@@ -1,14 +1,15 @@
-"""A graph as the bytes of a `.tflite` file."""
+"""A graph as the bytes of a `.tflite` file, and back."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from octavo.quantizer.backends.litert.graph import Graph, Operator, Tensor
+from octavo.quantizer.backends.litert.graph import Graph, Operator, Scale, Tensor
 from octavo.runtimes.litert import file
 
 SCHEMA_VERSION = 3
+_UNNAMED = "octavo/"  # and its number, for a tensor that is no port
 # The table that holds an operator's options, where it has one that a runtime may ask for.
 _OPTIONS = {
     **{code: code.title() for code in ("ADD", "SUB", "MUL", "DIV", "CONCATENATION", "GATHER", "GELU", "SOFTMAX")},
@@ -45,7 +46,7 @@ def serialize(graph: Graph, entries: Mapping[str, bytes]) -> bytes:
 
     def tensor_table(tensor: Tensor) -> Any:
         table = schema.TensorT(np.array(tensor.shape, np.int32), getattr(schema.TensorType, tensor.dtype.upper()))
-        table.name = tensor.name or f"octavo/{numbers[tensor]}"
+        table.name = tensor.name or f"{_UNNAMED}{numbers[tensor]}"
         if tensor.content is not None:
             table.buffer = len(buffers)
             buffers.append(schema.BufferT(np.frombuffer(tensor.content.tobytes(), np.uint8)))
@@ -74,6 +75,30 @@ def serialize(graph: Graph, entries: Mapping[str, bytes]) -> bytes:
     ports = ([schema.TensorMapT(tensor.name, numbers[tensor]) for tensor in side] for side in ends)
     model.signatureDefs = [schema.SignatureDefT(*ports, "serving_default")]
     return file.pack(model, entries)
+
+
+def parse(content: bytes) -> tuple[Graph, file.Ends]:
+    """Of a file that `serialize` wrote."""
+    model = file.unpack(content, "the file")
+    main, types = model.subgraphs[0], {number: name for name, number in vars(file.schema().TensorType).items()}
+
+    def tensor(table: Any) -> Tensor:
+        name, stored, scale = table.name.decode(), model.buffers[table.buffer].data, table.quantization
+        found = Tensor(tuple(table.shape.tolist()), types[table.type].lower())
+        found.name = "" if name.startswith(_UNNAMED) else name
+        found.scale = scale and Scale.of(scale.scale, int(scale.zeroPoint[0]), scale.quantizedDimension)
+        found.content = None if stored is None else stored.view(found.dtype).reshape(found.shape)
+        return found
+
+    tensors, operators = list(map(tensor, main.tensors)), []
+    for table, code in zip(main.operators, file.operator_names(model), strict=True):
+        inputs, outputs = [tensors[i] if i >= 0 else None for i in table.inputs], [tensors[i] for i in table.outputs]
+        operators.append(Operator(code, inputs, outputs, vars(table.builtinOptions) if code in _OPTIONS else {}))
+        outputs[0].maker = operators[-1]
+    graph, ends = Graph(operators=operators), file.Ends.of(file.entries(model), "the file")
+    graph.inputs, graph.outputs = ([tensors[i] for i in side] for side in (main.inputs, main.outputs))
+    assert ends
+    return graph, ends
 
 
 def _version(operator: Operator) -> int:

@@ -5,7 +5,7 @@ Transpose costs nothing, and values are moved only where an operator needs them 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -95,11 +95,11 @@ def constant(content: Any, scale: Scale | None = None) -> Tensor:
 class Graph:
     """With `for_xnnpack`, some operators are spelled in another way, which is faster on those kernels alone."""
 
-    def __init__(self, for_xnnpack: bool = False) -> None:
+    def __init__(self, for_xnnpack: bool = False, operators: Iterable[Operator] = ()) -> None:
         self.for_xnnpack = for_xnnpack
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
-        self._operators: list[Operator] = []
+        self._operators = list(operators)
         self._moved: dict[tuple[Tensor, Axes], Tensor] = {}
         self._added: dict[object, Tensor] = {}
 
@@ -126,6 +126,13 @@ class Graph:
         if (key := (code, inputs, *more.items())) not in self._added:
             self._added[key] = self.add(code, *inputs, **more)
         return self._added[key]
+
+    def append(self, other: "Graph", standing_in: Mapping[Tensor, Tensor]) -> None:
+        """Takes over the other's operators and outputs. Those read these tensors in place of some of its own."""
+        for operator in other._operators:
+            operator.inputs = [tensor and standing_in.get(tensor, tensor) for tensor in operator.inputs]
+        self._operators += other._operators
+        self.outputs = other.outputs
 
     def operators(self) -> list[Operator]:
         """Those that the outputs depend on, in running order."""

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from octavo.graph.exact.convolution import Window
 from octavo.graph.exact.edit import Array, attribute
 from octavo.graph.probe import CheckFailed
 from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, unary
 from octavo.quantizer.backends.litert.graph import Graph, Scale, Tensor, View, constant
 from octavo.quantizer.backends.litert.products import apply_layer, rows_times
-from octavo.quantizer.backends.litert.windows import like, slide
+from octavo.quantizer.backends.litert.windows import POINT, like, slide
 from octavo.quantizer.backends.litert.writer import Writer, is_hard_swish, scale_of
 from octavo.quantizer.network.layers import WeightLayer
 from octavo.quantizer.network.quantized import Rounded, sigmoid_reach
@@ -106,8 +105,7 @@ def _scaled(graph: Graph, x: View, factors: Array, offset: float, scale: Scale) 
     weights = constant(np.full((1, 1, 1, steps.size), 127, np.int8), Scale.of(steps, axis=3))
     steps = steps * x.tensor.scale.step
     bias = constant(np.rint(offset / steps).astype(np.int64), Scale.of(steps))
-    window = Window((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
-    return slide(graph, "DEPTHWISE_CONV_2D", x, window, x.shape, weights, bias, scale=scale, depthMultiplier=1)
+    return slide(graph, "DEPTHWISE_CONV_2D", x, POINT, x.shape, weights, bias, scale=scale, depthMultiplier=1)
 
 
 def _requantized(graph: Graph, x: View, scale: Scale) -> View:

@@ -15,6 +15,7 @@ from octavo.quantizer.backends.litert.graph import NHWC, Graph, Scale, Tensor, V
 from octavo.quantizer.backends.litert.shapes import gathered, padded, sliced
 
 SAME, VALID = 0, 1  # the schema's two kinds of padding
+POINT = Window((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
 
 
 def slide(
@@ -113,6 +114,10 @@ def _resize(call: Call) -> View:
     if len(call.shape) != 4 or call.shape[:2] != x.shape[:2] or mode == "cubic" or call.attribute("antialias"):
         raise Unsupported("other than a nearest or bilinear one of an image")
     places = [_places(call, axis) for axis in (2, 3)]
+    times = [call.shape[axis] // x.shape[axis] for axis in (2, 3)]
+    repeats = (np.arange(x.shape[axis]).repeat(n) for axis, n in zip((2, 3), times, strict=True))
+    if graph.for_xnnpack and mode == "nearest" and all(map(np.array_equal, places, repeats)):
+        return _enlarged(graph, x, *times)
     for corners, centres in ((False, False), (False, True), (True, False)):
         own = [_own_places(x.shape[axis], call.shape[axis], corners, centres, mode) for axis in (2, 3)]
         if all(np.allclose(a, b, atol=1e-3) for a, b in zip(places, own, strict=True)):
@@ -124,6 +129,16 @@ def _resize(call: Call) -> View:
     for axis, indices in zip((2, 3), places, strict=True):
         x = gathered(graph, x, axis, constant(indices.astype(np.int32)))
     return x
+
+
+def _enlarged(graph: Graph, x: View, down: int, across: int) -> View:
+    """Repeats each pixel, and then each row. XNNPACK has no nearest Resize, and its Concat is as quick."""
+    tensor, (batch, channels, height, width) = graph.laid_out(x, NHWC), x.shape
+    for times, run in ((across, channels), (down, across * width * channels)):
+        if times > 1:
+            runs = graph.resized(tensor, (math.prod(tensor.shape) // run, run))
+            tensor = graph.add("CONCATENATION", *[runs] * times, shape=(runs.shape[0], times * run), axis=1)
+    return View(graph.resized(tensor, (batch, down * height, across * width, channels)), NHWC)
 
 
 def _places(call: Call, axis: int) -> Array:

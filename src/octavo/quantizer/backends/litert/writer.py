@@ -60,11 +60,11 @@ class Writer:
         else:
             self.floats[value] = View(self._cast(tensor, "int32") if tensor.dtype == "int64" else tensor, axes)
 
-    def give(self, value: ir.Value) -> None:
-        """Makes it an output of the file."""
+    def give(self, value: ir.Value, moves: bool = True) -> None:
+        """Makes it an output of the file. It `moves` four axes to NHWC, unless the model has just done that."""
         stays = self.network.scheme.target.integer_only and value in self.integers and self.params[value].uniform
         view, maker = self.integers[value] if stays else self.as_float(value), value.producer()
-        moves = len(view.axes) == 4 and not (maker and tuple(attribute(maker, "perm", ())) == NHWC)
+        moves = moves and len(view.axes) == 4 and not (maker and tuple(attribute(maker, "perm", ())) == NHWC)
         tensor = self.graph.laid_out(view, NHWC if moves else None)
         if value.dtype == ir.DataType.INT64:
             tensor = self._cast(tensor, "int64")

@@ -4,17 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
+import onnx_ir as ir
 
+from octavo.config.spec import Spec
 from octavo.graph import metadata as in_onnx
+from octavo.graph.exact.edit import Array
 from octavo.graph.exact.trace import Feed, session
 from octavo.graph.metadata import Metadata
-from octavo.graph.postprocess import Head
+from octavo.graph.pixels import find_pixels, take_pixels
+from octavo.graph.postprocess import Head, Postprocess
 from octavo.quantizer.backends.base import Backend
 from octavo.quantizer.backends.onnx.finish import finish_model
 from octavo.quantizer.backends.onnx.heads import find_heads
 from octavo.quantizer.backends.onnx.steps import StepWriter, WriteInteger
 from octavo.quantizer.network.quantized import QuantizedNetwork
-from octavo.targets import Target
+from octavo.targets import Target, target_of
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,16 @@ class OnnxBackend(Backend):
 
     def heads(self, network: QuantizedNetwork) -> tuple[Head, ...]:
         return find_heads(self.simulator(network).write_all())
+
+    def postprocess(
+        self, content: bytes, outputs: Mapping[str, Array], heads: Sequence[Head], source: ir.Model
+    ) -> Postprocess:
+        return Postprocess(onnx.load_from_string(content), outputs, heads, source)
+
+    def take_pixels(self, content: bytes, spec: Spec) -> tuple[bytes, bool]:
+        is_direct = find_pixels(model := ir.from_proto(onnx.load_from_string(content))) is not None
+        take_pixels(model, spec.preprocess, spec.quant.layout, cast_first=target_of(spec.quant).compiled)
+        return ir.to_proto(model).SerializeToString(), is_direct
 
     def run(
         self, content: bytes, target: Target, feeds: Iterable[Feed], inner: Sequence[str]
