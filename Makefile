@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: repro quick test fuzz lint setup repository constraints references
 
 repro: $(VENV)/.run repository
-	$(VENV)/bin/python -m octavo.pipeline.bytecode > /dev/null 2>&1 & \
+	$(VENV)/bin/python -m octavo.pipeline.ahead > /dev/null 2>&1 & \
 		DVC_EXP_NAME=baseline $(VENV)/bin/dvc repro
 	@$(VENV)/bin/dvc exp save --quiet --force --name baseline --include-untracked metrics.json
 

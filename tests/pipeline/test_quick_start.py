@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
+from importlib.util import find_spec
 
-from octavo.pipeline import bytecode
+from octavo.pipeline import ahead
 from tests.pipeline.projects import Project
 
 
@@ -29,16 +31,19 @@ def test_timing_an_onnx_file_needs_none_of_the_quantizers_libraries(tmp_path):
     assert not {"onnx_ir", "onnxscript", "scipy"} & imported_by(code, cwd=tmp_path)
 
 
-def test_libraries_are_compiled_ahead_once_and_a_broken_one_is_passed_over(tmp_path, monkeypatch):
+def test_a_first_run_prepares_ahead_what_it_can_and_a_later_one_nothing(tmp_path, monkeypatch):
     (tmp_path / "broken_library.py").write_text("raise RuntimeError")
     (tmp_path / "late_library.py").write_text("")
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    monkeypatch.setattr(bytecode, "cores", lambda: 2)
-    monkeypatch.setattr(bytecode, "MODULES", ("broken_library", "late_library"))
-    assert not bytecode.is_compiled("late_library")
-    bytecode.main()
-    assert bytecode.is_compiled("late_library")
+    monkeypatch.setattr(ahead, "cores", lambda: 2)
+    monkeypatch.setattr(ahead, "MODULES", ("broken_library", "late_library"))
+    monkeypatch.setattr(ahead, "find_spec", lambda _: find_spec("late_library"))
+    monkeypatch.setattr(ahead, "machine_lock", nullcontext)
+    ahead.main()
+    assert list(tmp_path.glob("__pycache__/late_library.*.pyc")) and (tmp_path / "mlflow.db").stat().st_size
     del sys.modules["late_library"]
-    bytecode.main()
+    ahead.main()
     assert "late_library" not in sys.modules

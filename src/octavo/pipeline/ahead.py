@@ -1,11 +1,12 @@
-"""Compiles the later stages' libraries on a spare core, while the first stages run. The Makefile starts it.
+"""Work of a first run that a spare core can do while the first stages run. The Makefile starts it.
 
 The Makefile installs without bytecode, since the pipeline imports only a small share of the installed modules.
-Importing them is what tells which.
+Importing them here compiles just those. No stage depends on any of this: each does what it finds undone.
 """
 
 import os
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
@@ -25,26 +26,35 @@ MODULES = (
     "octavo.runtimes.tiny.model",
     "octavo.report.page",
     "octavo.jobs.publish",
-    "mlflow.store.tracking.sqlalchemy_store",
-    "mlflow.store.model_registry.sqlalchemy_store",
 )
 
 
-def is_compiled(package: str) -> bool:
-    spec = find_spec(package)
-    return not (spec and spec.origin) or Path(cache_from_source(spec.origin)).exists()
+def is_first_run() -> bool:
+    """Whether the last stage's library has never been imported."""
+    spec = find_spec("mlflow")
+    return bool(spec and spec.origin and not Path(cache_from_source(spec.origin)).exists())
+
+
+def create_local_store() -> None:
+    """MLflow's migrations take seconds."""
+    from octavo.tracking.store.client import open_store
+    from octavo.tracking.store.location import locate
+
+    if (location := locate()).file:
+        with open_store(location, create=True):
+            pass
 
 
 def main() -> None:
     parent = os.getppid()
-    if cores() == 1 or is_compiled(MODULES[-1].partition(".")[0]):
+    if cores() == 1 or not is_first_run():
         return
     with machine_lock():  # so that no benchmark runs beside it
-        for name in MODULES:
+        for work in (*(partial(import_module, name) for name in MODULES), create_local_store):
             if os.getppid() != parent:  # the pipeline has failed, or was interrupted
                 return
             with suppress(Exception):  # the stage that needs it says what is wrong
-                import_module(name)
+                work()
 
 
 if __name__ == "__main__":
