@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from octavo.config.spec import Spec
 from octavo.core.errors import OctavoError
@@ -20,13 +21,14 @@ from octavo.measure.result import Result
 from octavo.measure.timing import interleave
 from octavo.metrics import own_metric
 from octavo.metrics.statistics import Estimate, Statistic
-from octavo.models.example import first_run
-from octavo.models.resolve import Resolved, resolve_spec
 from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.site import open_site
 from octavo.targets import target_of
 from octavo.tasks.decoder import is_own
+
+if TYPE_CHECKING:  # `models` is slow to import, and most publishes measure nothing
+    from octavo.models.resolve import Resolved
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +108,9 @@ class SideBySide:
         low, high = min(each.low for each in both), max(each.high for each in both)
         return Timed(first.timing, Estimate(value=(both[0].value * both[1].value) ** 0.5, low=low, high=high))
 
-    def _time(self, champion: Resolved) -> Timed:
+    def _time(self, champion: "Resolved") -> Timed:
+        from octavo.models.example import first_run
+
         result, target = self.result, target_of(self.result.spec.quant)
         like = result.benchmark.quantized
         assert like, "the judged runtime has timed the new file"
@@ -129,8 +133,10 @@ class SideBySide:
         rounds = ([ms / timing.batch for ms in timing.rounds_ms] for timing in (old, new))
         return Timed(old, intervals.speedup(*rounds))
 
-    def _resolve(self, file: Path) -> Resolved:
+    def _resolve(self, file: Path) -> "Resolved":
         """A store never names the code that runs: a champion with a decoder of the user's own gets today's."""
+        from octavo.models.resolve import resolve_spec
+
         decode = self.result.spec.decode if is_own(self.result.spec.decode) else None
         arrays = self.images if self.images.holds_arrays else None
         with _or_incomparable("can't be run on today's data"):

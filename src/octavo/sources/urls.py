@@ -21,4 +21,6 @@ def file_name(url: str) -> str:
 
 def scrub(text: str) -> str:
     """Text, or JSON, with the credentials of every URL in it removed."""
-    return re.sub(r'[A-Za-z][\w+.-]{1,30}://[^\s"\\]+', lambda url: redact(url[0]), text)
+    url = re.compile(r'[A-Za-z][\w+.-]{1,30}://[^\s"\\]+')  # slow on the long lines that hold pictures
+    lines = text.split("\n")
+    return "\n".join(url.sub(lambda found: redact(found[0]), line) if "://" in line else line for line in lines)
