@@ -1,19 +1,19 @@
-"""The work of a race: each runtime gets the float model and a quantized file, and all are timed and scored together."""
+"""The work of a race: its entries' files are made, and all are scored and timed together."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from octavo import runtimes
-from octavo.config.spec import Spec, located
+from octavo.config.spec import located
 from octavo.core import files
 from octavo.core.errors import OctavoError
 from octavo.datasets.dataset import Dataset
 from octavo.graph import metadata
 from octavo.jobs.benchmark import timing_feed
 from octavo.jobs.calibrate import calibrate
+from octavo.jobs.entries import Entry, line_up, target_for
 from octavo.jobs.evaluate import as_on_stand_ins
 from octavo.jobs.quantize import quantize
 from octavo.measure.benchmark import Benchmark
@@ -21,8 +21,7 @@ from octavo.measure.evaluation import compare_all
 from octavo.measure.labels import Prepared
 from octavo.measure.predictor import Predictor
 from octavo.measure.race import LeftOut
-from octavo.measure.result import Evaluation, Quantization
-from octavo.measure.timing import Timing, interleave
+from octavo.measure.timing import interleave
 from octavo.metrics import own_metric
 from octavo.models.resolve import Resolved
 from octavo.quantizer.backends import backend_of
@@ -32,49 +31,15 @@ from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.base import CannotRun, Feed, Runner
 from octavo.runtimes.machine import Machine
 from octavo.runtimes.site import Site, open_site
-from octavo.targets import TARGETS, Target, native_target, target_of
+from octavo.targets import target_of
 
 log = logging.getLogger(__name__)
 
 HEAT_RUNS = 3
 # Integers make a model up to about four times as fast, so a runtime whose float is this far behind can't catch up.
 HOPELESS = 6.0
-HOPELESS_IN_FLOAT = 2.0  # for a runtime that gets no quantized file
+HOPELESS_IN_FLOAT = 1.5  # for a runtime that gets no quantized file, so that only the noise of a short heat matters
 SMALLEST_GAP_MS = 1.0  # a smaller one may be just the cost of a call
-
-
-@dataclass(eq=False)
-class Entry:
-    """A file on a runtime, where `target` is None for float. The race fills in the rest as it goes."""
-
-    runtime: str
-    target: Target | None
-    path: Path
-    spec: Spec
-    runner: Runner = field(init=False)
-    feed: Feed = field(init=False)
-    quantization: Quantization = field(init=False)
-    timing: Timing = field(init=False)
-    evaluation: Evaluation = field(init=False)
-
-    @property
-    def target_name(self) -> str | None:
-        return self.target.name if self.target else None
-
-    @property
-    def is_reference(self) -> bool:
-        """Whether it is the float32 model on the default runtime, which all others are compared with."""
-        return self.target is None and self.runtime == runtimes.DEFAULT
-
-
-def target_for(runtime: str, cpu_class: str) -> Target | None:
-    """The target that suits this runtime and CPU best, if it has one."""
-    suited = (
-        each
-        for each in (native_target(cpu_class), *TARGETS.values())
-        if each.runtime == runtime and each.stands_for(cpu_class) and not each.integer_only
-    )
-    return next(suited, None)
 
 
 class Track:
@@ -87,18 +52,8 @@ class Track:
         self._model, self._host, self._stack = model, host, stack
         self._sites: dict[str, Site] = {}
         self.machine: Machine = self._site(runtimes.DEFAULT).machine
-        self.entries: list[Entry] = []
+        self.entries = line_up(model.spec, stem, self.machine.cpu_class)
         self.left_out: list[LeftOut] = []
-        for runtime in runtimes.RUNTIMES:
-            target = target_for(runtime, self.machine.cpu_class)
-            suffix = target.suffix if target else ".onnx"
-            self.entries.append(Entry(runtime, None, Path(f"{stem}.float{suffix}"), model.spec))
-            if target:
-                machine = model.spec.quant.machine if target.takes_machine_file else None
-                quant = model.spec.quant.model_copy(update={"target": target.name, "machine": machine})
-                if target_of(quant).runtime == runtime:  # the stock engine writes for one runtime only
-                    spec = model.spec.model_copy(update={"quant": quant})
-                    self.entries.append(Entry(runtime, target, Path(f"{stem}.{target.name}{suffix}"), spec))
 
     def check_recipes(self) -> None:
         """A recipe that even the default runtime's target lacks is bad input."""

@@ -10,8 +10,9 @@ from octavo.gate.evidence import Evidence
 from octavo.gate.speed import Speed
 from octavo.gate.verdict import decide
 from octavo.jobs.data import Splits
+from octavo.jobs.entries import Entry
 from octavo.jobs.judge import describe_scored, share_images
-from octavo.jobs.race import Entry, Track
+from octavo.jobs.race import Track
 from octavo.measure import intervals
 from octavo.measure.race import Race, Row
 from octavo.report import race as wording
