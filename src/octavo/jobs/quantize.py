@@ -46,7 +46,8 @@ def quantize(
         hashes["calibration"] = images.digest(labels=False)
     target = target_of(spec.quant)
     recipe = target.recipe(spec.quant)
-    overruled = [f"quant.{key}={str(value).lower()}" for key, value in recipe if value != getattr(spec.quant, key)]
+    asked = spec.quant.model_dump(exclude_defaults=True)
+    overruled = [f"quant.{key}={str(value).lower()}" for key, value in recipe if key in asked and value != asked[key]]
     if recipe.machine:  # by its content, since the file holds no path
         recipe = recipe.model_copy(update={"machine": f"sha256:{files.sha256(Path(recipe.machine))}"})
     described = spec
