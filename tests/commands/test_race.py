@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -198,5 +199,13 @@ def test_quantize_says_where_another_runtimes_float_is_faster_and_survives_its_f
     times["onnxruntime"] = (8, 2)
     assert quantize() == ("pass", False) and "is faster on" not in caplog.text
     times["onnxruntime"] = (8, 4)
-    change(monkeypatch, "openvino", load=lambda *_: 1 / 0)
+    change(monkeypatch, "openvino", load=Mock(side_effect=CannotRun("OpenVINO lacks an operator.")))
     assert quantize() == ("pass", False)
+
+
+@pytest.mark.parametrize(("asked", "notes"), [("true", []), ("false", ["quant.per_channel=true."])])
+def test_a_target_says_that_it_overrules_a_setting_only_where_the_user_made_one(monkeypatch, times, asked, notes):
+    without(monkeypatch, "openvino", "tinygrad")
+    times["litert"] = (9, 1)
+    found = octavo.race("net.onnx", "images", "out", overrides=[*LENIENT, f"quant.per_channel={asked}"])
+    assert [note.split()[-1] for note in found.notes if "always has" in note] == notes

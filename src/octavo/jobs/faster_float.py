@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from octavo import runtimes
+from octavo.core.errors import OctavoError
 from octavo.jobs.benchmark import timing_feed
 from octavo.measure import intervals
 from octavo.measure.result import Result
@@ -21,7 +22,7 @@ SMALL_GAIN = 1.5
 
 
 def tell_of_faster_float(result: Result, reference: Path, quantized: Path, example: Feed | None) -> None:
-    """Only a notice: it never raises, and the result stays as it is."""
+    """Only a notice: a runtime that fails on the model is passed over, and the result stays as it is."""
     quant, timing, machine = result.spec.quant, result.benchmark.quantized, result.benchmark.machine
     target = target_of(quant)
     does_more_than_float = quant.input != "float" or quant.output != "raw"
@@ -40,7 +41,7 @@ def tell_of_faster_float(result: Result, reference: Path, quantized: Path, examp
             ):
                 feeds = [timing_feed(each.inputs, 1, result.spec.preprocess.size, example) for each in (ours, theirs)]
                 file, other = interleave([ours, theirs], feeds, max(10, round(BUDGET_MS / timing.p50_ms)))
-        except Exception:
+        except (OctavoError, ImportError):  # the second is a runtime whose install is broken
             log.debug("The float model was not timed on %s.", name, exc_info=True)
             continue
         if intervals.speedup(file.rounds_ms, other.rounds_ms).low > CLEAR_LEAD:
