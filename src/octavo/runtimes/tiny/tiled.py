@@ -20,6 +20,7 @@ from octavo.runtimes.tiny.integer import Window
 
 LANES = 16
 PIXELS = 4
+PLANES = 4
 
 
 def pack(weights: Array) -> NDArray[np.float32]:
@@ -33,15 +34,18 @@ def convolve(x: Tensor, packed: Tensor, channels: int, window: Window) -> Tensor
     top, left, bottom, right = window.pads
     blocks, *kernel = (int(size) for size in packed.shape[:3])
     spare = blocks * LANES - channels if window.depthwise else 0
-    source = x.float().permute(0, 2, 3, 1).pad((None, (top, bottom), (left, right), (0, spare))).contiguous()
-    sides = zip(source.shape[1:3], kernel, window.strides, window.dilations, strict=True)
+    padded = x.float().pad((None, (0, spare), (top, bottom), (left, right)))
+    # Interleaving an image's few channels takes longer than convolving them, so they stay in planes.
+    planar = x.shape[1] <= PLANES and not window.depthwise and kernel != [1, 1]
+    source = (padded if planar else padded.permute(0, 2, 3, 1)).contiguous()
+    sides = zip(padded.shape[2:], kernel, window.strides, window.dilations, strict=True)
     shape = [source.shape[0], *((side - (k - 1) * dilation - 1) // stride + 1 for side, k, stride, dilation in sides)]
     rows = shape
     if kernel == [1, 1] and window.strides == (1, 1):
         rows = [1, 1, math.prod(shape)]  # one long row has fewer short tiles
         source = source.reshape(*rows, -1)
     sums = Tensor.empty(*rows, blocks * LANES, dtype=dtypes.float32)
-    sums = sums.custom_kernel(source, packed, fxn=partial(_kernel, window=window))[0]
+    sums = sums.custom_kernel(source, packed, fxn=partial(_kernel, window=window, planar=planar))[0]
     return sums.reshape(*shape, -1)[..., :channels].permute(0, 3, 1, 2)
 
 
@@ -60,7 +64,7 @@ def max_pool(x: Tensor, kernel: Any, strides: Any, pads_before: Any, size: Any) 
     return stored(reduce(Tensor.maximum, (x[..., j : j + spans[1] : strides[1]] for j in range(kernel[1]))))
 
 
-def _kernel(out: Any, x: Any, weights: Any, window: Window) -> Any:
+def _kernel(out: Any, x: Any, weights: Any, window: Window, planar: bool) -> Any:
     images, height, width, _ = out.shape
     blocks, kernel_height, kernel_width, depth, _ = weights.shape
     pixels, numbers = min(PIXELS, width), iter(range(100))
@@ -88,7 +92,9 @@ def _kernel(out: Any, x: Any, weights: Any, window: Window) -> Any:
     pixel, lane = loop(pixels), loop(LANES)
     down = row * window.strides[0] + i * window.dilations[0]
     across = (start + pixel) * window.strides[1] + j * window.dilations[1]
-    product = x[image, down, across, block * LANES + lane if window.depthwise else k] * weights[block, i, j, k, lane]
+    channel = block * LANES + lane if window.depthwise else k
+    value = x[image, channel, down, across] if planar else x[image, down, across, channel]
+    product = value * weights[block, i, j, k, lane]
     add = sums[pixel, lane].store(sums.after(*loops(i, j, k))[pixel, lane] + product)
     sums = sums.after(add.end(*loops(i, j, k, pixel, lane)))
 
