@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
   long threads, finished, count;
+  int (*yield)(void);  // lets another thread have this core; set while there are several
   Step steps[];
 } Pool;
 
@@ -34,7 +35,10 @@ __attribute__((visibility("hidden"))) void linked(PARAMETERS) {
       else for (long i = 0; i < step->bytes; i++) a[0][i] = a[1][i];
       __atomic_fetch_add(&step->done, 1, __ATOMIC_RELEASE);
     }
-    while (__atomic_load_n(&step->done, __ATOMIC_ACQUIRE) < step->parts) PAUSE();
+    // A long wait means that the other thread has lost its core, perhaps to this one.
+    for (long spins = 0; __atomic_load_n(&step->done, __ATOMIC_ACQUIRE) < step->parts; spins++)
+      if (spins < 4000) PAUSE();
+      else pool->yield();
   }
   if (__atomic_add_fetch(&pool->finished, 1, __ATOMIC_ACQ_REL) < pool->threads) return;
   // The last thread to leave makes the pool ready for the next run.

@@ -25,7 +25,7 @@ from octavo.runtimes.tiny.integer import c_source
 NAME = "linked"
 PAGE = 4096  # Arm's code finds its constants by page
 ALIGNMENT = 256
-HEAD, STEP_HEAD = 3, 6  # the numbers in a Pool before its steps, and in a Step before its arguments
+HEAD, STEP_HEAD = 4, 6  # the numbers in a Pool before its steps, and in a Step before its arguments
 
 
 def link(jit: Any, inputs: dict[str, Tensor]) -> None:
@@ -67,19 +67,20 @@ def spread(jit: Any, threads: int) -> int | None:
     if threads > 1:
         runtime: Any = Device["CPU"].runtime(program.to_elf())
         helpers = ThreadPoolExecutor(threads - 1)
+        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
         def run(*buffers: Any, **_: Any) -> None:
-            team = ctypes.c_int64.from_address(buffers[0].va_addr)
-            team.value = threads
+            head = (ctypes.c_int64 * HEAD).from_address(buffers[0].va_addr)
+            head[0], head[3] = threads, give_way
             addresses = [ctypes.c_uint64(buffer.va_addr) for buffer in buffers]
             others = [helpers.submit(runtime.fxn, *addresses) for _ in range(threads - 1)]
             runtime.fxn(*addresses)
             for other in others:
                 other.result()
-            team.value = 1  # as any other caller, and a pickle, must find it
+            head[0], head[3] = 1, 0  # as any other caller, and a pickle, must find it
 
         runtime_cache[program.key, "CPU"] = run
-    _, _, count = np.frombuffer(call.src[1].buffer.as_memoryview(force_zero_copy=True), np.int64, HEAD)
+    _, _, count, _ = np.frombuffer(call.src[1].buffer.as_memoryview(force_zero_copy=True), np.int64, HEAD)
     return int(count)
 
 
@@ -130,7 +131,7 @@ def _pool(calls: list[tuple[Any, list[Any]]], starts: dict[Any, int], ports: lis
 
     pool: Any = UOp.new_buffer("CPU", size, dtypes.uint8)
     memory = pool.buffer.ensure_allocated().as_memoryview(force_zero_copy=True)
-    table = np.array([1, 0, len(calls)], np.int64).tobytes() + steps.tobytes()
+    table = np.array([1, 0, len(calls), 0], np.int64).tobytes() + steps.tobytes()
     memory[: len(table)] = table
     for buffer, (index, offset) in places.items():
         if index == 0:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from tinygrad.helpers import NOOPT
 from tinygrad.nn.onnx import Domain, OnnxRunner, onnx_ops
 from tinygrad.tensor import Tensor
 
 from octavo.core.arrays import Array
 from octavo.core.errors import OctavoError
 from octavo.runtimes.base import Feed
-from octavo.runtimes.tiny import native
+from octavo.runtimes.tiny import loops, native
 from octavo.runtimes.tiny.fusion import Fusion
 from octavo.runtimes.tiny.operators import Operators
 
@@ -60,8 +59,7 @@ def open_model(path: Path, feed: Feed, tuned: bool) -> Callable[..., dict[str, T
     def forward(**inputs: Tensor) -> dict[str, Tensor]:
         outputs = runner(inputs)
         operators.channels_last.clear()  # the JIT keeps a buffer of its own for every tensor that is still alive
-        # Between tiled kernels, plain loops that clang vectorizes beat tinygrad's unrolled ones, and compile sooner.
-        NOOPT.value = int(operators.mostly_tiled)
+        loops.keep_plain(operators.mostly_tiled)
         # A clone, since the JIT can't replay an output that is a constant, an input or a view.
         return {name: output.clone() for name, output in outputs.items()}
 
