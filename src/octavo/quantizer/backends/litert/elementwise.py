@@ -9,12 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.quantizer.backends.litert.call import Call, Translation, Unsupported
-from octavo.quantizer.backends.litert.graph import Graph, Scale, View, constant
+from octavo.quantizer.backends.litert.graph import NHWC, Graph, Scale, View, constant
 
 # The schema's ActivationFunctionType, by its bounds.
 FUSED: dict[tuple[float, float], int] = {(0, math.inf): 1, (-1, 1): 2, (0, 6): 3}
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL")
-SHORT_ROW = 32
+SHORT_ROW = 32  # values, of a softmax
+WIDE_PIXEL = 64  # channels
 _COMPARING = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "Equal": "EQUAL"}
 
 
@@ -30,6 +31,21 @@ def broadcast(graph: Graph, code: str, *operands: Any, **more: Any) -> View:
     lead = max(views, key=lambda view: (view.tensor.content is None, math.prod(view.shape)))
     tensors = [graph.laid_out(view, lead.axes) for view in views]
     return View(graph.add(code, *tensors, shape=lead.stored(shape), **more), lead.axes)
+
+
+def pixels_at_once(graph: Graph, x: View) -> int:
+    """How many neighbouring pixels an operator with a constant for each channel should take as one.
+
+    XNNPACK pays for each pixel, which counts where that has only a few channels.
+    """
+    if not graph.for_xnnpack or x.axes != NHWC or x.shape[1] >= WIDE_PIXEL:
+        return 1
+    return max(count for count in range(1, 2 * WIDE_PIXEL // x.shape[1] + 1) if x.shape[3] % count == 0)
+
+
+def in_blocks(graph: Graph, x: View, count: int) -> View:
+    batch, height, width, channels = x.tensor.shape
+    return View(graph.resized(x.tensor, (batch, height, width // count, count * channels)), NHWC)
 
 
 def clamp(graph: Graph, x: View, bounds: tuple[float, float], *, fuse: bool = False) -> View:

@@ -4,8 +4,8 @@ import numpy as np
 
 from octavo.graph.exact.edit import Array, attribute
 from octavo.graph.probe import CheckFailed
-from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, unary
-from octavo.quantizer.backends.litert.graph import Graph, Scale, Tensor, View, constant
+from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, in_blocks, pixels_at_once, unary
+from octavo.quantizer.backends.litert.graph import NHWC, Graph, Scale, Tensor, View, constant
 from octavo.quantizer.backends.litert.products import apply_layer, rows_times
 from octavo.quantizer.backends.litert.windows import POINT, like, slide
 from octavo.quantizer.backends.litert.writer import Writer, is_hard_swish, scale_of
@@ -101,11 +101,16 @@ def _gate(writer: Writer, step: Step, x: View) -> View:
 def _scaled(graph: Graph, x: View, factors: Array, offset: float, scale: Scale) -> View:
     """`x * factors + offset`, by channel. On XNNPACK, a 1×1 depthwise layer is faster than a Mul that broadcasts."""
     assert x.tensor.scale
-    steps = factors.ravel() / 127
+    step, x = x.tensor.scale.step, View(graph.laid_out(x, NHWC), NHWC)
+    blocks = in_blocks(graph, x, count := pixels_at_once(graph, x))
+    steps = np.tile(factors.ravel(), count) / 127
     weights = constant(np.full((1, 1, 1, steps.size), 127, np.int8), Scale.of(steps, axis=3))
-    steps = steps * x.tensor.scale.step
+    steps = steps * step
     bias = constant(np.rint(offset / steps).astype(np.int64), Scale.of(steps))
-    return slide(graph, "DEPTHWISE_CONV_2D", x, POINT, x.shape, weights, bias, scale=scale, depthMultiplier=1)
+    blocks = slide(
+        graph, "DEPTHWISE_CONV_2D", blocks, POINT, blocks.shape, weights, bias, scale=scale, depthMultiplier=1
+    )
+    return View(graph.resized(blocks.tensor, x.tensor.shape), NHWC)
 
 
 def _requantized(graph: Graph, x: View, scale: Scale) -> View:

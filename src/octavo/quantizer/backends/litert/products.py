@@ -33,9 +33,18 @@ def apply_layer(
         x, kernel, window = View(conv.source, NHWC), conv.kernel, conv.window
     elif layer.pointwise and len(kernel) == 1 and not x.tensor.scale and x.axes[-1] != 1:
         # One weighted sum of planes, as ends a box decoder. It is quicker than moving the channels last.
-        weighted = broadcast(graph, "MUL", x, View(store(kernel, 0), NHWC))
-        return broadcast(graph, "ADD", reduced(graph, "SUM", weighted, [1]), View.plain(bias))
+        return broadcast(graph, "ADD", _weighted_sum(graph, x, View(store(kernel, 0), NHWC)), View.plain(bias))
     return slide(graph, "CONV_2D", x, window, shape, store(kernel, 0), bias, **more)
+
+
+def _weighted_sum(graph: Graph, x: View, weights: View) -> View:
+    """Over the channels. Where they all have one divisor, as behind a softmax, only the sum is divided."""
+    maker = x.tensor.maker
+    if maker and maker.code == "DIV":
+        top, bottom = (View(tensor, x.axes) for tensor in maker.inputs if tensor)
+        if top.shape == x.shape and bottom.shape[1] == 1:
+            return broadcast(graph, "DIV", _weighted_sum(graph, top, weights), bottom)
+    return reduced(graph, "SUM", broadcast(graph, "MUL", x, weights), [1])
 
 
 def rows_times(graph: Graph, x: View, weights: Tensor, bias: Tensor, axis: int = -1, **more: Any) -> View:

@@ -12,7 +12,7 @@ from octavo.graph.exact.trace import dims, is_float
 from octavo.graph.walk import array, reads
 from octavo.quantizer.backends.litert import elementwise, products, shapes, windows
 from octavo.quantizer.backends.litert.call import Call, Unsupported
-from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, unary
+from octavo.quantizer.backends.litert.elementwise import broadcast, clamp, in_blocks, pixels_at_once, unary
 from octavo.quantizer.backends.litert.graph import NHWC, Graph, Scale, Tensor, View, constant
 from octavo.quantizer.network.layers import FEWEST_WEIGHTS, channel_axis, weight_layer
 from octavo.quantizer.network.quantized import QuantizedNetwork, QuantParams
@@ -125,6 +125,9 @@ class Writer:
     def _by_channel(self, code: str, x: View, value: ir.Value, terms: Array, neutral: int) -> View:
         if np.allclose(terms, neutral, rtol=1e-6, atol=0):
             return x
+        if channel_axis(value) == 1 and (count := pixels_at_once(self.graph, x)) > 1:
+            blocks = broadcast(self.graph, code, in_blocks(self.graph, x, count), np.tile(terms, count)[:, None, None])
+            return View(self.graph.resized(blocks.tensor, x.tensor.shape), NHWC)
         return broadcast(self.graph, code, x, terms.reshape(-1, *[1] * (len(x.axes) - 1 - channel_axis(value))))
 
     def translate(self, node: ir.Node, view: Callable[[ir.Value], View], scale: Scale | None = None) -> list[View]:
