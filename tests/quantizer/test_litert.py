@@ -12,6 +12,9 @@ from octavo.config.spec import Quant, Spec
 from octavo.graph.exact.trace import session
 from octavo.graph.prepare import prepare
 from octavo.quantizer import engines
+from octavo.quantizer.backends.litert.flatbuffer import parse
+from octavo.quantizer.network.steps import can_be_channelwise
+from octavo.quantizer.planning.placer import Placer
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.litert.file import float_operators, operator_names
 from octavo.runtimes.litert.runner import Program
@@ -144,3 +147,65 @@ def test_a_missing_operator_is_named_before_calibration_with_the_tensor_to_cut_a
     monkeypatch.delattr("octavo.quantizer.calibration.collect.calibrate")
     with pytest.raises(CannotRun, match=rf"1 Softsign.*outputs=\[\"{edge}\"\]"):
         quantized(path, feeds)
+
+
+def in_integers(folder, net, *outputs, floor=25):
+    """The operators of a file with every step in integers that can be. It is wholly on XNNPACK, and right."""
+
+    def choose(placer, _):
+        return placer.assess(placer.candidates, list(filter(can_be_channelwise, placer.candidates)))
+
+    source, feeds = net.model(*outputs), as_feeds(net.images(16))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Placer, "choose", choose)
+        path, result = quantized(saved(source, feeds[0], folder), feeds)
+    compare(source, path, feeds[:4], floor)
+    assert not [note for note in result.notes if "failed its check" in note]
+    assert not Program(path.read_bytes(), path.name, 1).off_xnnpack()
+    return parse(path.read_bytes())[0].operators()
+
+
+def kernels(operators):
+    return [each.inputs[1].shape for each in operators if each.code == "CONV_2D"]
+
+
+@pytest.mark.parametrize(("kernel", "pad", "taps"), [(3, 1, 2), (3, 0, 2), (6, 2, 3), (7, 3, 4)])
+def test_a_strided_first_layer_reads_two_pixels_at_each_tap(tmp_path, kernel, pad, taps):
+    net = Net()
+    found = in_integers(tmp_path, net, net.conv(net.input, 16, kernel, stride=2, pad=pad))
+    assert kernels(found) == [(16, kernel, taps, 6)]
+
+
+def test_the_parts_of_a_concat_become_the_taps_of_its_reader(tmp_path):
+    net = Net(size=9)
+    parts = [net.conv(net.input, 16, then="Relu") for _ in range(3)]
+    assert kernels(in_integers(tmp_path, net, net.conv(net.op("Concat", *parts, axis=1), 8, 1)))[-1] == (8, 3, 1, 16)
+
+
+def test_resizes_multipliers_and_swishes_by_channel_stay_on_xnnpack(tmp_path):
+    net = Net(size=12)
+    x = swish(net, net.conv(net.input, 8, spread=1))
+    x = net.conv(net.op("Mul", x, net.op("HardSigmoid", x, alpha=1 / 6)), 24, groups=8)
+    x = net.op("Resize", net.conv(x, 6, groups=3), "", [1.0, 1.0, 2.0, 3.0])
+    in_integers(tmp_path, net, net.conv(x, 4), floor=20)
+
+
+def test_a_box_decoder_takes_its_softmax_along_the_cells_and_transposes_only_bytes(tmp_path):
+    net = Net(size=36, batch=1)
+    x = net.conv(net.input, 16, then="Relu")
+    heads = (net.op("Reshape", net.conv(x, 32, 1, stride=stride), [1, 32, -1]) for stride in (1, 2))
+    bins = net.op("Transpose", net.op("Reshape", net.op("Concat", *heads, axis=2), [1, 4, 8, -1]), perm=[0, 2, 1, 3])
+    mean = net.op("Conv", net.op("Softmax", bins, axis=1), np.arange(8.0).reshape(1, 8, 1, 1))
+    found = in_integers(tmp_path, net, net.op("Reshape", mean, [1, 4, -1]), floor=20)
+    assert "SOFTMAX" not in [each.code for each in found]
+    assert {each.outputs[0].dtype for each in found if each.code == "TRANSPOSE"} == {"int8"}
+
+
+def test_a_deep_layer_between_floats_can_multiply_in_integers(tmp_path, monkeypatch):
+    monkeypatch.setattr(Placer, "choose", lambda self, _: self.assess((), row_rounded=self.candidates))
+    net = Net(size=4)
+    source = net.model(net.conv(net.conv(net.conv(net.input, 256, then="Relu"), 128, 1, then="Relu6"), 4))
+    path, _ = quantized(saved(source, (feeds := as_feeds(net.images(16)))[0], tmp_path), feeds)
+    compare(source, path, feeds[:4], 25)
+    (product,) = (each for each in parse(path.read_bytes())[0].operators() if each.code == "FULLY_CONNECTED")
+    assert [each.dtype for each in (*product.inputs[:2], *product.outputs)] == ["float32", "int8", "float32"]

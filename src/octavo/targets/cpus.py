@@ -65,11 +65,11 @@ class Cpu:
     fewest_direct_taps: int = 1
     reshapes: bool = True  # whether layers are padded and widened for these multiples
     tables_swish: bool = False  # whether a swish with one scale is a single look-up in a table
-    slack: float = (
-        1.1  # accuracy may cost this many times the time of all in integers, but no more than stock int8 takes
-    )
+    # Accuracy may cost this many times the time of everything in integers, but no more than stock int8 takes.
+    slack: float = 1.1
     error_weight: float = 1  # times the task's own price of error, in placement
-    most_error: float = math.inf  # to get the predicted error under this, accuracy may cost any time
+    error_power: float = 0  # if set, error counts within the slack by its ratios alone: as `time * error ** power`
+    most_error: float = math.inf  # where the slack leaves over twice this error, more time is spent to get down to it
     measured: bool = False  # whether the constants come from the very machine that will run the file
 
     def nanoseconds(self, amounts: Amounts) -> float:

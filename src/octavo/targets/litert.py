@@ -8,7 +8,7 @@ from octavo.targets.formats import INT8, SYMMETRIC_INT8
 
 # Nanoseconds on one core of an AMD EPYC with AVX-512 VNNI, from chains of single operators on LiteRT 2.4. The keys are
 # those of `quantizer/network/costs.py`. XNNPACK has one layout, and one kernel for all dense layers. Its depthwise
-# layers, sums and products are no faster in integers.
+# layers, sums and products are hardly faster in integers, but a swish with one scale is nearly free.
 _NANOSECONDS = {
     "node": 200,
     "convert": 0.18,
@@ -37,6 +37,7 @@ _NANOSECONDS = {
     "int.depthwise.rows": 0,
     "int.matrix.macs": 0.0023,
     "int.matrix.outputs": 0.45,
+    "int.matrix.rows": 37,
     "int.add": 0.11,
     "int.mul": 0.21,
     "int.broadcast.rows": 4,
@@ -46,6 +47,7 @@ _NANOSECONDS = {
     "int.copy": 0.03,
     "int.transpose": 0.1,
 }
+# These costs are only a rough guide to a phone's, so placement leans towards accuracy.
 XNNPACK = Cpu(
     32,
     _NANOSECONDS,
@@ -54,7 +56,8 @@ XNNPACK = Cpu(
     tables_swish=True,
     slack=1.15,
     error_weight=3,
-    most_error=0.006,
+    error_power=0.14,
+    most_error=0.005,
 )
 
 LITERT = Target(

@@ -160,6 +160,13 @@ def channelwise(step: Step, cpu: Cpu) -> Amounts:
     return {"node": 2, "int.mul": outputs, "int.add": -outputs if step.node.op_type == "HardSigmoid" else 0}
 
 
+def rounding_rows(layer: WeightLayer) -> Amounts:
+    """XNNPACK's matrix product from float to float, which rounds each row to 8 bits and makes 64 outputs at once."""
+    _, rows, columns = layer.matrix.shape
+    work = {"int.matrix.macs": layer.positions * round_up(rows, 64) * columns, "int.dense.weights": layer.matrix.size}
+    return {"node": 2, "int.matrix.rows": layer.positions, "float.copy": size(layer.source)} | work
+
+
 def repeats(step: Step) -> tuple[int, int] | None:
     """For a nearest Resize that only repeats each pixel: how often, down and across."""
     before, after, node = fixed_shape(step.operands[0]), fixed_shape(step.output), step.node

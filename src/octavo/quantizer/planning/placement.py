@@ -18,3 +18,4 @@ class Placement:
     # Tensors that are converted to or from float, and for speed get one zero point, or one scale as well.
     one_zero: frozenset[ir.Value] = frozenset()
     uniform: frozenset[ir.Value] = frozenset()
+    row_rounded: frozenset[Step] = frozenset()  # float layers that round each row of their input, and multiply integers

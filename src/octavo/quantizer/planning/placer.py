@@ -74,6 +74,14 @@ class Placer:
         self._channelwise_ns = {s: cpu.nanoseconds(costs.channelwise(s, cpu)) for s in self._one_scale_error}
         self._float_ns = {step: cpu.nanoseconds(costs.in_float(step, cpu.block)) for step in steps}
         self._integer_ns = {step: cpu.nanoseconds(costs.in_integers(step, paddable, cpu)) for step in self.candidates}
+        # What a 1×1 layer between floats takes in time and adds in error, if it rounds its own rows.
+        self._row_rounded = {
+            step: (ns, sensitivity.input_rounding_error[step.layer.source] + self._weight_error[step])
+            for step in self.candidates
+            if "int.matrix.rows" in cpu.constants and step.kind is Kind.LAYER_TO_INTEGERS
+            if step.layer and step.layer.pointwise
+            if (ns := cpu.nanoseconds(costs.rounding_rows(step.layer))) < self._float_ns[step]
+        }
         stock_ns = stock_offset_ns + sum(cpu.nanoseconds(costs.as_stock(step, cpu)) for step in self.candidates)
         self._saved_by_rewrites = stock_ns - sum(self._integer_ns.values())
         makers = {
@@ -113,9 +121,10 @@ class Placer:
                 return in_float
 
         def best_within(limit: float) -> Option:
-            return min([option for option in options if option.nanoseconds <= limit] or options[:1], key=cost)
+            within, power = [each for each in options if each.nanoseconds <= limit], self._cpu.error_power
+            return min(within or options[:1], key=lambda x: x.nanoseconds * x.error**power if power else cost(x))
 
-        if (best := best_within(limit)).error > self._cpu.most_error:
+        if (best := best_within(limit)).error > 2 * self._cpu.most_error:
             still_fast = [option for option in options if option.nanoseconds <= STILL_WORTH_IT * in_float.nanoseconds]
             return next((each for each in still_fast if each.error <= self._cpu.most_error), min(options, key=cost))
         if best.error > ERROR_WORTH_MORE_TIME:
@@ -129,9 +138,13 @@ class Placer:
         fastest = self._cheapest(0)
         return list(dict.fromkeys([fastest, *(self._cheapest(fastest.nanoseconds * price) for price in PRICES)]))
 
-    def assess(self, integer: Collection[Step], channelwise: Collection[Step] = ()) -> Option:
+    def assess(
+        self, integer: Collection[Step], channelwise: Collection[Step] = (), row_rounded: Collection[Step] = ()
+    ) -> Option:
         time = sum(self._integer_ns[step] if step in integer else ns for step, ns in self._float_ns.items())
         error = sum(own for step, own in self._weight_error.items() if step in integer)
+        for step in (row_rounded := [step for step in self._row_rounded if step in row_rounded]):
+            time, error = time + self._row_rounded[step][0] - self._float_ns[step], error + self._row_rounded[step][1]
         for swish in (step for step in self.candidates if step in integer and step in self._one_scale_error):
             if swish in channelwise:
                 time += self._channelwise_ns[swish]
@@ -146,13 +159,16 @@ class Placer:
             elif read_as_integers:
                 error += tensor.error_from_float
                 time += tensor.conversion_ns
-        return Option(Placement(frozenset(integer), frozenset(channelwise)), max(time, 1), error)
+        placement = Placement(frozenset(integer), frozenset(channelwise), row_rounded=frozenset(row_rounded))
+        return Option(placement, max(time, 1), error)
 
     def _cheapest(self, price: float) -> Option:
         """The placement with the least time plus `price` times error."""
         cut = MinCut()
+        by_rows = {step: ns + price * error for step, (ns, error) in self._row_rounded.items()}
+        by_rows = {step: cost for step, cost in by_rows.items() if cost < self._float_ns[step]}
         for step in self.candidates:
-            cut.if_float(step, self._float_ns[step])
+            cut.if_float(step, by_rows.get(step, self._float_ns[step]))
             # A swish pays either in time or in error, whichever is cheaper.
             swish = min(self._channelwise_ns.get(step, 0), price * self._one_scale_error.get(step, 0))
             cut.if_any_integer([step], self._integer_ns[step] + price * self._weight_error.get(step, 0) + swish)
@@ -175,4 +191,6 @@ class Placer:
                 cut.if_any_integer([tensor.maker], price * max(tensor.error_from_integers - tensor.error_from_float, 0))
         chosen = cut.integers() | {self._required}
         worth_it = {step for step, ns in self._channelwise_ns.items() if ns < price * self._one_scale_error[step]}
-        return self.assess({step for step in self.candidates if step in chosen}, worth_it & chosen)
+        return self.assess(
+            {step for step in self.candidates if step in chosen}, worth_it & chosen, by_rows.keys() - chosen
+        )

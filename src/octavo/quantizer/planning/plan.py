@@ -81,11 +81,12 @@ def plan(network: Network, statistics: Statistics, spec: Spec, options: PlanOpti
         required = next((step for step in candidates if stem and step.node is stem.node), None)
         placer = Placer(steps, candidates, sensitivity, chains, cpu, required, network.stock_offset_ns)
         paddable, placements = bool(chains), len(placer.options)
-        if index is not None:  # a search has no one price of error, so it keeps every scale
-            placement = placer.options[min(index, placements - 1)].placement
-        else:
-            chosen = placer.choose(trade)
-            placement = simplify_conversions(planner, chosen.placement, cpu, chosen.price(trade))
+        chosen = placer.choose(trade) if index is None else placer.options[min(index, placements - 1)]
+        for step in chosen.placement.row_rounded:  # the back end writes such a layer as one that ends in float
+            step.kind = Kind.LAYER_TO_FLOAT
+        placement = replace(chosen.placement, integer=chosen.placement.integer | chosen.placement.row_rounded)
+        if index is None:  # a search has no one price of error, so it keeps every scale
+            placement = simplify_conversions(planner, placement, cpu, chosen.price(trade))
     elif scheme.static:
         placement, placements = _by_error(planner, candidates, sensitivity, trade, options)
 
