@@ -118,11 +118,24 @@ def test_a_detector_ends_at_its_heads_and_octavo_finishes_its_answers(tmp_path):
     assert subject.compared("A tool", wrong, "").status == "fail"
 
 
+def test_operators_that_only_npus_have_in_integers_run_on_litert_micro(tmp_path):
+    net = Net(size=8, batch=1)
+    x = net.op("PRelu", net.conv(net.input, 8), net.random.uniform(0.1, 0.5, (8, 1, 1)))
+    x = net.op("Sub", x, net.random.uniform(0.1, 0.5, (8, 1, 1)))
+    weights = net.random.normal(0, 0.2, (8, 8, 4, 4)), net.random.normal(size=8)
+    x = net.op("Tanh", net.op("ConvTranspose", x, *weights, strides=[2, 2], pads=[1] * 4))
+    source, feeds = net.model(net.conv(x, 4)), as_feeds(net.images(16))
+    path, _ = quantized(saved(source, feeds[0], tmp_path), feeds, "micro")
+    assert not float_operators(path.read_bytes(), path.name)
+    micro, vela = makers.check_file(path, MICRO, tmp_path / "net.onnx", zip(feeds[:2], feeds, strict=False))
+    assert (micro.status, vela.status) == ("pass", "pass") and micro.decibels > 25
+
+
 def test_an_operator_without_an_integer_form_is_refused_before_calibration(tmp_path):
     net = Net()
     feeds = as_feeds(net.images(2))
-    path = saved(net.model(net.conv(net.op("Tanh", net.conv(net.input, 8)), 4)), feeds[0], tmp_path)
-    with pytest.raises(CannotRun, match=r"in integers alone: 1 Tanh.*quant\.target=litert"):
+    path = saved(net.model(net.conv(net.op("Sin", net.conv(net.input, 8)), 4)), feeds[0], tmp_path)
+    with pytest.raises(CannotRun, match=r"in integers alone: 1 Sin.*quant\.target=litert"):
         quantized(path, feeds, "micro")
 
 

@@ -24,7 +24,9 @@ PLAIN = frozenset(
 
 def keep_in_integers(steps: Sequence[Step], *, in_qdq: bool) -> None:
     """Changes the steps. After the last layers, the host takes over where the decoding starts."""
-    mark_last(steps, lambda step: bool(step.layer) or (in_qdq and is_other_convolution(step.node)))
+    mark_last(
+        steps, lambda step: bool(step.layer) or (is_other_convolution(step.node) and (in_qdq or _in_tflite(step)))
+    )
     on_host: set[ir.Value] = set()
     for step in steps:
         is_layer = step.layer is not None or is_other_convolution(step.node)
@@ -32,8 +34,8 @@ def keep_in_integers(steps: Sequence[Step], *, in_qdq: bool) -> None:
             step.kind = Kind.LAYER_TO_INTEGERS
         elif step.kind is Kind.FLOAT and _is_bilinear(step.node):
             step.kind, step.operands = Kind.MOVE, [operand(step.node)]
-        elif step.kind is Kind.FLOAT and in_qdq and step.layer is None and (is_layer or not step.last):
-            step.kind = _kind_in_qdq(step)
+        elif step.kind is Kind.FLOAT and step.layer is None and (is_layer or not step.last):
+            step.kind = _integer_kind(step) if in_qdq or _in_tflite(step) else Kind.FLOAT
             step.operands = [] if step.kind is Kind.FLOAT else list(filter(is_float, step.reads))
         if step.last and not is_layer and (_starts_decoding(step) or not on_host.isdisjoint(step.operands)):
             step.leave_in_float()
@@ -47,7 +49,17 @@ def is_other_convolution(node: ir.Node) -> bool:
     return node.op_type == "ConvTranspose" or len(dims(operand(node, 1))) != 4
 
 
-def _kind_in_qdq(step: Step) -> Kind:
+def _in_tflite(step: Step) -> bool:
+    """Whether it is one of the few such operators that a `.tflite` file holds in integers."""
+    node = step.node
+    if len(variables(node)) != 1 or len(dims(variables(node)[0])) != 4:
+        return node.op_type == "Tanh"
+    if node.op_type == "ConvTranspose":
+        return bool(attribute(node, "group", 1) == 1 and set(attribute(node, "dilations", [1])) == {1})
+    return node.op_type in ("Tanh", "PRelu", "Add", "Sub", "Mul")
+
+
+def _integer_kind(step: Step) -> Kind:
     node, sources = step.node, list(filter(is_float, step.reads))
     constants = [x for value in node.inputs if (x := array(value)) is not None and x.dtype.kind == "f"]
     sound = all(is_float(value) and dims(value) and 0 not in dims(value) for value in (*sources, *step.outputs))

@@ -29,7 +29,7 @@ _OPTIONS = {
 }
 # An operator's version lets a runtime that is too old refuse it. These are the first to take int8.
 _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4} | dict.fromkeys(
-    ("ADD", "MUL", "CONCATENATION", "LOGISTIC", "MAX_POOL_2D", "MEAN", "PAD", "SLICE", "DEQUANTIZE"), 2
+    ("ADD", "MUL", "CONCATENATION", "LOGISTIC", "MAX_POOL_2D", "MEAN", "PAD", "SLICE", "SUB", "TANH", "DEQUANTIZE"), 2
 )
 
 
@@ -106,6 +106,8 @@ def _version(operator: Operator) -> int:
     assert first is not None
     if operator.options.get("asymmetricQuantizeInputs"):
         return 12
+    if operator.code == "TRANSPOSE_CONV":  # the first to take a bias
+        return 3
     if operator.code == "DEQUANTIZE" and first.scale and len(first.scale.steps) > 1:
         return 5
     return _INT8_VERSIONS.get(operator.code, 1) if first.dtype == "int8" else 1

@@ -14,6 +14,7 @@ from octavo.quantizer.network.quantized import Rounded, sigmoid_reach
 from octavo.quantizer.network.steps import Kind, Step
 
 SIGMOID = Scale.of(1 / 256, -128)  # which the specification fixes for a sigmoid's output
+TANH = Scale.of(1 / 128)  # likewise
 UNIT = Scale.of(1 / 255, -128)
 
 
@@ -38,6 +39,8 @@ def add_integer(writer: Writer, step: Step) -> None:
         result = _gate(writer, step, x)
     elif step.kind is Kind.SWISH:
         result = _swish(writer, step, x, scale)
+    elif step.node.op_type == "Tanh":
+        result = unary(graph, "TANH", x, scale=TANH)
     else:
         views = {value: writer.as_integers(value) for value in step.operands}
         (result,) = writer.translate(step.node, lambda value: views.get(value) or like(x, writer.known(value)), scale)

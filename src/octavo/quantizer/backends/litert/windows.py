@@ -13,6 +13,7 @@ from octavo.quantizer.backends.litert.call import Call, Translation, Unsupported
 from octavo.quantizer.backends.litert.elementwise import broadcast
 from octavo.quantizer.backends.litert.graph import NHWC, Graph, Scale, Tensor, View, constant
 from octavo.quantizer.backends.litert.shapes import gathered, padded, sliced
+from octavo.quantizer.fitting.rounding import LARGEST_BIAS
 
 SAME, VALID = 0, 1  # the schema's two kinds of padding
 POINT = Window((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
@@ -101,11 +102,19 @@ def _transposed_convolution(call: Call) -> View:
     if call.attribute("group", 1) != 1 or window.dilations != (1, 1) or overhangs or not is_explicit:
         raise Unsupported("with groups, dilations or unusual padding")
     shape, bias = (x.shape[0], *whole, weight.shape[1]), call.constant(2, np.zeros(weight.shape[1]))
-    inputs = constant(shape), call.weights(weight.transpose(1, 2, 3, 0), 0), graph.laid_out(x, NHWC), constant(bias)
+    kernel, source = weight.transpose(1, 2, 3, 0), graph.laid_out(x, NHWC)
+    weights, bias = _rounded(kernel, bias, source.scale) if source.scale else (call.weights(kernel, 0), constant(bias))
     options: dict[str, Any] = {"padding": VALID, "strideH": window.strides[0], "strideW": window.strides[1]}
-    return sliced(
-        graph, View(graph.add("TRANSPOSE_CONV", *inputs, shape=shape, dtype="float32", **options), NHWC), kept
-    )
+    inputs = constant(shape), weights, source, bias
+    result = graph.add("TRANSPOSE_CONV", *inputs, shape=shape, dtype=source.dtype, scale=call.scale, **options)
+    return sliced(graph, View(result, NHWC), kept)
+
+
+def _rounded(kernel: Array, bias: Array, source: Scale) -> tuple[Tensor, Tensor]:
+    """To the nearest integers, with a scale for each output that is coarse enough for its bias too."""
+    steps = np.maximum(abs(kernel).max(axis=(1, 2, 3)) / 127, abs(bias) / (source.step * LARGEST_BIAS)).clip(1e-12)
+    weights = constant(np.rint(kernel / steps[:, None, None, None]).astype(np.int8), Scale.of(steps))
+    return weights, constant(np.rint(bias / (steps * source.step)).astype(np.int32), Scale.of(steps * source.step))
 
 
 def _resize(call: Call) -> View:
