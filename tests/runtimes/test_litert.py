@@ -1,6 +1,7 @@
 """The workflow for a `.tflite` file, from quantizing to `pull`."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -12,9 +13,12 @@ from octavo.commands.inspect import inspect
 from octavo.core.files import sha256
 from octavo.models.resolve import resolve
 from octavo.pipeline.stages import publish
+from octavo.quantizer.model_file import ModelFile
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.litert import file
 from octavo.runtimes.remote.worker import Worker
+from octavo.tracking.registry.card import card
+from octavo.tracking.serving.packaging import signature
 from tests.pipeline.projects import NET, Project, write_classifier, write_digits
 
 pytest.importorskip("ai_edge_litert")
@@ -54,6 +58,21 @@ def test_the_commands_need_no_spec_for_it(made):
     assert "LiteRT, written by Octavo" in text and "target=litert" in text and "off XNNPACK" in text
     with pytest.raises(octavo.OctavoError, match="Use --runtime litert"):
         octavo.evaluate(path, digits, runtime="onnxruntime")
+
+
+def test_a_file_that_takes_pixels_and_gives_answers_goes_through_the_commands_and_its_card(made, monkeypatch):
+    folder, plain = made
+    monkeypatch.chdir(folder)
+    overrides = [*READING, *LIMITS, "quant.target=litert", "quant.input=uint8", "quant.output=answers"]
+    result = octavo.quantize("net.onnx", "digits", path := folder / "ends.int8.tflite", overrides=overrides)
+    assert result.verdict.eligible and abs(result.score.value - plain.score.value) < 3
+    assert octavo.evaluate(path, "digits", limit=40).metrics["top1"] > 85
+    image = next((folder / "digits" / "3").iterdir())
+    (answer,), (expected,) = (octavo.load(each)([image]) for each in (path, folder / "net.tflite"))
+    assert answer.labels[0].label == expected.labels[0].label
+    text = card(result, "ends", "1", signature(ModelFile(path)), "sqlite:///store.db")
+    exec(re.search(r"```python\n(import numpy.*?)```", text, re.DOTALL)[1], names := {})
+    assert names["x"].dtype == np.uint8 and names["outputs"]["best_classes"].shape == (1, 5)
 
 
 def test_another_tools_file_is_read_by_a_specs_keys(made, tmp_path):
