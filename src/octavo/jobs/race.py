@@ -72,12 +72,13 @@ class Track:
                 self._load(entry)
         floats = self._floats()
         timings = interleave([each.runner for each in floats], [each.feed for each in floats], HEAT_RUNS)
+        times = [min(timing.rounds_ms) for timing in timings]  # a busy machine only ever adds time
         # A coarser type than float32 may yet fail the gate, so it sets no pace.
-        best = min(timing.p50_ms for timing in timings if timing.precision in (None, "f32"))
-        for entry, timing in zip(floats, timings, strict=True):
+        best = min(ms for ms, timing in zip(times, timings, strict=True) if timing.precision in (None, "f32"))
+        for entry, ms in zip(floats, times, strict=True):
             has_target = any(each.runtime == entry.runtime for each in self._quantized())
-            if timing.p50_ms > max(best * (HOPELESS if has_target else HOPELESS_IN_FLOAT), best + SMALLEST_GAP_MS):
-                slow = f"Dropped early: its float takes {timing.p50_ms:.3g} ms, and another runtime's {best:.3g}."
+            if ms > max(best * (HOPELESS if has_target else HOPELESS_IN_FLOAT), best + SMALLEST_GAP_MS):
+                slow = f"Dropped early: its float takes {ms:.3g} ms, and another runtime's {best:.3g}."
                 # The reference stays, as the yardstick.
                 for each in [each for each in self.entries if each.runtime == entry.runtime and not each.is_reference]:
                     self._leave_out(each, slow)
