@@ -98,6 +98,7 @@ def test_faster_files_that_fail_the_gate_lose_to_float_and_a_missing_runtime_is_
     done = command("-S", "gate.min_sqnr=90")
     assert done.exit_code == 0 and done.stdout.startswith("Don't quantize: run out/net.float.onnx on ONNX Runtime")
     assert "gate.min_sqnr" in done.stdout and "pip install openvino" in done.stdout
+    assert "quant.search=true" in done.stdout
     exec(done.stdout[done.stdout.index("import numpy") :], names := {})
     assert names["outputs"][0].shape == (1, 8, 16, 16)
 

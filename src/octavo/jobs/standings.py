@@ -15,6 +15,7 @@ from octavo.jobs.judge import describe_scored, share_images
 from octavo.jobs.race import Track
 from octavo.measure import intervals
 from octavo.measure.race import Race, Row
+from octavo.metrics.statistics import Estimate
 from octavo.report import race as wording
 
 # Speed and size decide nothing in the verdict of a row.
@@ -31,7 +32,12 @@ def standings(track: Track, entries: Sequence[Entry], sets: Splits, plot: Path, 
     winner = next((row for row in rows if row.keeps_limits), usual)
     won = entries[rows.index(winner)]
     own_notes = won.quantization.notes if won.target else ()
-    warnings = (few_samples_warning(spec.quant, len(sets.calibration)), sets.evaluation.note, _other_precision(won))
+    warnings = (
+        few_samples_warning(spec.quant, len(sets.calibration)),
+        sets.evaluation.note,
+        _other_precision(won),
+        _search_may_help(spec.quant, rows[: rows.index(winner)]),
+    )
     return Race(
         winner=winner,
         rows=tuple(rows),
@@ -47,6 +53,15 @@ def standings(track: Track, entries: Sequence[Entry], sets: Splits, plot: Path, 
     )
 
 
+def _search_may_help(quant: Quant, faster: Sequence[Row]) -> str | None:
+    can_search = (quant.engine, quant.mode, quant.search) == ("octavo", "static", False)
+    if not (can_search and any(row.target and row.verdict == "fail" for row in faster)):
+        return None
+    return (
+        "A faster file lost too much. To look for the fewest of its layers to leave in float, add -S quant.search=true."
+    )
+
+
 def _other_precision(entry: Entry) -> str | None:
     """A host's CPU may choose another type for float layers than the one that scored the file."""
     scored, timed = entry.evaluation.precision, entry.timing.precision
@@ -56,7 +71,10 @@ def _other_precision(entry: Entry) -> str | None:
 
 
 def _row(entry: Entry, reference: Entry, sets: Splits, metric: str, cpu_class: str) -> Row:
-    speedup = intervals.speedup(reference.timing.rounds_ms, entry.timing.rounds_ms)
+    # The ratio is that of the medians, by which the rows are ranked. Its interval comes from the paired rounds.
+    ratio = reference.timing.p50_ms / entry.timing.p50_ms
+    paired = intervals.speedup(reference.timing.rounds_ms, entry.timing.rounds_ms)
+    speedup = Estimate(value=ratio, low=min(paired.low, ratio), high=max(paired.high, ratio))
     evidence = Evidence(
         entry.evaluation,
         Speed(speedup, cpu_class),
