@@ -185,7 +185,7 @@ class Graph:
             return None
         if maker.code in ("RESHAPE", "LOGISTIC"):
             return planes if maker.code == "RESHAPE" else self.add(maker.code, planes)
-        terms = maker.inputs[1] and maker.inputs[1].content
+        terms = other.content if (other := maker.inputs[1]) else None
         if terms is None or terms.shape[-1:] != (width,) or terms.size != width or first.shape != tensor.shape:
             return None
         return self.add(maker.code, planes, constant(terms.reshape(-1, 1)), **maker.options)
