@@ -96,3 +96,11 @@ def shared():
     if not (folder / "specs").is_dir():
         pytest.skip("needs the real models and data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def exact_kernels_on_every_cpu():
+    """They have quirks of their own, which a test on a CPU with VNNI would otherwise never meet."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("octavo.runtimes.ort.session.sums_saturate", lambda: True)
+        yield

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
+from octavo.runtimes import machine
+
 if TYPE_CHECKING:
     import onnx
 
@@ -34,13 +36,17 @@ def open_session(
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if profile_to:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to)
-    if exact_sums:
+    if exact_sums and sums_saturate():
         options.add_session_config_entry("session.x64quantprecision", "1")
         model = _unshared(model)
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, value)
     providers = [(provider, provider_options(provider, model))]
     return ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+
+def sums_saturate() -> bool:
+    return machine.fingerprint().saturates
 
 
 def provider_options(provider: str, model: Path | bytes) -> dict[str, str]:
