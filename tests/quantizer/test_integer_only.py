@@ -133,6 +133,18 @@ def test_an_addend_that_ends_in_relus_keeps_its_zero_where_they_clip(then):
     assert made(net, net.model(net.conv(net.op("Add", joined, net.conv(net.input, 8, then=then)), 8, 1)))[2] > 30
 
 
+def test_a_classifiers_logits_get_a_finer_step_than_the_very_lowest_would_leave():
+    net = Net()
+    model, images = net.model(net.classifier(net.conv(net.input, 16, then="Relu"), 200)), net.images(64)
+    images[0] = 4 * images[0]
+    feeds, steps = as_feeds(images[1:]), {}
+    for task in "generic", "classify":
+        written = quantize(model, images, task, target="accelerator")[1].model
+        steps[task] = constant(ir.from_proto(written).graph[-1], 1)
+    assert steps["classify"] < 0.9 * steps["generic"]
+    assert decibels(exactly(model, feeds), exactly(written, feeds)) > 20
+
+
 def test_class_scores_spend_no_levels_on_logits_that_the_hosts_sigmoid_cannot_tell_apart():
     net = Net()
     x = net.conv(net.input, 8, then="Relu")

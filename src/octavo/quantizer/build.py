@@ -34,7 +34,9 @@ _MOVING = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"
 
 def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOptions) -> Quantized:
     """Changes `network` in place."""
-    scheme, backend = network.scheme, backend_of(network.scheme.target)
+    objective, target = task_named(spec.task).objective, network.scheme.target
+    scheme = replace(network.scheme, trims_logits=objective.best_score_wins and target.integer_only)
+    network, backend = replace(network, scheme=scheme), backend_of(target)
     if scheme.static and scheme.per_channel and not options.only_layers:
         if scheme.target.scales.joins_as_one and not scheme.wide:  # 16 bits serve the same tensors with fewer operators
             network, statistics = part_by_range(network, statistics)
@@ -54,7 +56,7 @@ def build(network: Network, statistics: Statistics, spec: Spec, options: PlanOpt
         *(_left_to_host(network) if scheme.static and scheme.target.integer_only else ()),
     )
     unfitted = lay_out(network, statistics, planned, options)
-    corrections = Corrections(refit=not scheme.per_channel, means=not task_named(spec.task).objective.answers_are_local)
+    corrections = Corrections(refit=not scheme.per_channel, means=not objective.answers_are_local)
     fitted = fit(unfitted, backend.simulator(unfitted), network.feeds, corrections)
     heads = backend.heads(fitted) if spec.quant.output == "answers" else ()
     error, size = sum(planned.errors.values()), weight_bytes(scheme, planned)

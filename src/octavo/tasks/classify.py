@@ -93,6 +93,7 @@ class ClassScoring(Scoring[ClassScores]):
 
 
 class ClassObjective(Objective):
+    best_score_wins = True
     transparent_operators = ("Softmax", "LogSoftmax", "Reshape", "Flatten", "Squeeze", "Identity")
 
     def error_directions(self, tensors: Sequence[Array], random: np.random.Generator) -> list[Array]:

@@ -14,6 +14,8 @@ class Objective:
     error_trade: float = 3.0
     # Whether an answer comes from a few places in the image, as a box does, and not from all of it.
     answers_are_local: bool = False
+    # Whether the answer is the class with the highest score, so that the lowest scores needn't be exact.
+    best_score_wins: bool = False
     # Operators at the end of the graph that don't change the answer, so that error is measured ahead of them.
     transparent_operators: tuple[str, ...] = ()
 

@@ -16,6 +16,7 @@ CAUTION = 10  # clipping hits the strong activations that decide answers, so `au
 HEADROOM = 0.15
 FEW = 1e5  # values of a channel; with fewer, clipping outweighs rounding even where the tails are light
 PLENTY = 1e6  # values; beyond it, rounding outweighs what is clipped
+LOWEST_LOGITS = 0.001  # of all, which may be clipped
 
 
 def choose(method: str, values: Array, counts: Array, top: int, seen_through: Curve | None = None) -> Range:
@@ -56,6 +57,14 @@ def least_headroom(value_count: float) -> float:
     Such a tail falls by a factor of n over the largest of n values, which sets how far it pays to follow it.
     """
     return 1 + max(math.log(FEW / value_count), 0) / math.log(max(value_count, math.e**3))
+
+
+def least_logit(values: Array, counts: Array) -> float:
+    """Where the range of a classifier's logits may start. The lowest never win, and rivals within one step tie.
+
+    The highest must all stay: two rivals that are both clipped would tie too.
+    """
+    return min(float(values[np.searchsorted(np.cumsum(counts), LOWEST_LOGITS * counts.sum())]), 0)
 
 
 def under_relu(x: Array, addend: Array) -> Array:

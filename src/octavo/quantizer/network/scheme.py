@@ -28,6 +28,7 @@ class Scheme:
     wide: Format | None = None  # what some activations may have instead, with `quant.int16`
     prefers_narrow: bool = False  # `quant.weights` names the target's `narrow_weights`
     narrow_layers: frozenset[ir.Node] = frozenset()  # those that have them in place of `weights`, once that is planned
+    trims_logits: bool = False  # a classifier's logits are rounded, and their range may leave out the lowest
 
     @classmethod
     def of(cls, quant: Quant) -> Self:

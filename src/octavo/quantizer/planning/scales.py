@@ -15,6 +15,7 @@ import onnx_ir as ir
 from scipy.special import expit, ndtr
 
 from octavo.graph.exact.edit import Array, attribute
+from octavo.graph.exact.trace import dims
 from octavo.quantizer.calibration import ranges
 from octavo.quantizer.calibration.statistics import TensorStatistics
 from octavo.quantizer.network.layers import channels
@@ -193,6 +194,9 @@ class ScalePlanner:
                 own, whole = WIDE_HEADROOM * own, WIDE_HEADROOM * whole
             lows, highs = own * lows, own * highs
             low, high = max(whole * low, maker.bounds[0]), min(whole * high, maker.bounds[1])
+        is_row = math.prod(dims(value)[1:]) == len(lows) > 1
+        if is_answer and is_row and self.scheme.trims_logits and method == "auto" and value not in self._formats:
+            low = max(low, ranges.least_logit(seen.values, seen.counts))
         return lows.clip(low, 0), highs.clip(0, high)
 
     def _activation(self, value: ir.Value) -> ranges.Curve | None:
