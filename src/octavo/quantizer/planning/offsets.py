@@ -25,7 +25,7 @@ def centring_offsets(
     free = list(dict.fromkeys(v for step in sums for v in step.operands if v in movable and v not in outputs))
     carried = dict(zip(free, np.eye(len(free)), strict=True))  # how often each tensor holds each free offset
     for step in sums:
-        carried[step.output] = sum((carried.get(value, 0) for value in step.operands), np.zeros(len(free)))
+        carried[step.output] = sum((carried[v] for v in step.operands if v in carried), np.zeros(len(free)))
     low, high = np.array([range_of(value) for value in carried]).swapaxes(0, 1)  # each is (tensors, channels)
     widths = np.maximum((high - low).mean(axis=1, keepdims=True), 1e-30)  # a narrow tensor minds a shift more
     counts = np.array(list(carried.values()))
