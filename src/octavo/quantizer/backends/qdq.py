@@ -1,7 +1,5 @@
 """The back end `qdq`: each integer step as its float operators, between DequantizeLinear and QuantizeLinear."""
 
-import numpy as np
-
 from octavo.graph.exact.edit import operand
 from octavo.quantizer.backends.onnx.layers import apply_layer, dequantized_weights, end_in_float, float_layout
 from octavo.quantizer.backends.onnx.writer import Writer
@@ -57,9 +55,7 @@ def _requantize(writer: Writer, step: Step, result: str) -> None:
     """Rounds a step's float result to its scale, through its activation unless the range ends at its bounds."""
     params = writer.params[step.output]
     if (ends := params.clipped_at(step.bounds)) and writer.scheme.target.clips_by_rounding:
-        scale = params.scale * max(ends[1] - ends[0], 1) / params.format.top
-        zero = round((params.zero - ends[0]) * params.scale / scale)
-        own = writer.parameters(QuantParams(params.format, np.array([scale]), np.array([zero])))
+        own = writer.parameters(params.narrowed(ends))
         result = writer.add("DequantizeLinear", writer.add("QuantizeLinear", result, *own), *own)
     elif ends:
         (result,) = writer.apply(step.nodes[-1], {operand(step.nodes[-1]): result})

@@ -86,7 +86,9 @@ def _fit_layer(
             after = network.params[step.output]
             stretch[:], shift[:] = after.scale / after.scales, after.scale * (after.zeros - after.zero)
             weights = weights * stretch.reshape(groups, rows, 1)
-            multiplier = Multiplier(scale / after.scale, scheme.target.multiplier_bits)
+            ends = after.clipped_at(step.bounds) if scheme.target.clips_by_rounding else None
+            written = after.narrowed(ends) if ends else after
+            multiplier = Multiplier(scale / written.scale, scheme.target.multiplier_bits)
     own_bias = (stretch * layer.bias + shift).reshape(groups, rows)
     own_bias = own_bias - (weights * layer.by_column(scale * (zeros - zero))).sum(axis=2)
 

@@ -58,6 +58,12 @@ class QuantParams:
         low, high = np.rint(np.array(bounds) / self.scale + self.zero).clip(0, self.format.top)
         return None if (low, high) == (0, self.format.top) else (int(low), int(high))
 
+    def narrowed(self, ends: tuple[int, int]) -> Self:
+        """One scale and zero point, under which all levels lie between these two of its integers."""
+        scale = self.scale * max(ends[1] - ends[0], 1) / self.format.top
+        zero = round((self.zero - ends[0]) * self.scale / scale)
+        return type(self)(self.format, np.array([scale]), np.array([zero]))
+
 
 @dataclass(frozen=True)
 class Rounded:
