@@ -1,9 +1,11 @@
-"""Times float and int8 on Octavo's tinygrad runner, beside ONNX Runtime, and prints the table of docs/runtimes.md.
+"""Times float and int8 on Octavo's tinygrad runner, beside ONNX Runtime, and prints the table of docs/benchmarks.md.
 
     python benchmarks/tinygrad_speed.py --pair FLOAT.onnx INT8.onnx [--pair ...] [--plain] [--batch N] [--beam N]
+        [--threads N]
 
 With OCTAVO_TINYGRAD_WITHOUT=avx512f,avxvnni, both files are compiled for AVX2 alone. Every cache starts empty.
 Everything runs on one thread, so the times are CPU times, which a busy machine disturbs less than the clock.
+Only the column of --threads is by the clock, and needs that many idle cores.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import numpy as np
 import psutil
 
 from octavo import runtimes
+from octavo.measure.timing import interleave
 from octavo.runtimes.feeds import random_feed
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.tiny.process import compiler
@@ -71,7 +74,7 @@ def run_ms(runners, feed):
 
 def row(original, quantized, arguments):
     with ExitStack() as stack:
-        reference = stack.enter_context(runtimes.load(quantized, threads=1))
+        reference = stack.enter_context(runtimes.load(quantized, threads=1, for_timing=True))
         feed = random_feed(reference.inputs, arguments.batch)
         load = partial(runtimes.load, runtime="tinygrad", beam=arguments.beam)
         runners = [stack.enter_context(load(original)), stack.enter_context(load(quantized)), reference]
@@ -84,8 +87,13 @@ def row(original, quantized, arguments):
             runners.append(stack.enter_context(Plain(original)))
             warmups.append(cpu_seconds(partial(runners[3].time, feed, 2)))  # one call compiles, and one captures
         times = run_ms(runners, feed) / arguments.batch
+        shared = []
+        if arguments.threads > 1:
+            with load(quantized, threads=arguments.threads) as team:
+                one, several = interleave([runners[1], team], [feed, feed])
+            shared = [f"{one.p50_ms / several.p50_ms:.1f}×"]
     ms, seconds = [f"{time:.3g} ms" for time in times], [f"{warmup:.1f} s" for warmup in warmups]
-    return quantized.stem, *ms[:2], f"{times[0] / times[1]:.1f}×", ms[2], *seconds[:2], *ms[3:], *seconds[2:]
+    return quantized.stem, *ms[:2], f"{times[0] / times[1]:.1f}×", ms[2], *seconds[:2], *ms[3:], *seconds[2:], *shared
 
 
 def main():
@@ -94,12 +102,13 @@ def main():
     parser.add_argument("--plain", action="store_true", help="also time the float file with tinygrad's defaults")
     parser.add_argument("--batch", type=int, default=1, help="times are for one image of the batch")
     parser.add_argument("--beam", type=int, default=0, help="for Octavo's runner alone")
+    parser.add_argument("--threads", type=int, default=1, help="also give the int8 file's gain from so many")
     arguments = parser.parse_args()
     with TemporaryDirectory() as cache:
         os.environ.update(OCTAVO_CACHE=cache, CACHEDB=f"{cache}/plain.db", CC=str(compiler(Path(cache))), DEV="CPU")
         os.environ["PARALLEL"] = "0"  # both compile on one core
         print(f"{fingerprint()}, batch {arguments.batch}\n")
-        columns = COLUMNS + PLAIN_COLUMNS * arguments.plain
+        columns = COLUMNS + PLAIN_COLUMNS * arguments.plain + ("gain from threads",) * (arguments.threads > 1)
         print("|", " | ".join(columns), "|")
         print("|---" * len(columns) + "|")
         for original, quantized in arguments.pair:
