@@ -5,6 +5,7 @@ Importing them here compiles just those. No stage depends on any of this: each d
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -49,8 +50,9 @@ def main() -> None:
     parent = os.getppid()
     if cores() == 1 or not is_first_run():
         return
+    imports: list[Callable[[], object]] = [partial(import_module, name) for name in MODULES]
     with machine_lock():  # so that no benchmark runs beside it
-        for work in (*(partial(import_module, name) for name in MODULES), create_local_store):
+        for work in (*imports, create_local_store):
             if os.getppid() != parent:  # the pipeline has failed, or was interrupted
                 return
             with suppress(Exception):  # the stage that needs it says what is wrong

@@ -67,7 +67,7 @@ def spread(jit: Any, threads: int) -> int | None:
     if threads > 1:
         runtime: Any = Device["CPU"].runtime(program.to_elf())
         helpers = ThreadPoolExecutor(threads - 1)
-        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+        give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 
         def run(*buffers: Any, **_: Any) -> None:
             head = (ctypes.c_int64 * HEAD).from_address(buffers[0].va_addr)

@@ -36,7 +36,7 @@ def convolve(x: Tensor, packed: Tensor, channels: int, window: Window) -> Tensor
     spare = blocks * LANES - channels if window.depthwise else 0
     padded = x.float().pad((None, (0, spare), (top, bottom), (left, right)))
     # Interleaving an image's few channels takes longer than convolving them, so they stay in planes.
-    planar = x.shape[1] <= PLANES and not window.depthwise and kernel != [1, 1]
+    planar = int(x.shape[1]) <= PLANES and not window.depthwise and kernel != [1, 1]
     source = (padded if planar else padded.permute(0, 2, 3, 1)).contiguous()
     sides = zip(padded.shape[2:], kernel, window.strides, window.dilations, strict=True)
     shape = [source.shape[0], *((side - (k - 1) * dilation - 1) // stride + 1 for side, k, stride, dilation in sides)]
