@@ -17,6 +17,7 @@ from octavo.runtimes import open_vino
 from octavo.runtimes.base import CannotRun
 from octavo.runtimes.feeds import random_feed
 from tests.datasets.builders import class_folders
+from tests.quantizer import detectors
 from tests.quantizer.nets import Net, decibels, mobile_net, quantize, run, swish
 from tests.tasks.builders import colour_classifier
 
@@ -53,6 +54,17 @@ def test_sums_and_copies_are_written_in_the_forms_that_it_fuses(tmp_path, monkey
     nodes = {node.op_type: node for node in reversed(ir.load(path).graph)}
     assert [each.op_type for each in nodes["Add"].predecessors()] == ["DequantizeLinear"] * 2
     assert [each.op_type for op in ("MaxPool", "Concat") for each in nodes[op].successors()] == ["Concat", "Conv"]
+
+
+def test_a_detector_takes_pixels_and_gives_its_boxes_there(tmp_path):
+    net, model = detectors.yolov8()
+    recipe = {"target": "openvino", "input": "uint8", "output": "answers"}
+    onnx.save(quantize(model, net.images(8), "detect", "yolov8", **recipe)[1].model, path := tmp_path / "int8.onnx")
+    with runtimes.load(path, "openvino") as runner, runtimes.load(path) as usual:
+        feed = {"image": np.random.default_rng(0).integers(0, 256, runner.inputs[0].shape, np.uint8)}
+        found, expected = (each.run(feed)[0][0] for each in (runner, usual))
+    assert found.shape == (100, 6) and expected[4, 4] > 0
+    np.testing.assert_allclose(found[:5, 4], expected[:5, 4], atol=0.08)  # it may run in bf16
 
 
 def by_default(path, feed):
