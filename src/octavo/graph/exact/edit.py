@@ -113,6 +113,11 @@ def insert(before: ir.Node, op_type: str, inputs: Sequence[ir.Value | Array | No
     return node.outputs[0]
 
 
+def insert_copy(node: ir.Node, inputs: Sequence[ir.Value | None]) -> ir.Value:
+    """The same operator with the same attributes, on other inputs."""
+    return insert(node, node.op_type, inputs, **{name: item.value for name, item in node.attributes.items()})
+
+
 def original_name(value: ir.Value) -> str:
     """The name of the tensor, in the graph as it was loaded, that this one took the place of."""
     return str(value.name if value.is_graph_output() else value.meta.get("stands_for", value.name))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import POINTWISE, insert, nodes_of, only_user, operand, replace, variables
+from octavo.graph.exact.edit import POINTWISE, insert, insert_copy, nodes_of, only_user, operand, replace, variables
 
 MOST_GROUPS = 4
 FEWEST_CHANNELS = 16
@@ -45,6 +45,5 @@ def _branch(chain: list[ir.Node], index: int, count: int) -> ir.Value:
             weight, bias = (np.split(part, count)[index] for part in (conv.weight, conv.bias))
             value = conv.copy(node, value, weight, bias, max(conv.groups // count, 1))
         else:
-            attributes = {name: item.value for name, item in node.attributes.items()}
-            value = insert(node, node.op_type, [value, *node.inputs[1:]], **attributes)
+            value = insert_copy(node, [value, *node.inputs[1:]])
     return value

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from octavo.graph.exact.channels import Chain, find_chains, rearrange_channels
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import Array, insert, nodes_of, only_user, operand, replace, variables
+from octavo.graph.exact.edit import Array, insert, insert_copy, nodes_of, only_user, operand, replace, variables
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,6 @@ def _branch(block: Block, channels: slice) -> dict[ir.Value, ir.Value]:
             source, weight = copies.get(operand(node), operand(node)), conv.weight[channels]
             copy = conv.copy(node, source, weight, conv.bias[channels], 1 if conv.dense else len(weight))
         else:
-            copy = insert(node, node.op_type, inputs, **{name: item.value for name, item in node.attributes.items()})
+            copy = insert_copy(node, inputs)
         copies[node.outputs[0]] = copy
     return copies

@@ -9,7 +9,7 @@ from itertools import accumulate
 import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
-from octavo.graph.exact.edit import POINTWISE, attribute, insert, made_by, nodes_of, operand, replace, variables
+from octavo.graph.exact.edit import POINTWISE, attribute, insert_copy, made_by, nodes_of, operand, replace, variables
 from octavo.graph.exact.trace import dims
 
 FEWEST_CHANNELS = 16  # in a part, since the kernels compute so many at once
@@ -32,8 +32,7 @@ def fold_splits(graph: ir.Graph) -> bool:
             copies = {source: conv.copy(conv.node, operand(conv.node), conv.weight[own], conv.bias[own], 1)}
             for node in activation:
                 inputs = [value and copies.get(value, value) for value in node.inputs]
-                attributes = {name: item.value for name, item in node.attributes.items()}
-                copies[node.outputs[0]] = insert(node, node.op_type, inputs, **attributes)
+                copies[node.outputs[0]] = insert_copy(node, inputs)
             parts[output] = copies[operand(split)]
         for output in [each for each in parts if each.uses() or each.is_graph_output()]:
             replace(output, parts[output])
