@@ -12,11 +12,11 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from octavo.graph import walk
 from octavo.graph.exact.edit import Array
+from octavo.graph.exact.shapes import AXES_AS_INPUT
 from octavo.graph.exact.transposes import TO_CHANNELS_LAST
 from octavo.graph.tape import Tape
 
 Operand = str | Array | float | Sequence[int]
-AXES_AS_INPUT = {"ReduceMax": 18}  # from this opset on
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ import onnx_ir as ir
 
 from octavo.graph.exact.convolution import Conv
 from octavo.graph.exact.edit import attribute, insert, made_by, nodes_of, only_user, operand, replace
-
-MAX_TAKES_AXES_AS_INPUT = 18  # from this opset on
+from octavo.graph.exact.shapes import AXES_AS_INPUT
 
 
 def spell_out_expectations(graph: ir.Graph) -> bool:
@@ -39,7 +38,7 @@ def _logits(shares: ir.Value) -> tuple[ir.Value, list[int]] | None:
 
 def _expectation(graph: ir.Graph, conv: Conv, logits: ir.Value, perm: list[int]) -> ir.Value:
     node, axes = conv.node, np.array(perm[1:2])
-    if graph.opset_imports[""] >= MAX_TAKES_AXES_AS_INPUT:
+    if graph.opset_imports[""] >= AXES_AS_INPUT["ReduceMax"]:
         largest = insert(node, "ReduceMax", [logits, axes])
     else:
         largest = insert(node, "ReduceMax", [logits], axes=perm[1:2])

@@ -6,6 +6,8 @@ import onnx_ir as ir
 from octavo.graph.exact.edit import attribute, constant, insert, nodes_of, operand, replace, set_constant, variables
 from octavo.graph.exact.trace import dims, fixed_shape
 
+AXES_AS_INPUT = {"ReduceMax": 18}  # from this opset on
+
 
 def fix_resize_scales(graph: ir.Graph) -> bool:
     """Whole, constant scales let Resize run in the convolutions' own layout."""
