@@ -135,8 +135,8 @@ class Contest:
         """Who gets a target's vacant alias, as in a store from before such aliases: the champion, or else the best."""
         store, name = self.store, self.version.name
         champion = lookup.holder(store, name, CHAMPION)
-        if champion is not None and records.target_of_version(store, champion) == self.measurement.target:
-            known = records.measurements(store, champion)
+        known = records.measurements(store, champion) if champion else []
+        if champion and known and known[0].target == self.measurement.target:
             return champion, comparable(known, self.measurement) or known[0]
         best: tuple[ModelVersion, Measurement] | None = None
         judged = {self.run.data.tags[SHA256_TAG]}
