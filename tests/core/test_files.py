@@ -1,4 +1,4 @@
-"""A write that fails names its place and its true cause."""
+"""A write leaves a whole file, and one that fails names its place and its true cause."""
 
 import errno
 import os
@@ -27,6 +27,17 @@ def failing(number, *name):
         raise OSError(number, os.strerror(number), *name)
 
     return fail
+
+
+def test_writers_with_one_process_id_do_not_share_a_draft(tmp_path):
+    """As two threads are, or two containers with one cache."""
+    path = tmp_path / "shared/file.txt"
+    with files.atomic(path) as slow:
+        slow.write_text("slow")
+        files.write(path, "quick")
+        assert path.read_text() == "quick"
+    assert path.read_text() == "slow"
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("write", [failing(errno.ENOSPC), lambda folder: files.write(folder / "a", "text")])

@@ -4,6 +4,7 @@ import errno
 import glob
 import hashlib
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +37,8 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yields a draft beside `path`, with the same suffix, that replaces it once the block ends well."""
     if path.exists() and not path.is_file():
         raise OctavoError(f"could not write {path}: it is a folder or a device. Give the name of a file.")
-    draft = path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
+    # Random, since threads share a process id, and so can containers that share a cache.
+    draft = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.draft{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
