@@ -67,6 +67,8 @@ def result_for(
     cpu_class="x86-avx2",
     float_model="float",
     batch=1,
+    size=None,
+    tools=(),
     **spec,
 ):
     """The score is known to ±2 points, and its change from float to ±0.2."""
@@ -82,7 +84,7 @@ def result_for(
         name="net",
         spec=Spec.model_validate({"source": "net.onnx", "task": "classify", "preprocess": {"size": [4, 4]}, **spec}),
         reference=FileDigest(sha256=digest(float_model), bytes=4 * file.stat().st_size),
-        quantized=FileDigest(sha256=sha256(file), bytes=file.stat().st_size),
+        quantized=FileDigest(sha256=sha256(file), bytes=size or file.stat().st_size),
         calibration_data=Images(name="calibration", sha256=digest("calibration"), samples=256, labelled=False),
         evaluation_data=Images(
             name=data, sha256=digest(data), samples=1000, labelled=not stand_in, stand_in=stand_in, note=note
@@ -94,6 +96,7 @@ def result_for(
                 reference=Scores(metrics={"top1": around(80.5, 2)}),
                 quantized=Scores(metrics={"top1": around(top1, 2)}),
                 drops={"top1": around(80.5 - top1, 0.2)},
+                tools=tools,
             ),
         ),
         benchmarks=(

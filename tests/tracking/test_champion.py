@@ -6,6 +6,7 @@ import pytest
 from octavo.commands.store import compare, moves, promote
 from octavo.core.errors import OctavoError
 from octavo.jobs.publish import publish
+from octavo.measure.makers.base import ToolCheck
 from octavo.quantizer.model_file import ModelFile
 from octavo.tracking.registry.champion import Contest
 from octavo.tracking.registry.pull import pull
@@ -117,6 +118,43 @@ def test_a_failing_measurement_neither_unseats_nor_relabels_the_champion(root, c
     again = put(root, data="wrong labels", status="fail", top1=10)
     assert (again.champion, "earlier measurement" in again.note) == (1, True)
     assert client.get_model_version("net", "1").tags["top1"] == "80.00"
+
+
+def vela(status="pass", ram_kb=None):
+    return (ToolCheck(tool="vela", title="Vela", status=status, sentence="", ram_kb=ram_kb),)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "limit", "why"),
+    [
+        ({"size": 200}, {"size": 100}, {"max_file_kb": 0.15}, "over gate.max_file_kb (0.2 against 0.15)"),
+        ({"size": 200}, {"size": 100}, {"max_size": 0.2}, "over gate.max_size"),
+        ({"tools": vela(ram_kb=300)}, {"tools": vela(ram_kb=200)}, {"max_ram_kb": 256}, "(300 against 256)"),
+        ({"size": 150}, {"size": 100}, {"max_file_kb": 0.15}, None),
+        ({"tools": vela(ram_kb=300)}, {"tools": vela("undecided")}, {"max_ram_kb": 256}, None),  # not known to fit
+    ],
+)
+def test_a_champion_over_a_new_limit_gives_way_to_a_worse_file_within_it(root, first, second, limit, why):
+    put(root, 0, **first)
+    worse = put(root, 1, top1=79, gate=limit, **second)
+    assert (worse.champion, worse.target_champion) == ((2, 2) if why else (1, 1))
+    assert (why or "scores worse") in worse.note
+
+
+def test_a_champion_that_its_makers_tool_refuses_gives_way_to_a_worse_file_that_it_accepts(root):
+    put(root, 0, tools=vela("undecided"))
+    assert put(root, 0, tools=vela("fail"), status="fail").champion == 1
+    put(root, 0, tools=vela("undecided"), cpu="Laptop")  # where the tool is missing, the refusal stands
+    assert put(root, 1, top1=79, tools=vela("undecided")).champion == 1
+    accepted = put(root, 2, top1=79, tools=vela())
+    assert (accepted.champion, "version 1 is refused by Vela" in accepted.note) == (3, True)
+
+
+def test_a_file_that_was_promoted_stays_though_it_is_over_a_limit(root):
+    limit = {"max_file_kb": 0.15}
+    put(root, 0, size=200, gate=limit, status="fail")
+    promote("net/1", "the next board has more flash")
+    assert put(root, 1, top1=79, size=100, gate=limit).champion == 1
 
 
 def test_a_file_that_passes_at_last_loses_its_old_reason(root, client):

@@ -9,6 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from octavo.measure.champion import Incomparable
 from octavo.tracking.registry import history, lookup, versions
+from octavo.tracking.registry.device_fit import misfit
 from octavo.tracking.registry.duel import Duel
 from octavo.tracking.registry.rule import beats, comparable
 from octavo.tracking.runs import identity, records
@@ -94,6 +95,9 @@ class Contest:
             return self._refuse(f"{rival} has no scores in this store, so the two can't be compared")
         if known[0].target != target:
             return self._refuse(f"{rival} was made for {known[0].target}, and this file is for {target}")
+        unfit = misfit(records.of_version(self.store, holder), self.duel.result)
+        if unfit and not self._was_promoted(holder, seen):  # a person may know better
+            return True, f"{rival} {unfit}, and version {self.version.version} is not"
         try:
             wins, predicate = self.duel.against(holder)
         except Incomparable as error:

@@ -90,6 +90,7 @@ def metrics(result: Result) -> dict[str, float]:
     for tool in result.evaluation.tools:
         off_device = None if tool.off_device is None else sum(tool.off_device.values())
         figures = {"ram_kb": tool.ram_kb, "flash_kb": tool.flash_kb, "operators_off": off_device, "db": tool.decibels}
+        figures["accepts"] = None if tool.status == "undecided" else float(tool.status == "pass")
         found |= {f"{tool.tool}_{key}": value for key, value in figures.items() if value is not None}
     if result.benchmark.int8_gain is not None:
         found["int8_gain"] = result.benchmark.int8_gain
