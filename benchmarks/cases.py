@@ -69,7 +69,10 @@ class Case:
         """For each file on its runtime, and for "float", in one pass over the images."""
         files = {"float": (self.reference, ORT), **files}
         with ExitStack() as stack:
-            models = [stack.enter_context(Predictor(path, self.spec, self.base, on)) for path, on in files.values()]
+            models = [
+                stack.enter_context(Predictor(path, self.spec, self.base, on, quantized=name != "float"))
+                for name, (path, on) in files.items()
+            ]
             data, accumulators = (
                 prepare(self.sets.evaluation.first(limit), models[0]),
                 [m.task.scoring.accumulator() for m in models],

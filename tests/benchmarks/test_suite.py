@@ -10,6 +10,14 @@ from PIL import Image
 from octavo.runtimes.machine import fingerprint
 from octavo.targets import native_target
 from tests.quantizer.nets import Net
+from tests.tasks.test_families import BOX, model, padded
+
+TARGETS = {"portable", native_target(fingerprint().cpu_class).name}
+
+
+def benchmark(name, *options):
+    command = [sys.executable, "-m", f"benchmarks.{name}", *options]
+    return subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8").splitlines()
 
 
 @pytest.fixture(scope="module")
@@ -22,20 +30,28 @@ def run(tmp_path_factory):
         for index in range(8):
             Image.fromarray(net.random.integers(0, 256, (32, 32, 3), np.uint8)).save(folder / part / f"{index}.png")
     options = ["--case", *(folder / name for name in ("mine.yaml", "calibration", "evaluation")), "--work", folder]
-
-    def run(name, *more):
-        command = [sys.executable, "-m", f"benchmarks.{name}", *options, *more]
-        return subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8").splitlines()
-
-    return run
+    return lambda name, *more: benchmark(name, *options, *more)
 
 
 def test_the_suite_tables_every_recipe_of_any_model(run):
     single, batched, _ = (line for line in run("suite", "--no-nncf") if "| mine" in line)
     decibels = [float(cell.partition("/")[0]) for cell in single.split("|") if "/" in cell]
-    assert len(decibels) == 1 + len({"portable", native_target(fingerprint().cpu_class).name})
+    assert len(decibels) == 1 + len(TARGETS)
     assert min(decibels[1:]) > 30
     assert batched.count("×") == len(decibels) + 1
+
+
+def test_a_peers_file_that_gives_nonsense_is_scored_as_ruined(tmp_path):
+    (tmp_path / "net").mkdir()
+    for name in ("net", *(f"net/{target}" for target in TARGETS)):
+        model({"out": padded([*BOX, 0.9, 3])}, name=tmp_path / f"{name}.onnx")
+    model({"out": padded([0, 0, 1, 1, 2.5, 2.5])}, name=tmp_path / "net/stock.onnx")
+    for part, colour in ("calibration", "red"), ("evaluation", "blue"):
+        (tmp_path / part).mkdir()
+        Image.new("RGB", (96, 64), colour).save(tmp_path / part / "0.png")
+    case = (tmp_path / name for name in ("net.onnx", "calibration", "evaluation"))
+    row = next(line for line in benchmark("suite", "--no-nncf", "--work", tmp_path, "--case", *case) if "| net" in line)
+    assert [float(cell.partition("/")[0]) for cell in row.split("|") if "/" in cell] == [0] + [100] * len(TARGETS)
 
 
 def test_the_whole_way_is_timed_on_one_core_and_on_all(run):
