@@ -110,6 +110,11 @@ class Quant(Settings):
     max_error: NonNegativeFloat | None = None
     exclude: Annotated[tuple[str, ...], spelling.NAMES] = ()
 
+    @property
+    def searches(self) -> bool:
+        """`max_error` is a limit of the search, so it starts one too."""
+        return self.search or self.max_error is not None
+
 
 class Gate(Settings):
     """The limits that a quantized file must keep. `min_float` left out depends on the task.

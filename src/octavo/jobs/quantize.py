@@ -56,7 +56,7 @@ def quantize(
     stamp = partial(backend_of(target).stamp, metadata=metadata.Metadata.of(described, recipe, hashes))
     metric = metric if spec.quant.search and not images.stand_in else None
     unused = [METRIC_UNUSED] if metric and scored and not _labelled_alike(model, spec, base, images, scored) else []
-    if spec.quant.search or spec.quant.max_error is not None:
+    if spec.quant.searches:
         quantized, trials = search(model, spec, images, feeds, found, base, stamp, None if unused else metric)
     else:
         quantized = engines.quantize(model, feeds, found, spec)

@@ -118,8 +118,7 @@ def _configs(workspace: Workspace, params: Params, spec: Spec, data: Data) -> di
     statistical = {key: value for key, value in quant.items() if key in engines.CALIBRATION_KEYS}
     steps["calibrate"] = StageConfig(settings={"quant": statistical}, data=data, stamp=stamp("calibrate", **measured))
     # Only a search reads the gate, so that otherwise a new limit makes no new file.
-    searches = spec.quant.search or spec.quant.max_error is not None
-    recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if searches else {})
+    recipe = {"quant": quant} | ({"gate": spec.gate.model_dump(mode="json")} if spec.quant.searches else {})
     if spec.quant.search:
         recipe, measured = recipe | keys({"metric"}), measured | metric
     steps["quantize"] = StageConfig(settings=recipe, data=data, stamp=stamp("quantize", decoder=decoder, **measured))
