@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,7 @@ from octavo.report import race as wording
 from octavo.runtimes.base import CannotRun, Lap
 from octavo.runtimes.machine import fingerprint
 from octavo.runtimes.open_vino import OpenVinoRunner
+from octavo.runtimes.tiny.runner import TinygradRunner
 from octavo.targets import native_target
 from octavo.tracking.store.client import open_store
 from octavo.tracking.store.location import locate
@@ -134,6 +136,28 @@ def test_a_runtime_that_is_far_behind_gets_no_quantized_file(monkeypatch, times)
     times["openvino"] = (60, 1)
     found = octavo.race("net.onnx", "images", "out", overrides=LENIENT)
     assert found.winner.target == NATIVE and not Path("out/net.openvino.onnx").exists()
+
+
+@pytest.mark.parametrize(("search", "order"), [(False, ["quantize", "compile"]), (True, ["compile", "quantize"])])
+def test_tinygrad_compiles_beside_the_quantizer_but_not_beside_a_search(monkeypatch, search, order):
+    without(monkeypatch, "openvino", "litert")
+    quantizing, seen, calibrate = threading.Event(), [], job.calibrate
+
+    def begin(*arguments):
+        seen.append("quantize")
+        quantizing.set()
+        calibrate(*arguments)
+
+    def fail_late(*_):
+        quantizing.wait(1 if search else 60)
+        seen.append("compile")
+        raise CannotRun("tinygrad lacks an operator.")
+
+    monkeypatch.setattr(job, "calibrate", begin)
+    monkeypatch.setattr(TinygradRunner, "compile", fail_late)
+    found = octavo.race("net.onnx", "images", "out", overrides=[*LENIENT, f"quant.search={search}"])
+    assert seen == order and {row.runtime for row in found.rows} == {"onnxruntime"}
+    assert [each.reason for each in found.left_out if each.runtime == "tinygrad"] == ["tinygrad lacks an operator."]
 
 
 def test_a_host_times_every_entry_that_can_run_there(monkeypatch, times, board):  # noqa: F811

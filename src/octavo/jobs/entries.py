@@ -30,6 +30,10 @@ class Entry:
         return self.target.name if self.target else None
 
     @property
+    def has_jit(self) -> bool:
+        return runtimes.runtime_named(self.runtime).has_jit
+
+    @property
     def is_reference(self) -> bool:
         """Whether it is the float32 model on the default runtime, which all others are compared with."""
         return self.target is None and self.runtime == runtimes.DEFAULT

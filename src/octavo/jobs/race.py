@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -51,6 +52,7 @@ class Track:
     def __init__(self, model: Resolved, stem: Path, host: str | None, stack: ExitStack) -> None:
         self._model, self._host, self._stack = model, host, stack
         self._sites: dict[str, Site] = {}
+        self._compiling: dict[Entry, Future[object]] = {}
         self.machine: Machine = self._site(runtimes.DEFAULT).machine
         self.entries = line_up(model.spec, stem, self.machine.cpu_class)
         self.left_out: list[LeftOut] = []
@@ -62,7 +64,10 @@ class Track:
                 check_recipe(entry.spec, self._model.base, arrays=self._model.example is not None)
 
     def heat(self, reference: Path) -> None:
-        """Times the float model briefly on each runtime, and drops those that can't win."""
+        """Times the float model briefly on each runtime, and drops those that can't win.
+
+        A JIT compiles for seconds on one core, so it does that while the others are quantized, and has its heat then.
+        """
         for entry in self._floats():
             with self._or_left_out(entry):
                 title = runtimes.installed(entry.runtime).title
@@ -70,23 +75,17 @@ class Track:
                 log.info("Trying the float model on %s.", title)
                 files.write(entry.path, self._float_file(entry, reference))
                 self._load(entry)
-        floats = self._floats()
-        timings = interleave([each.runner for each in floats], [each.feed for each in floats], HEAT_RUNS)
-        times = [min(timing.rounds_ms) for timing in timings]  # a busy machine only ever adds time
-        # A coarser type than float32 may yet fail the gate, so it sets no pace.
-        best = min(ms for ms, timing in zip(times, timings, strict=True) if timing.precision in (None, "f32"))
-        for entry, ms in zip(floats, times, strict=True):
-            has_target = any(each.runtime == entry.runtime for each in self._quantized())
-            if ms > max(best * (HOPELESS if has_target else HOPELESS_IN_FLOAT), best + SMALLEST_GAP_MS):
-                slow = f"Dropped early: its float takes {ms:.3g} ms, and another runtime's {best:.3g}."
-                # The reference stays, as the yardstick.
-                for each in [each for each in self.entries if each.runtime == entry.runtime and not each.is_reference]:
-                    self._leave_out(each, slow)
+        self._drop_hopeless([entry for entry in self._floats() if not entry.has_jit])
+        pool = ThreadPoolExecutor(1)
+        self._compiling = {each: pool.submit(each.runner.time, each.feed, 1) for each in self.entries if each.has_jit}
+        pool.shutdown(wait=False)  # if the race is cut short, closing a runner ends its compiler
 
     def quantize(
         self, reference: Path, images: Dataset, scratch: Path, metric: own_metric.Function | None, scored: Dataset
     ) -> None:
         """Calibrates on `images`. A search follows the user's `metric`, as it will be judged on `scored`."""
+        if self._model.spec.quant.searches:  # a search times its trials, which a compiler would disturb
+            self._finish_compiling()
         shared: Shared = {}
         base, statistics = self._model.base, scratch / "statistics.npz"
         # A target that fuses activations needs fewer tensors, so it can share the statistics of one that went before.
@@ -100,6 +99,7 @@ class Track:
                 calibrate(reference, spec, images, statistics, shared)
                 entry.quantization = quantize(reference, spec, images, statistics, entry.path, base, metric, scored)
                 self._load(entry)
+        self._finish_compiling()
 
     def score(self, data: Prepared, metric: own_metric.Function | None) -> None:
         """One pass serves all entries. If a runtime fails on some image, each entry gets a pass of its own."""
@@ -148,6 +148,28 @@ class Track:
         with runtimes.load(entry.path, threads=1) as runner:
             return runner.for_host(entry.feed)[1]
 
+    def _finish_compiling(self) -> None:
+        compiling, self._compiling = self._compiling, {}
+        for entry, first_run in compiling.items():
+            with self._or_left_out(entry):
+                first_run.result()
+        if compiling:
+            self._drop_hopeless(self._floats())
+
+    def _drop_hopeless(self, floats: Sequence[Entry]) -> None:
+        """Each of these entries that is far behind leaves the race, with its runtime's quantized file."""
+        timings = interleave([each.runner for each in floats], [each.feed for each in floats], HEAT_RUNS)
+        times = [min(timing.rounds_ms) for timing in timings]  # a busy machine only ever adds time
+        # A coarser type than float32 may yet fail the gate, so it sets no pace.
+        best = min(ms for ms, timing in zip(times, timings, strict=True) if timing.precision in (None, "f32"))
+        for entry, ms in zip(floats, times, strict=True):
+            has_target = any(each.runtime == entry.runtime for each in self._quantized())
+            if ms > max(best * (HOPELESS if has_target else HOPELESS_IN_FLOAT), best + SMALLEST_GAP_MS):
+                slow = f"Dropped early: its float takes {ms:.3g} ms, and another runtime's {best:.3g}."
+                # The reference stays, as the yardstick.
+                for each in [each for each in self.entries if each.runtime == entry.runtime and not each.is_reference]:
+                    self._leave_out(each, slow)
+
     def _floats(self) -> list[Entry]:
         return [entry for entry in self.entries if not entry.target]
 
@@ -176,7 +198,8 @@ class Track:
     def _load(self, entry: Entry) -> None:
         entry.runner = self._stack.enter_context(self._site(entry.runtime).load(entry.path, None, 1))
         entry.feed = self._feed(entry.runner)
-        entry.runner.time(entry.feed, 1)
+        if not entry.has_jit:
+            entry.runner.time(entry.feed, 1)
 
     @contextmanager
     def _or_left_out(self, entry: Entry) -> Iterator[None]:
