@@ -153,7 +153,7 @@ class Track:
         for entry, first_run in compiling.items():
             with self._or_left_out(entry):
                 first_run.result()
-        if compiling:
+        if any(entry in self.entries for entry in compiling):
             self._drop_hopeless(self._floats())
 
     def _drop_hopeless(self, floats: Sequence[Entry]) -> None:
