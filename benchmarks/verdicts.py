@@ -45,8 +45,8 @@ def rows(model: str, data: str, size: str, *files: str, draws: int):
     resolved = resolve(model)
     with ExitStack() as stack:
         models = [
-            stack.enter_context(Predictor(Path(path), resolved.spec, resolved.base, quantized=path in files))
-            for path in (resolved.path, *files)
+            stack.enter_context(Predictor(Path(path), resolved.spec, resolved.base, quantized=index > 0))
+            for index, path in enumerate((resolved.path, *files))
         ]
         images = prepare(open_dataset(data, Path()), models[0], need_labels=True).dataset
         answers = [
