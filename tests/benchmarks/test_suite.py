@@ -20,6 +20,10 @@ def benchmark(name, *options):
     return subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8").splitlines()
 
 
+def scores_in(row):
+    return [float(cell.partition("/")[0]) for cell in row.split("|") if "/" in cell]
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, net = tmp_path_factory.mktemp("benchmarks"), Net(size=32)
@@ -35,7 +39,7 @@ def run(tmp_path_factory):
 
 def test_the_suite_tables_every_recipe_of_any_model(run):
     single, batched, _ = (line for line in run("suite", "--no-nncf") if "| mine" in line)
-    decibels = [float(cell.partition("/")[0]) for cell in single.split("|") if "/" in cell]
+    decibels = scores_in(single)
     assert len(decibels) == 1 + len(TARGETS)
     assert min(decibels[1:]) > 30
     assert batched.count("×") == len(decibels) + 1
@@ -51,7 +55,7 @@ def test_a_peers_file_that_gives_nonsense_is_scored_as_ruined(tmp_path):
         Image.new("RGB", (96, 64), colour).save(tmp_path / part / "0.png")
     case = (tmp_path / name for name in ("net.onnx", "calibration", "evaluation"))
     row = next(line for line in benchmark("suite", "--no-nncf", "--work", tmp_path, "--case", *case) if "| net" in line)
-    assert [float(cell.partition("/")[0]) for cell in row.split("|") if "/" in cell] == [0] + [100] * len(TARGETS)
+    assert scores_in(row) == [0] + [100] * len(TARGETS)
 
 
 def test_the_whole_way_is_timed_on_one_core_and_on_all(run):
